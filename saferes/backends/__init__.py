@@ -1,0 +1,1 @@
+"""One protocol, and the OpenCL and CUDA drivers behind it."""

@@ -1,0 +1,1 @@
+"""CUDA, through cuda.bindings and NVRTC."""

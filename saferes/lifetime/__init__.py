@@ -1,0 +1,1 @@
+"""Ownership, release and counting. Nothing here knows about GPUs."""

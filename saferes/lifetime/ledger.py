@@ -1,0 +1,56 @@
+"""Counting. The ownership tree is the ledger, so the counts cannot drift from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from saferes.lifetime import sites
+from saferes.lifetime.record import PROCESS, Account, Record
+from saferes.lifetime.release import release_dropped
+from saferes.lifetime.stats import SiteStats, Stats
+
+
+def records_below(root: Record = PROCESS) -> list[Record]:
+    """Every record that `root` owns, however indirectly, internal ones included."""
+    release_dropped()
+    found = [root]
+    for record in found:
+        if record in record.tree.uncharged:
+            with record.tree.lock:
+                record.charge_late()
+        if record.children:
+            found.extend([child for child in list(record.children) if child.owner is record])
+    return found[1:]
+
+
+def summarize(records: list[Record]) -> Stats:
+    """The live counts, bytes and sites of `records`."""
+    rows: dict[tuple[str, int, str], SiteStats] = {}
+    live: Counter[str] = Counter()
+    for record in records:
+        if record.kind:
+            live[record.kind] += 1
+            key = (*sites.locate(record.made), record.kind)
+            stack = tuple(map(sites.locate, record.stack))
+            row = SiteStats(*key, count=1, bytes=record.nbytes, stack=stack)
+            rows[key] = rows[key] + row if key in rows else row
+    return Stats(live=live, bytes=sum(row.bytes for row in rows.values()), sites=[*rows.values()])
+
+
+def take_stats(root: Account) -> Stats:
+    records = records_below(root)
+    result = summarize(records)
+    for record in (root, *records):
+        if isinstance(record, Account):
+            result.created += Counter(record.created.copy())
+        pending, cached, exported = record.spare_bytes()
+        result.pending_bytes += pending
+        result.cached_bytes += cached
+        result.exported_bytes += exported
+    result.peak_bytes = max(root.peak, result.bytes)
+    return result
+
+
+def stats() -> Stats:
+    """What the whole process holds and has made."""
+    return take_stats(PROCESS)

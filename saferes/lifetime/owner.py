@@ -1,0 +1,123 @@
+"""A scope that has no device."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from saferes.errors import ArgumentError
+from saferes.lifetime import current
+from saferes.lifetime.handle import Adopted, Handle, check_callback, check_kind
+from saferes.lifetime.ledger import take_stats
+from saferes.lifetime.pool import Pool, PoolRecord
+from saferes.lifetime.record import PROCESS, Account, Tree, attach
+from saferes.lifetime.release import release as release_record
+from saferes.lifetime.resource import Resource
+from saferes.lifetime.stats import Stats
+
+T = TypeVar("T")
+
+
+def whole_number(role: str, value: Any, least: int = 0) -> int:
+    """`value` as an int of at least `least`, or an `ArgumentError` that names `role`."""
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            if (number := operator.index(value)) >= least:
+                return number
+    raise ArgumentError(f"{role} must be a whole number of at least {least}, not {value!r}")
+
+
+class Owner(Resource):
+    """Releases what it owns when it ends: dependents first, otherwise newest first."""
+
+    _record: Account
+
+    def __init__(self, record: Account) -> None:
+        self._record = record
+
+    def __enter__(self) -> Self:
+        record = self._record
+        if record.ended is not None:
+            raise record.released_error()
+        current.enter(record)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        release_record(self._record, error)
+
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[Self]:
+        """A block with this scope, and its CUDA context, current in this thread.
+
+        The scope goes on after the block.
+        """
+        self._record.require_live()
+        with current.activated(self._record):
+            yield self
+
+    def scope(self, *, name: str | None = None) -> Owner:
+        """A child that ends no later than this one."""
+        record = Account("scope")
+        attach(record, self._record, name)
+        return Owner(record)
+
+    def adopt(
+        self,
+        value: T,
+        release: Callable[[T], object],
+        *,
+        kind: str,
+        nbytes: int = 0,
+        name: str | None = None,
+    ) -> Handle[T]:
+        """Own `value`: `release(value)` runs once, after the device's queued work.
+
+        If this call raises, `value` is still the caller's.
+        """
+        check_callback("release", release)
+        check_kind(kind)
+        record = Adopted(kind, release, whole_number("nbytes", nbytes))
+        record.slot.append(value)
+        attach(record, self._record, name)
+        return Handle(record)
+
+    def pool(
+        self,
+        create: Callable[..., T],
+        release: Callable[[T], object],
+        *,
+        kind: str,
+        max_idle: int = 4,
+        max_live: int | None = None,
+        name: str | None = None,
+    ) -> Pool[T]:
+        """A pool whose `lease(*key)` reuses what `create(*key)` made."""
+        check_callback("create", create)
+        check_callback("release", release)
+        check_kind(kind)
+        max_idle = whole_number("max_idle", max_idle)
+        if max_live is not None:
+            max_live = whole_number("max_live", max_live, least=1)
+        record = PoolRecord(kind)
+        attach(record, self._record, name)
+        return Pool(record, create, release, max_idle, max_live)
+
+    def stats(self) -> Stats:
+        """What this scope and its children hold and have made. It also works after the end."""
+        return take_stats(self._record)
+
+
+def owner(*, name: str | None = None) -> Owner:
+    """A root scope without a device, for the drop-in modules, `adopt` and `pool`."""
+    record = Account("owner")
+    record.tree = Tree()
+    attach(record, PROCESS, name)
+    return Owner(record)

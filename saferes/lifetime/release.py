@@ -1,0 +1,177 @@
+"""Releasing records: in order, to the end, and whatever fails on the way."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+import warnings
+
+from saferes.errors import CleanupError
+from saferes.lifetime import sites
+from saferes.lifetime.record import (
+    AT_EXIT,
+    DROPPED,
+    FORKED,
+    PROCESS,
+    Account,
+    Ending,
+    Record,
+    Watch,
+    detach,
+    dropped,
+)
+
+Failures = list[tuple[Record, BaseException]]
+
+
+def release(record: Record, in_flight: BaseException | None = None) -> None:
+    """Release `record` and all it owns. Failures become notes on `in_flight`, or are raised."""
+    if record.owner is None:
+        return
+    tree = record.tree
+    if tree.lock._is_owned():
+        if sites.interrupted_saferes():
+            # A finalizer ran in the middle of a locked step, whose state is half changed.
+            dropped.append(record)
+            return
+        _recover_lock(record)
+    failures: Failures = []
+    _finish(record, (sites.caller(), None), failures)
+    if failures:
+        _report(failures, in_flight)
+    elif in_flight is None:
+        tree.after_release()
+
+
+def abandon(record: Record, error: BaseException) -> None:
+    """Undo an acquisition that failed with `error`, as if it had never been counted."""
+    account = record.account
+    if account is not None and account.created.get(record.kind):
+        account.created[record.kind] -= 1
+    release(record, error)
+
+
+def release_dropped() -> None:
+    """Release what finalizers have queued. Nobody could catch a failure, so it warns."""
+    while dropped:
+        try:
+            entry = dropped.popleft()
+        except IndexError:
+            return
+        record = entry.record if isinstance(entry, Watch) else entry
+        if record.owner is None:
+            continue
+        if record.tree.lock._is_owned():
+            dropped.append(entry)
+            return
+        _finish_unattended(record, DROPPED)
+
+
+def _recover_lock(record: Record) -> None:
+    """An exception raised by a tracer or debugger can skip the end of a `with lock:` block."""
+    while record.tree.lock._is_owned():
+        record.tree.lock.release()
+
+
+def _finish(record: Record, ending: Ending, failures: Failures) -> None:
+    """Leaves `record` in the tree until it is disposed, so that a later call can resume."""
+    lock = record.tree.lock
+    with lock:
+        if record.ended is None:
+            record.ended = ending
+        record.expire()
+    try:
+        record.settle()
+    except Exception as error:
+        failures.append((record, error))
+    if record.children:
+        site, cause = record.ended
+        inherited = (site, record if cause is None else cause)
+        for child in reversed(list(record.children)):
+            if child.owner is record or child.parent is record:
+                _finish(child, inherited, failures)
+    try:
+        record.dispose()
+    except Exception as error:
+        failures.append((record, error))
+    except BaseException as interrupt:
+        failures.append((record, interrupt))
+        record.dispose()
+    with lock:
+        detach(record)
+
+
+def _note(record: Record, error: BaseException) -> str:
+    return (
+        f"releasing {record.describe()}, made at {sites.show(record.made)}, "
+        f"failed: {type(error).__name__}: {error}"
+    )
+
+
+def _report(failures: Failures, in_flight: BaseException | None) -> None:
+    interrupt = next((error for _, error in failures if not isinstance(error, Exception)), None)
+    failed = [(record, error) for record, error in failures if isinstance(error, Exception)]
+    carrier = interrupt or in_flight
+    if isinstance(carrier, GeneratorExit):  # Python discards it, notes and all.
+        _warn(failures)
+    elif carrier is not None:
+        for record, error in failed:
+            if error is not carrier:
+                carrier.add_note(_note(record, error))
+        if interrupt is not None:
+            raise interrupt
+    else:
+        for record, error in failed:
+            error.add_note(f"while releasing {record.describe()} from {sites.show(record.made)}")
+        if len(failed) == 1:
+            raise failed[0][1]
+        raise CleanupError(f"{len(failed)} releases failed", [error for _, error in failed])
+
+
+def _warn(failures: Failures) -> None:
+    for record, error in failures:
+        if not isinstance(error, Exception):
+            raise error
+        warnings.warn_explicit(_note(record, error), RuntimeWarning, *sites.locate(record.made))
+
+
+def _finish_unattended(record: Record, reason: str) -> None:
+    failures: Failures = []
+    _finish(record, (None, reason), failures)
+    _warn(failures)
+
+
+@atexit.register
+def _close_open_roots() -> None:
+    for record in reversed(list(PROCESS.children)):
+        if not isinstance(record, Account):
+            continue
+        left_open = record.ended is None
+        with contextlib.suppress(Warning):  # Under -W error, the other roots must still close.
+            _finish_unattended(record, AT_EXIT)
+            if left_open:
+                message = f"{record.describe()} was never closed; use `with` or release()"
+                warnings.warn_explicit(message, ResourceWarning, *sites.locate(record.made))
+
+
+def _disown_after_fork() -> None:
+    """The child must neither use nor free what the parent holds."""
+    inherited = list(PROCESS.children)
+    for record in inherited:
+        inherited.extend(record.children or ())
+        record.tree.lock._at_fork_reinit()
+        record.ended = (None, FORKED)
+        record.expire()
+        record.owner = record.watch = None
+    # Even a binding's destructor would call the driver, so these live for ever.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+    PROCESS.tree.lock._at_fork_reinit()
+    PROCESS.children.clear()
+    PROCESS.held = 0
+    dropped.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)

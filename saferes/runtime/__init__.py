@@ -1,0 +1,1 @@
+"""Sessions and their resources. Nothing here asks which backend it is on."""

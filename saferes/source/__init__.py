@@ -1,0 +1,1 @@
+"""Dialects, signatures and layout probes, as text. Nothing here needs a device."""

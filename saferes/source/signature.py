@@ -1,0 +1,44 @@
+"""What goes into a compiler, and what it says about a kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from saferes.structs.ctype import CType, Dialect
+
+
+@dataclass(frozen=True)
+class Request:
+    """One program to compile."""
+
+    text: str
+    language: Dialect  # What `text` is written in.
+    filename: str = "<source>"  # For messages.
+    declarations: str = ""  # Generated structs and SR_PTR, for the backend's dialect.
+    options: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter as the user wrote it, with typedefs and macros resolved.
+
+    `type` is what a "pointer" or "local" parameter points to, and the value's own type otherwise.
+    Loaded binaries may have "unknown" parameters, whose `type` is `Opaque`.
+    """
+
+    name: str
+    spelling: str  # For messages, such as "const real *".
+    kind: Literal["pointer", "local", "value", "unknown"]
+    type: CType
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+    exact_threads: bool  # OpenCL C: it sees exactly `threads` work-items.
+    needs_block: bool = False  # OpenCL C that uses barriers, local memory or groups.
+    required_block: tuple[int, int, int] | None = None  # From reqd_work_group_size.

@@ -1,0 +1,1 @@
+"""Struct layout, C declarations, packing and unpacking. Nothing here needs a device."""
