@@ -1,0 +1,124 @@
+"""One suite over every device present.
+
+`device` and `s` (an open session) run a test on each device; `cuda_device`, `cuda_s`,
+`opencl_device` and `opencl_s` on those of one backend. A test that has no device to run on is
+deselected. Choose devices by id: `pytest -k pocl`.
+"""
+
+import faulthandler
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from tests.support import devices, oclgrind
+from tests.support import stall as stalling
+
+_BACKEND_OF_FIXTURE = {"device": None, "cuda_device": "cuda", "opencl_device": "opencl"}
+_MARKERS = (
+    "cuda: needs an NVIDIA GPU",
+    "stalls: holds a stream without the `stall` fixture, so cannot run on Oclgrind",
+    "oclgrind_reports: misbehaves on purpose, so Oclgrind may report it",
+)
+_DEADLOCK_SECONDS = 120
+_real_stderr = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    folder = tempfile.mkdtemp(prefix="saferes-tests-")
+    config.add_cleanup(functools.partial(shutil.rmtree, folder))
+    oclgrind.register(folder)
+    config.stash[_real_stderr] = os.dup(2)
+
+
+def pytest_generate_tests(metafunc):
+    for fixture, backend in _BACKEND_OF_FIXTURE.items():
+        if fixture in metafunc.fixturenames:
+            chosen = [d for d in devices.present() if backend in (None, d.backend)]
+            ids = [devices.label(device) for device in chosen]
+            metafunc.parametrize(fixture, chosen or [None], ids=ids or ["none"], indirect=True)
+
+
+def _can_run(item):
+    if item.get_closest_marker("cuda") and not devices.has_cuda():
+        return False
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    used = [parameters[name] for name in _BACKEND_OF_FIXTURE if name in parameters]
+    if any(device is None for device in used):
+        return False
+    stalls = "stall" in getattr(item, "fixturenames", ()) or item.get_closest_marker("stalls")
+    return not stalls or all(map(devices.can_stall, used))
+
+
+def pytest_collection_modifyitems(config, items):
+    verdicts = [(item, _can_run(item)) for item in items]
+    config.hook.pytest_deselected(items=[item for item, runs in verdicts if not runs])
+    items[:] = [item for item, runs in verdicts if runs]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    stderr = dict(report.sections).get(f"Captured stderr {call.when}", "")
+    expected = item.get_closest_marker("oclgrind_reports")
+    if report.passed and not expected and oclgrind.has_report(stderr):
+        report.outcome = "failed"
+        report.longrepr = f"Oclgrind reported a fault:\n{stderr[:2000]}"
+    return report
+
+
+def _chosen(request):
+    if request.param.backend == "cuda":
+        devices.hold_primary_contexts()
+    return request.param
+
+
+def _session_on(device):
+    from saferes import gpu
+
+    with gpu.session(device) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def device(request):
+    return _chosen(request)
+
+
+@pytest.fixture(scope="module")
+def cuda_device(request):
+    return _chosen(request)
+
+
+@pytest.fixture(scope="module")
+def opencl_device(request):
+    return _chosen(request)
+
+
+@pytest.fixture
+def s(device):
+    yield from _session_on(device)
+
+
+@pytest.fixture
+def cuda_s(cuda_device):
+    yield from _session_on(cuda_device)
+
+
+@pytest.fixture
+def opencl_s(opencl_device):
+    yield from _session_on(opencl_device)
+
+
+@pytest.fixture
+def stall(pytestconfig):
+    """`with stall(stream):` holds the stream until the block ends; see tests/support/stall.py."""
+    # A wait that holds the GIL stops the stall's timer too. Then show the stacks and give up.
+    stderr = pytestconfig.stash[_real_stderr]
+    faulthandler.dump_traceback_later(_DEADLOCK_SECONDS, exit=True, file=stderr)
+    yield stalling.stall
+    faulthandler.cancel_dump_traceback_later()

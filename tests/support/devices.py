@@ -1,0 +1,69 @@
+"""The devices that the suite runs on."""
+
+import functools
+import os
+import re
+
+import pytest
+
+
+def label(device):
+    """A short name for test ids: cuda, nvidia-opencl, pocl, oclgrind or the device's first word."""
+    name = device.name.lower()
+    if device.backend == "cuda":
+        return "cuda"
+    if "oclgrind" in name:
+        return "oclgrind"
+    if name.startswith(("nvidia", "tesla", "quadro", "geforce")):
+        return "nvidia-opencl"
+    if name.startswith(("pthread", "cpu", "basic")):
+        return "pocl"
+    return re.split(r"\W+", name)[0] + "-opencl"
+
+
+def can_stall(device):
+    """Oclgrind runs commands inside clFlush and clFinish, and spins there on an unset event."""
+    return label(device) != "oclgrind"
+
+
+@functools.cache
+def present():
+    """Every usable device. SAFERES_TEST_REQUIRE lists labels that must be among them."""
+    from saferes import gpu
+
+    found = tuple(gpu.devices())
+    if not found:
+        pytest.fail("no usable device; `python -m saferes devices` says why", pytrace=False)
+    required = set(os.environ.get("SAFERES_TEST_REQUIRE", "").replace(",", " ").split())
+    if missing := required - set(map(label, found)):
+        pytest.fail(f"required devices are missing: {', '.join(sorted(missing))}", pytrace=False)
+    return found
+
+
+@functools.cache
+def has_cuda():
+    try:
+        from cuda.bindings import driver
+
+        return not driver.cuInit(0)[0] and driver.cuDeviceGetCount()[1] > 0
+    except (ImportError, OSError, RuntimeError):
+        return False
+
+
+def checked(result):
+    """The value of a `cuda.bindings` call that must succeed."""
+    status, *values = result
+    assert not status, status
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+@functools.cache
+def hold_primary_contexts():
+    """Keep CUDA's contexts for the whole run: making one anew takes longer than most tests."""
+    from cuda.bindings import driver
+
+    checked(driver.cuInit(0))
+    return [
+        checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(ordinal))))
+        for ordinal in range(checked(driver.cuDeviceGetCount()))
+    ]
