@@ -5,6 +5,7 @@
 deselected. Choose devices by id: `pytest -k pocl`.
 """
 
+import contextlib
 import faulthandler
 import functools
 import os
@@ -15,6 +16,7 @@ import pytest
 
 from tests.support import devices, oclgrind
 from tests.support import stall as stalling
+from tests.witness import opencl as opencl_witness
 
 _BACKEND_OF_FIXTURE = {"device": None, "cuda_device": "cuda", "opencl_device": "opencl"}
 _MARKERS = (
@@ -32,6 +34,8 @@ def pytest_configure(config):
     folder = tempfile.mkdtemp(prefix="saferes-tests-")
     config.add_cleanup(functools.partial(shutil.rmtree, folder))
     oclgrind.register(folder)
+    with contextlib.suppress(opencl_witness.NoCompilerError):  # The tests that need it say so.
+        opencl_witness.install()
     config.stash[_real_stderr] = os.dup(2)
 
 
