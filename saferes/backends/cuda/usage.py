@@ -1,0 +1,79 @@
+"""How much device memory is in use, for programs that may have no session.
+
+It goes through ctypes, and asks only where the program has already loaded the CUDA driver.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+
+_NVML_NOT_AVAILABLE = 2**64 - 1
+_MOST_PROCESSES = 256
+
+
+class _ProcessInfo(ctypes.Structure):
+    _fields_ = (
+        ("pid", ctypes.c_uint),
+        ("used_bytes", ctypes.c_ulonglong),
+        ("gpu_instance", ctypes.c_uint),
+        ("compute_instance", ctypes.c_uint),
+    )
+
+
+_driver: list[ctypes.CDLL] = []
+
+
+def _loaded_driver() -> ctypes.CDLL | None:
+    if not _driver and sys.platform == "linux":
+        try:
+            _driver.append(ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD))
+        except OSError:
+            return None
+    return _driver[0] if _driver else None
+
+
+@functools.cache
+def _nvml() -> ctypes.CDLL | None:
+    try:
+        library = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return None
+    usable = hasattr(library, "nvmlDeviceGetComputeRunningProcesses_v3")
+    return library if usable and library.nvmlInit_v2() == 0 else None
+
+
+def free_bytes() -> tuple[str, int] | None:
+    """A label for the device of this thread's current context, and its free memory."""
+    driver = _loaded_driver()
+    device, free, total = ctypes.c_int(), ctypes.c_size_t(), ctypes.c_size_t()
+    if (
+        driver is None
+        or driver.cuCtxGetDevice(ctypes.byref(device))
+        or driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    ):
+        return None
+    return f"CUDA device {device.value}", free.value
+
+
+def own_bytes() -> int | None:
+    """The memory that this process holds on all NVIDIA devices.
+
+    None where NVML does not list this process, as in many containers.
+    """
+    nvml = _nvml() if _loaded_driver() else None
+    devices = ctypes.c_uint()
+    if nvml is None or nvml.nvmlDeviceGetCount_v2(ctypes.byref(devices)):
+        return None
+    shares = []
+    for index in range(devices.value):
+        device, count = ctypes.c_void_p(), ctypes.c_uint(_MOST_PROCESSES)
+        processes = (_ProcessInfo * _MOST_PROCESSES)()
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device)):
+            continue
+        if nvml.nvmlDeviceGetComputeRunningProcesses_v3(device, ctypes.byref(count), processes):
+            continue
+        shares += [p.used_bytes for p in processes[: count.value] if p.pid == os.getpid()]
+    return sum(shares) if shares and _NVML_NOT_AVAILABLE not in shares else None

@@ -1,0 +1,111 @@
+"""Growth that the ledger cannot see: in a driver, another library or the program's own data."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from saferes.backends.cuda import usage
+from saferes.errors import Error
+from saferes.leaks.timeline import Point, Timeline, rising_floor
+from saferes.lifetime.record import PROCESS, Record
+
+HOST = "this process's host memory"
+OWN_DEVICE = "this process's device memory"
+
+_LEAST_GAIN = 8 << 20  # Allocators wander by less than this.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The ledger's totals beside the system's. None stands for unknown."""
+
+    objects: int
+    ledger_bytes: int  # Pending, cached and exported memory included.
+    host_bytes: int | None
+    own_device_bytes: int | None
+    free_bytes: dict[str, int]  # By device. Other processes move these too.
+
+
+@dataclass(frozen=True)
+class OutsideGrowth:
+    memory: str
+    bytes_rate: float
+    shared: bool  # Whether another process could be the cause.
+
+
+def host_bytes() -> int | None:
+    """The resident memory of this process, where the system has /proc."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(128).split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return None
+
+
+def _free_bytes() -> dict[str, int]:
+    answers = []
+    for tree in {root.tree for root in list(PROCESS.children) if root.ended is None}:
+        with contextlib.suppress(Error):  # The program's own next call reports a failed device.
+            answers.append(tree.free_device_bytes())
+    return dict(filter(None, answers)) or dict(filter(None, [usage.free_bytes()]))
+
+
+class Gauge:
+    """Samples memory. With `frugal` it asks NVML, which is slow, only when free memory moved."""
+
+    def __init__(self, *, frugal: bool) -> None:
+        self.timeline: Timeline[Reading] = Timeline()
+        self._frugal = frugal
+
+    def sample(self, position: float, records: Sequence[Record]) -> None:
+        free = _free_bytes()
+        last = self.timeline.points[-1][1] if self.timeline.points else None
+        if not self._frugal or (last is not None and last.free_bytes != free):
+            own = usage.own_bytes()
+        else:
+            own = last.own_device_bytes if last is not None else None
+        objects = sum(1 for record in records if record.kind)
+        held = sum(record.nbytes + sum(record.spare_bytes()) for record in records)
+        self.timeline.add(position, Reading(objects, held, host_bytes(), own, free))
+
+    def growing(self, shares: Sequence[float]) -> list[OutsideGrowth]:
+        """The memory that grew steadily over those last `shares` of the run, the ledger flat."""
+        found: dict[str, OutsideGrowth] = {}
+        for window in self.timeline.windows(shares):
+            for memory, read, shared in _series(window[-1][1]):
+                if memory not in found and (rate := _unexplained_rate(window, read)):
+                    found[memory] = OutsideGrowth(memory, rate, shared)
+        return list(found.values())
+
+
+def _series(latest: Reading) -> Iterator[tuple[str, Callable[[Reading], int | None], bool]]:
+    yield HOST, lambda reading: reading.host_bytes, False
+    if latest.own_device_bytes is not None:
+        yield OWN_DEVICE, lambda reading: reading.own_device_bytes, False
+        return
+    for label in latest.free_bytes:
+
+        def used(reading: Reading, label: str = label) -> int | None:
+            return -reading.free_bytes[label] if label in reading.free_bytes else None
+
+        yield f"the memory in use on {label}", used, True
+
+
+def _unexplained_rate(
+    window: Sequence[Point[Reading]], read: Callable[[Reading], int | None]
+) -> float:
+    (start, first), (end, last) = window[0], window[-1]
+    before, after = read(first), read(last)
+    if before is None or after is None or after - before < _LEAST_GAIN:
+        return 0.0
+    if any(read(reading) is None for _, reading in window):
+        return 0.0
+    rate = rising_floor(window, lambda reading: read(reading) or 0)
+    gain = rate * (end - start)
+    ledger_grew = last.ledger_bytes - first.ledger_bytes > gain / 2 or rising_floor(
+        window, lambda reading: reading.objects
+    )
+    return 0.0 if gain < _LEAST_GAIN or ledger_grew else rate
