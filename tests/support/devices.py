@@ -4,8 +4,6 @@ import functools
 import os
 import re
 
-import pytest
-
 
 def label(device):
     """A short name for test ids: cuda, nvidia-opencl, pocl, oclgrind or the device's first word."""
@@ -33,10 +31,10 @@ def present():
 
     found = tuple(gpu.devices())
     if not found:
-        pytest.fail("no usable device; `python -m saferes devices` says why", pytrace=False)
+        raise RuntimeError("no usable device; `python -m saferes devices` says why")
     required = set(os.environ.get("SAFERES_TEST_REQUIRE", "").replace(",", " ").split())
     if missing := required - set(map(label, found)):
-        pytest.fail(f"required devices are missing: {', '.join(sorted(missing))}", pytrace=False)
+        raise RuntimeError(f"required devices are missing: {', '.join(sorted(missing))}")
     return found
 
 

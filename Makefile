@@ -1,0 +1,31 @@
+# Each target first brings .venv up to date; see tools/bootstrap/.
+# Pass options with ARGS: make test ARGS="-k arena"
+
+RECENT = import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for name in python3 python python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c '$(RECENT)' 2>/dev/null && echo $$name && break; done)
+BOOTSTRAP = @$(or $(PYTHON),$(error saferes needs Python 3.11 or newer; name it with PYTHON=path)) \
+	-m tools.bootstrap
+RUN = .venv/bin/python
+OWN_FILES = README.md $(sort $(shell find saferes tests examples docs -name '*.py' -o -name '*.md'))
+
+.PHONY: demo test lint bench
+.NOTPARALLEL:
+
+demo:
+	$(BOOTSTRAP) --extras examples --device
+	@$(RUN) examples/search.py buffer kernel release scope session $(ARGS) --in $(OWN_FILES)
+
+test:
+	$(BOOTSTRAP) --extras test bench cuda --device --compiler
+	$(RUN) -m pytest -q --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint:
+	$(BOOTSTRAP) --extras test cuda
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy --strict saferes
+
+bench:
+	$(BOOTSTRAP) --extras bench --device
+	$(RUN) -m benchmarks $(ARGS)
