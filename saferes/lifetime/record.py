@@ -248,11 +248,20 @@ def reparent(record: Record, owner: Account) -> None:
         record.parent = previous
     elif previous.children:
         previous.children.pop(record, None)
+    _recharge(record, owner)
+
+
+def _recharge(record: Record, account: Account) -> None:
+    """Charge `record`, and what it owns without a scope between, to `account`."""
     carried = record.held if isinstance(record, Account) else record.nbytes
     if record.account is not None:
         record.account.charge(-carried)
-    record.account = owner
-    owner.charge(carried)
+    record.account = account
+    account.charge(carried)
+    if record.children and not isinstance(record, Account):
+        for child in list(record.children):
+            if child.owner is record:
+                _recharge(child, account)
 
 
 def call_once(release: Callable[[Any], Any], slot: list[Any]) -> list[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
 import os
 import warnings
@@ -38,7 +37,11 @@ def release(record: Record, in_flight: BaseException | None = None) -> None:
             return
         _recover_lock(record)
     failures: Failures = []
-    _finish(record, (sites.caller(), None), failures)
+    try:
+        _finish(record, (sites.caller(), None), failures)
+    except BaseException as interrupt:
+        _report(failures, interrupt)
+        raise
     if failures:
         _report(failures, in_flight)
     elif in_flight is None:
@@ -66,7 +69,9 @@ def release_dropped() -> None:
         if record.tree.lock._is_owned():
             dropped.append(entry)
             return
-        _finish_unattended(record, DROPPED)
+        failures: Failures = []
+        _finish(record, (None, DROPPED), failures)
+        _warn(failures)
 
 
 def _recover_lock(record: Record) -> None:
@@ -137,10 +142,12 @@ def _warn(failures: Failures) -> None:
         warnings.warn_explicit(_note(record, error), RuntimeWarning, *sites.locate(record.made))
 
 
-def _finish_unattended(record: Record, reason: str) -> None:
-    failures: Failures = []
-    _finish(record, (None, reason), failures)
-    _warn(failures)
+def _warn_at_exit(record: Record, warning: Warning) -> None:
+    """Under -W error it shows the warning instead, since the other roots must still close."""
+    try:
+        warnings.warn_explicit(warning, type(warning), *sites.locate(record.made))
+    except Warning:
+        warnings.showwarning(warning, type(warning), *sites.locate(record.made))
 
 
 @atexit.register
@@ -148,12 +155,13 @@ def _close_open_roots() -> None:
     for record in reversed(list(PROCESS.children)):
         if not isinstance(record, Account):
             continue
-        left_open = record.ended is None
-        with contextlib.suppress(Warning):  # Under -W error, the other roots must still close.
-            _finish_unattended(record, AT_EXIT)
-            if left_open:
-                message = f"{record.describe()} was never closed; use `with` or release()"
-                warnings.warn_explicit(message, ResourceWarning, *sites.locate(record.made))
+        if record.ended is None:
+            message = f"{record.describe()} was never closed; use `with` or release()"
+            _warn_at_exit(record, ResourceWarning(message))
+        failures: Failures = []
+        _finish(record, (None, AT_EXIT), failures)
+        for failed, error in failures:
+            _warn_at_exit(failed, RuntimeWarning(_note(failed, error)))
 
 
 def _disown_after_fork() -> None:

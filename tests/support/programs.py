@@ -1,0 +1,33 @@
+"""Running a short program in its own process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def environment_for(device=None):
+    """`gpu.session()` opens `device` there, and the checkout can be imported."""
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    if device is not None:
+        environment.update(SAFERES_BACKEND=device.backend, SAFERES_DEVICE=device.name)
+    return environment
+
+
+def run(source, *options, device=None, status=0, timeout=120):
+    """Run `source`, check its exit status, and give the `CompletedProcess`."""
+    result = subprocess.run(
+        [sys.executable, *options, "-c", textwrap.dedent(source)],
+        env=environment_for(device),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert result.returncode == status, (
+        f"status {result.returncode}\n{result.stdout}{result.stderr}"
+    )
+    return result
