@@ -20,7 +20,7 @@ events and memory for reuse. The counts stop changing when the block ends.
 
 `fail(n)` fails the nth call from now, and `failed` then names it. `only="clCreateBuffer"` counts
 that function alone, `code=` picks the status, and `sticky=True` fails the later calls too. A failed
-release still frees its object, and a double free never reaches the driver.
+call has no effect, even a release, and a double free never reaches the driver.
 
 On OpenCL the witness is a layer in the loader (layer.c), so it sees every library in the process,
 and `references(handle)` gives the count of any object. conftest.py installs it for the suite and

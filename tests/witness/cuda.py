@@ -109,16 +109,16 @@ class CudaWitness(Witness):
             return function(*args, **kwargs)
         first = next(iter((*args, *kwargs.values())), None)
         error = self._planned_error(name)
-        if name in _FREES and not self._drop((_FREES[name], int(first))):
+        if not error and name in _FREES and not self._drop((_FREES[name], int(first))):
             error = _INVALID_VALUE
-        elif not error:
+        if not error:
             result = function(*args, **kwargs)
             if name in _MAKES and not result[0]:
                 handle = first if name in _NAMED_BY_ARGUMENT else result[1]
                 size = int(first) if _MAKES[name] in ("memory", "pinned") else 0
                 self._add((_MAKES[name], int(handle)), size)
             return result
-        elif name in _FREES or name == "cuCtxPopCurrent":
+        if name == "cuCtxPopCurrent":  # Or the context would stay current for later tests.
             function(*args, **kwargs)
         elif name == "cuStreamEndCapture":  # It ends the capture even when it fails.
             status, graph = function(*args, **kwargs)

@@ -15,6 +15,7 @@ typedef uintptr_t word;
 typedef word (*function)(PARAMETERS);
 
 enum { SLOTS = 149, BUCKETS = 1 << 14, NONE = -1, INVALID_VALUE = -30 };
+enum { SVM_FREE = 127 }; /* It has no status, so it cannot fail. */
 enum kind { CONTEXT, QUEUE, MEM, SVM, PROGRAM, KERNEL, EVENT, SAMPLER, MAPPING, KINDS };
 enum role { PLAIN, CREATE, RETAIN, RELEASE, CREATE_KERNELS, RELEASE_SVM_LIST };
 
@@ -33,7 +34,7 @@ enum role { PLAIN, CREATE, RETAIN, RELEASE, CREATE_KERNELS, RELEASE_SVM_LIST };
     MAKES(X, 96, clCreateImage, MEM, 5) MAKES(X, 147, clCreateImageWithProperties, MEM, 6) \
     COUNTED(X, 17, MemObject, MEM) \
     X(126, clSVMAlloc, CREATE, SVM, NONE, NONE, NONE, 2) \
-    X(127, clSVMFree, RELEASE, SVM, 1, NONE, NONE, NONE) \
+    X(SVM_FREE, clSVMFree, RELEASE, SVM, 1, NONE, NONE, NONE) \
     X(128, clEnqueueSVMFree, RELEASE_SVM_LIST, SVM, NONE, 7, NONE, NONE) \
     MAKES(X, 22, clCreateSampler, SAMPLER, 4) \
     MAKES(X, 133, clCreateSamplerWithProperties, SAMPLER, 2) \
@@ -136,7 +137,8 @@ static int planned_error(int slot) {
     int error = 0;
     pthread_mutex_lock(&lock);
     witness_calls[slot]++;
-    if (plan.countdown > 0 && (plan.slot == NONE || plan.slot == slot) && --plan.countdown == 0) {
+    int chosen = plan.slot == NONE ? slot != SVM_FREE : plan.slot == slot;
+    if (plan.countdown > 0 && chosen && --plan.countdown == 0) {
         error = plan.code;
         plan.countdown = plan.sticky;
         if (witness_failed_slot == NONE) witness_failed_slot = slot;
@@ -149,23 +151,21 @@ static word intercept(int slot, word *a) {
     const struct call *call = &calls[slot];
     int error = planned_error(slot);
     uint32_t kernel_count = 0;
+    if (error) {
+        if (call->status != NONE && a[call->status]) *(int32_t *)a[call->status] = error;
+        return call->role == CREATE ? 0 : (word)error;
+    }
     if (call->role == RELEASE) {
         word handle = a[call->object];
         if (handle && !drop_reference(call->kind, handle)) return (word)INVALID_VALUE;
     } else if (call->role == RELEASE_SVM_LIST) {
         for (uint32_t i = 0; !a[3] && i < (uint32_t)a[1]; i++)
             if (!drop_reference(SVM, ((word *)a[2])[i])) return (word)INVALID_VALUE;
-    } else if (error) {
-        if (call->status != NONE && a[call->status]) *(int32_t *)a[call->status] = error;
-        return call->role == CREATE ? 0 : (word)error;
     }
-    /* A failed release still frees, so that a leak is always the caller's fault. */
-    if (error && call->event != NONE) a[call->event] = 0;
     if (call->role == CREATE_KERNELS && !a[3]) a[3] = (word)&kernel_count;
 
     word result = below[slot](a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10],
                               a[11], a[12], a[13]);
-    if (error) return (word)error;
     if (call->role == CREATE ? result == 0 : (int32_t)result != 0) return result;
     if (call->role == CREATE)
         add_reference(call->kind, result, 1, call->size == NONE ? 0 : (int64_t)a[call->size]);
