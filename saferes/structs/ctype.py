@@ -25,6 +25,7 @@ class Scalar:
     dtype: np.dtype[Any]
     lanes: int
     size: int
+    role: Literal["number", "text", "complex"] = field(default="number", compare=False)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Struct:
     name: str
     size: int
     members: list[Member] = field(default_factory=list, repr=False)
+    alignment: int = field(default=1, repr=False)
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,37 @@ class Opaque:
 
 
 CType = Scalar | Pointer | Array | Struct | Opaque
+
+CHAR = Scalar(np.dtype(np.int8), 1, 1, "text")
+
+
+def alignment_of(ctype: CType, dialect: Dialect) -> int:
+    """The alignment that the device's compiler gives `ctype`."""
+    match ctype:
+        case Scalar() if dialect == "cuda":
+            return ctype.dtype.itemsize if ctype.lanes == 3 else min(ctype.size, 16)
+        case Scalar() | Pointer():
+            return ctype.size
+        case Array():
+            return alignment_of(ctype.item, dialect)
+        case Struct():
+            return ctype.alignment
+    return 1
+
+
+def contains_pointers(ctype: CType) -> bool:
+    pending, seen = [ctype], set()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Pointer):
+            return True
+        if isinstance(part, Array):
+            pending.append(part.item)
+        elif isinstance(part, Struct) and part not in seen:
+            seen.add(part)
+            pending += [member.type for member in part.members]
+    return False
+
+
+def round_up(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment

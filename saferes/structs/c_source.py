@@ -1,0 +1,163 @@
+"""Writes layouts as C declarations, and the macros that follow their pointers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from saferes.errors import LayoutError
+from saferes.structs.ctype import (
+    Array,
+    CType,
+    Dialect,
+    Opaque,
+    Pointer,
+    Scalar,
+    Struct,
+    Target,
+    alignment_of,
+    contains_pointers,
+    round_up,
+)
+from saferes.structs.names import require_c_name
+
+_REAL_MACROS = """\
+#ifndef SR_PTR
+#define SR_PTR(field) (field)
+#define SR_SET(field, pointer) ((void)((field) = (pointer)))
+#endif
+"""
+
+# An offset counts from the second byte of its own field. Nothing can start there, so 0 is free to
+# mean null even in a struct whose first field points to itself. Since an offset is right only
+# where it lies, it is const and read through a __global address: copies do not compile.
+_OFFSET_MACROS = """\
+#ifndef SR_PTR
+#define SR_OFFSETS 1
+__global void *sr_follow(__global const long *at) {
+    return *at ? (__global char *)at + 1 + *at : (__global char *)0;
+}
+void sr_aim(__global const long *at, __global const void *to) {
+    *(__global long *)at = to ? (__global const char *)to - (__global const char *)at - 1 : 0;
+}
+#define SR_PTR(field) ((__typeof__((field).sr_type))sr_follow(&(field).sr_offset))
+#define SR_SET(field, pointer) sr_aim(&(field).sr_offset, (pointer))
+#endif
+"""
+
+_LANE_NAMES = {"i4": "int", "u4": "uint", "f4": "float", "f8": "double"}
+_OPENCL_NAMES = _LANE_NAMES | {
+    "b1": "bool",
+    "i1": "char",
+    "u1": "unsigned char",
+    "i2": "short",
+    "u2": "unsigned short",
+    "u4": "unsigned int",
+    "i8": "long",
+    "u8": "unsigned long",
+}
+_CUDA_NAMES = _OPENCL_NAMES | {"i1": "signed char", "i8": "long long", "u8": "unsigned long long"}
+
+
+def write_declarations(
+    roots: Iterable[Struct], target: Target, language: Dialect, *, portable: bool = False
+) -> str:
+    """`language` is that of the source that follows. `portable` text suits any OpenCL device."""
+    chosen = _Writer(target, language)
+    with_offsets = _Writer(Target("opencl", real_pointers=False), language)
+    definitions: dict[str, str] = {}
+    for struct in _definition_order(roots):
+        _require_declarable(struct, target.dialect)
+        text = chosen.definition(struct)
+        if portable and contains_pointers(struct):
+            real = _Writer(Target("opencl"), language).definition(struct)
+            text = f"#ifndef SR_OFFSETS\n{real}#else\n{with_offsets.definition(struct)}#endif\n"
+        if definitions.setdefault(struct.name, text) != text:
+            raise LayoutError(f"Two different structs are named {struct.name}. Rename one.")
+    names = "".join(f"typedef struct {name} {name};\n" for name in definitions)
+    macros = _REAL_MACROS if target.real_pointers else _OFFSET_MACROS
+    return macros + names + "".join(definitions.values())
+
+
+class _Writer:
+    def __init__(self, target: Target, language: Dialect) -> None:
+        self.target = target
+        self.space = "__global " if target.dialect == "opencl" else ""
+        self.names = _CUDA_NAMES if language == "cuda" else _OPENCL_NAMES
+
+    def definition(self, struct: Struct) -> str:
+        lines = [f"    {self._declare(each.type, each.name)};\n" for each in struct.members]
+        return f"struct {struct.name} {{\n{''.join(lines)}}};\n"
+
+    def _declare(self, ctype: CType, name: str, space: str = "") -> str:
+        """`space` is the address space of the thing declared, if a pointer leads to it."""
+        match ctype:
+            case Array():
+                inner = f"({name})" if name.startswith("*") else name
+                return self._declare(ctype.item, f"{inner}[{ctype.count}]", space)
+            case Pointer() if self.target.real_pointers:
+                return self._declare(ctype.target, f"*{space}{name}", self.space)
+            case Pointer():
+                typed = self._declare(ctype.target, "*sr_type", self.space)
+                return f"{space}union {{ const long sr_offset; {typed}; }} {name}"
+            case Struct():
+                return f"{space}struct {ctype.name} {name}"
+            case Scalar():
+                return f"{space}{self._scalar(ctype, behind_pointer=bool(space))} {name}"
+        return f"{space}void {name}"
+
+    def _scalar(self, scalar: Scalar, behind_pointer: bool) -> str:
+        code = scalar.dtype.str[1:]
+        if scalar.role == "text":
+            return "char"
+        if scalar.lanes > 1:
+            return f"{_LANE_NAMES[code]}{scalar.lanes}"
+        if code == "b1" and self.target.dialect == "opencl" and not behind_pointer:
+            return "unsigned char"  # OpenCL refuses a struct with a bool as a kernel argument.
+        return self.names[code]
+
+
+def _definition_order(roots: Iterable[Struct]) -> list[Struct]:
+    """Every struct that `roots` reach, each after those that it needs the size of."""
+    ordered: dict[Struct, None] = {}
+    started: set[Struct] = set()
+    pending = list(roots)
+
+    def visit(ctype: CType) -> None:
+        if isinstance(ctype, Array):
+            visit(ctype.item)
+        elif isinstance(ctype, Pointer):
+            if isinstance(ctype.target, Struct):
+                pending.append(ctype.target)
+            else:
+                visit(ctype.target)
+        elif isinstance(ctype, Struct) and ctype not in started:
+            started.add(ctype)
+            for member in ctype.members:
+                visit(member.type)
+            ordered[ctype] = None
+
+    for struct in pending:
+        visit(struct)
+    return list(ordered)
+
+
+def _require_declarable(struct: Struct, dialect: Dialect) -> None:
+    """A ctypes struct may have any names, unions or packing."""
+    require_c_name(struct.name, "struct")
+    end, widest, is_plain = 0, 1, True
+    for member in struct.members:
+        require_c_name(member.name, f"{struct.name}.{member.name}")
+        alignment = alignment_of(member.type, dialect)
+        is_plain &= member.offset == round_up(end, alignment) and not _has_union(member.type)
+        end, widest = member.offset + member.type.size, max(widest, alignment)
+    if not is_plain or struct.size != round_up(end, widest):
+        raise LayoutError(
+            f"{struct.name} is packed, over-aligned or holds a union. "
+            "Declare it in the source, where its layout is checked against the compiler's."
+        )
+
+
+def _has_union(ctype: CType) -> bool:
+    while isinstance(ctype, Array):
+        ctype = ctype.item
+    return isinstance(ctype, Opaque)

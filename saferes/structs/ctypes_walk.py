@@ -1,0 +1,173 @@
+"""Finds the pointers of a ctypes graph: in host memory to upload it, in a block to download it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from abc import ABC, abstractmethod
+from collections import deque
+from functools import cache
+from typing import Any, TypeAlias
+
+from saferes.structs.block import Block, Bytes, Rule, Rules, StrayError
+from saferes.structs.ctype import CHAR, Array, CType, Pointer, Scalar, Struct, contains_pointers
+from saferes.structs.host_memory import HostMemory
+from saferes.structs.paths import Trail
+
+Span: TypeAlias = tuple[int, int]  # An address and a size.
+
+
+class Walk(ABC):
+    """Finds every pointer that the structs in `pending` reach, in host memory or in a block."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.pending: deque[tuple[CType, int, Trail]] = deque()
+        self.trail: Trail | None = None  # Of the pointer being followed.
+        self.spans: dict[int, Span] = {}  # What each pointer leads to, by its own address.
+        self.texts: dict[int, int] = {}
+        self._seen: set[object] = set()
+        self._has_pointers = cache(contains_pointers)
+
+    @abstractmethod
+    def read(self, address: int, nbytes: int) -> bytes: ...
+
+    @abstractmethod
+    def target_of(self, word: int, slot: int) -> int: ...
+
+    @abstractmethod
+    def require(self, address: int, item: CType, count: int) -> None: ...
+
+    @abstractmethod
+    def text_length(self, address: int) -> int: ...
+
+    def run(self) -> None:
+        while self.pending:
+            ctype, address, trail = self.pending.popleft()
+            if not isinstance(ctype, Struct):
+                self._visit(ctype, address, trail, (), None)
+            elif (ctype, address) not in self._seen:
+                self._seen.add((ctype, address))
+                for member in ctype.members:
+                    levels = self.rules.get((ctype, member.name), ())
+                    step = (trail, "." + member.name)
+                    self._visit(
+                        member.type, address + member.offset, step, levels, (ctype, address)
+                    )
+
+    def _visit(
+        self,
+        ctype: CType,
+        address: int,
+        trail: Trail,
+        levels: tuple[Rule, ...],
+        owner: Any,
+        row: int = 0,
+    ) -> None:
+        if isinstance(ctype, Pointer):
+            self._follow(ctype.target, address, trail, levels, owner, row)
+        elif not self._has_pointers(ctype):
+            return
+        elif isinstance(ctype, Array):
+            for index in range(ctype.count):
+                at = address + index * ctype.item.size
+                self._visit(ctype.item, at, (trail, f"[{index}]"), levels, owner, index)
+        else:
+            self.pending.append((ctype, address, trail))
+
+    def _follow(
+        self, item: CType, slot: int, trail: Trail, levels: tuple[Rule, ...], owner: Any, row: int
+    ) -> None:
+        self.trail = trail
+        address = self._pointer_at(slot)
+        count = self._count(levels[0], owner, row) if levels else None
+        if address is None:
+            return
+        if count is None and item is CHAR:
+            self.texts[address] = self.text_length(address)
+            count = self.texts[address] + 1
+        if count is None:
+            raise StrayError(_NO_LENGTH.format(name=_last_field(trail)))
+        if count < 0:
+            raise StrayError(f"its length is {count}")
+        self.require(address, item, count)
+        self.spans[slot] = max((address, count * item.size), self.spans.get(slot, (0, 0)))
+        if levels[:1] == (1,) and isinstance(item, Struct):
+            self._visit(item, address, trail, (), None)
+        elif self._has_pointers(item):
+            key = (item, address, count, levels[1:] and (levels[1:], owner))
+            if key not in self._seen:
+                self._seen.add(key)
+                self._visit(
+                    Array(item, count, count * item.size), address, trail, levels[1:], owner
+                )
+
+    def _count(self, rule: Rule, owner: tuple[Struct, int], row: int) -> int:
+        if isinstance(rule, int):
+            return rule
+        member = next(each for each in owner[0].members if each.name == rule)
+        counter, address = member.type, owner[1] + member.offset
+        if isinstance(counter, Pointer):
+            counter, lengths = counter.target, self._pointer_at(address)
+            if lengths is None:
+                raise StrayError(f"its row lengths, {rule!r}, are null")
+            self.require(lengths, counter, row + 1)
+            address = lengths + row * counter.size
+        assert isinstance(counter, Scalar)
+        signed = counter.dtype.kind == "i"
+        return int.from_bytes(self.read(address, counter.size), sys.byteorder, signed=signed)
+
+    def _pointer_at(self, slot: int) -> int | None:
+        word = int.from_bytes(self.read(slot, 8), sys.byteorder)
+        return self.target_of(word, slot) if word else None
+
+
+_NO_LENGTH = (
+    "the pointer has no length. Say which field counts its elements, or how many there are: "
+    "lengths={{{name!r}: 'n'}} or lengths={{{name!r}: 1}}; for a pointer to pointers, a pair"
+)
+
+
+def _last_field(trail: Any) -> str:
+    while not trail[1].startswith("."):
+        trail = trail[0]
+    return str(trail[1][1:])
+
+
+class HostWalk(Walk):
+    def __init__(self, rules: Rules, memory: HostMemory) -> None:
+        super().__init__(rules)
+        self.memory = memory
+
+    def read(self, address: int, nbytes: int) -> bytes:
+        return ctypes.string_at(address, nbytes)
+
+    def target_of(self, word: int, slot: int) -> int:
+        return word
+
+    def require(self, address: int, item: CType, count: int) -> None:
+        self.memory.require(address, count * item.size)
+
+    def text_length(self, address: int) -> int:
+        return self.memory.text_length(address)
+
+
+class BlockWalk(Walk):
+    def __init__(self, block: Block, rules: Rules, data: Bytes, base: int) -> None:
+        super().__init__(rules)
+        self.block, self.data, self.base = block, data.data, base
+
+    def read(self, address: int, nbytes: int) -> bytes:
+        return bytes(self.data[address : address + nbytes])
+
+    def target_of(self, word: int, slot: int) -> int:
+        return self.block.decode(word, slot, self.base)
+
+    def require(self, address: int, item: CType, count: int) -> None:
+        self.block.require_room(address, item, count)
+
+    def text_length(self, address: int) -> int:
+        for start in range(address, self.block.nbytes, 4096):
+            if (found := self.read(start, 4096).find(b"\0")) >= 0:
+                return start + found - address
+        raise StrayError("the text leads outside the struct's block")

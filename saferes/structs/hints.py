@@ -1,0 +1,132 @@
+"""Turns an annotation into the kind of field that it stands for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from types import NoneType, UnionType
+from typing import Annotated, Any, ForwardRef, NewType, Union, get_args, get_origin
+
+import numpy as np
+
+from saferes.errors import LayoutError
+from saferes.structs import kinds
+from saferes.structs.kinds import Kind, Number
+from saferes.structs.limits import MAX_NESTING, require_nesting
+from saferes.structs.namespace import Namespace
+from saferes.structs.scalars import Vector
+
+_NUMBER_CODES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"}
+_WIDTHS = {int: "gpu.i32 or gpu.i64", float: "gpu.f32 or gpu.f64", complex: "np.complex64"}
+
+
+class UndefinedNameError(LayoutError):
+    """An annotation names something that does not exist, or not yet."""
+
+
+class HintReader:
+    """Reads the annotation of the field `where`."""
+
+    def __init__(self, where: str, namespace: Namespace) -> None:
+        self.where = where
+        self.namespace = namespace
+
+    def kind(self, hint: Any, depth: int = 0) -> Kind:
+        require_nesting(self.where, depth)
+        hint = self._unwrap(hint)
+        origin, args = get_origin(hint) or hint, get_args(hint)
+        if origin is Union or origin is UnionType:
+            return self._optional(args, depth)
+        if spec := kinds.spec_of(hint):
+            return kinds.Embedded(spec)
+        if hint is str or hint is bytes:
+            return kinds.Text(hint)
+        if origin is list and len(args) == 1:
+            item = self.kind(args[0], depth + 1)
+            return kinds.Numbers(item, True) if isinstance(item, Number) else kinds.Items(item)
+        if origin is np.ndarray:
+            element = get_args(args[1]) if len(args) == 2 else ()
+            return kinds.Numbers(self._element(element, "NDArray"))
+        if isinstance(origin, type) and issubclass(origin, kinds.DeviceArray):
+            number = self._element(args, "gpu.Buffer")
+            if number.lanes > 1:
+                raise self._error("a gpu.Buffer holds scalars. Name the type of one lane.")
+            return kinds.OnDevice(number)
+        return self._number(hint)
+
+    def _optional(self, args: tuple[Any, ...], depth: int) -> Kind:
+        others = [arg for arg in map(self._unwrap, args) if arg not in (None, NoneType)]
+        if len(others) != 1:
+            raise self._error("a C field has one type. The only union allowed is `X | None`.")
+        kind = self.kind(others[0], depth + 1)
+        if isinstance(kind, kinds.Embedded):
+            return kinds.Link(kind.spec)
+        if not isinstance(kind, kinds.Link | kinds.Sized):
+            raise self._error("a number cannot be None in C. Drop `| None`, or use an array.")
+        return replace(kind, optional=True)
+
+    def _element(self, args: tuple[Any, ...], container: str) -> Number:
+        element = self._unwrap(args[0]) if args else Any
+        if element is Any or not isinstance(element, type):
+            raise self._error(f"say what the array holds, as in {container}[np.float32].")
+        if kinds.spec_of(element):
+            raise self._error(f"for an array of structs, write list[{element.__name__}].")
+        return self._number(element)
+
+    def _number(self, hint: Any) -> Number:
+        if hint is bool:
+            return Number(np.dtype(bool))
+        if not isinstance(hint, type):
+            raise self._no_c_type(repr(hint))
+        if hint in _WIDTHS:
+            raise self._error(f"`{hint.__name__}` has no width. Use {_WIDTHS[hint]}.")
+        if issubclass(hint, Vector):
+            return Number(hint.lane, hint.lanes)
+        if hint not in np.sctypeDict.values():
+            raise self._no_c_type(hint.__name__)
+        code = np.dtype(hint).str[1:]
+        if code not in _NUMBER_CODES:
+            raise self._error(
+                f"{hint.__name__} has no C type on every device. "
+                "Store its bits in an unsigned integer, or use another type."
+            )
+        return Number(np.dtype(code))
+
+    def _unwrap(self, hint: Any) -> Any:
+        """See through quotes, aliases, `Annotated` and `NewType`."""
+        for _ in range(MAX_NESTING):
+            origin: Any = get_origin(hint)
+            if isinstance(hint, ForwardRef):
+                hint = hint.__forward_arg__
+            elif isinstance(hint, str):
+                hint = self._evaluate(hint)
+            elif origin is Annotated:
+                hint = get_args(hint)[0]
+            elif isinstance(hint, NewType):
+                hint = hint.__supertype__
+            elif type(origin).__name__ == "TypeAliasType":
+                hint = origin.__value__[get_args(hint)]
+            elif type(hint).__name__ == "TypeAliasType":
+                hint = hint.__value__
+            else:
+                return hint
+        raise self._error("the annotation is an alias of itself.")
+
+    def _evaluate(self, text: str) -> Any:
+        try:
+            return self.namespace.evaluate(text)
+        except (NameError, AttributeError) as error:
+            raise UndefinedNameError(
+                f"{self.where}: cannot read the annotation {text!r}: {error}. "
+                "Define or import it before the struct is used, outside `if TYPE_CHECKING`."
+            ) from None
+        except Exception as error:
+            raise self._error(f"cannot read the annotation {text[:200]!r}: {error}") from None
+
+    def _no_c_type(self, spelling: str) -> LayoutError:
+        return self._error(
+            f"{spelling} has no C type. Use a scalar such as gpu.i32, a @gpu.struct class, "
+            "NDArray[...], list[...], str, bytes or gpu.Buffer[...]."
+        )
+
+    def _error(self, message: str) -> LayoutError:
+        return LayoutError(f"{self.where}: {message}")

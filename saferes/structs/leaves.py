@@ -1,0 +1,173 @@
+"""Packs what a graph ends in: arrays of numbers, text and Buffers, a whole column at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from saferes.structs import kinds, values
+from saferes.structs.block import NULL, Block, Bytes, Offsets
+from saferes.structs.ctype import CHAR, alignment_of
+from saferes.structs.layout import scalar_of
+
+LARGE_BYTES = 4 << 20  # From here on, a copy of its own is cheaper than one more on the host.
+VIEW_ALIGNMENT = 128  # What a Buffer view needs on a device without shared virtual memory.
+_FEW = 32  # Up to this many arrays of one type are worth that padding.
+
+_size = attrgetter("size")
+
+
+class Leaves:
+    """Every value of one kind, numbered as met. Repeats are found afterwards, all at once."""
+
+    addresses: Offsets  # By number, once placed.
+    counts: Offsets
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+
+    def add(self, value: object) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def add_all(self, items: Sequence[object]) -> range:
+        start = len(self.values)
+        self.values += items
+        return range(start, len(self.values))
+
+    def place(self, block: Block) -> None:
+        """Check the values, and reserve room for all but the large ones."""
+        raise NotImplementedError
+
+    def place_large(self, block: Block) -> list[tuple[int, Callable[[], Bytes]]]:
+        return []
+
+    def write(self, head: Bytes) -> None:
+        """Copy in what `place` made room for."""
+
+    def _distinct(self) -> tuple[list[Any], Offsets | None]:
+        """The values without repeats or None; and if any went, where each is now, or -1."""
+        found = self.values
+        if len(found) > _FEW:
+            ids = np.fromiter(map(id, found), np.uint64, len(found))
+            ids.sort()
+            if (ids[1:] != ids[:-1]).all() and not (ids == id(None)).any():
+                return found, None
+        distinct = {id(value): value for value in found if value is not None}
+        if len(distinct) == len(found):
+            return found, None
+        ranks = {key: rank for rank, key in enumerate(distinct)}
+        return list(distinct.values()), np.array([ranks.get(id(v), -1) for v in found], np.int64)
+
+    def _publish(self, starts: Offsets, counts: Offsets, ranks: Offsets | None) -> None:
+        self.addresses = starts if ranks is None else np.append(starts, NULL)[ranks]
+        self.counts = counts if ranks is None else np.append(counts, 0)[ranks]
+
+
+class Arrays(Leaves):
+    def __init__(self, item: kinds.Number) -> None:
+        super().__init__()
+        self.item = item
+
+    def place(self, block: Block) -> None:
+        self._block = block
+        self._ctype = ctype = scalar_of(self.item.dtype, self.item.lanes, block.target.dialect)
+        arrays, self._ranks = self._distinct()
+        if self.item.lanes > 1 or set(map(type, arrays)) != {np.ndarray}:
+            arrays = [values.array_of(self.item, value) for value in arrays]
+        self._arrays = arrays
+        self._counts = counts = np.fromiter(map(_size, arrays), np.int64, len(arrays))
+        counts //= self.item.lanes
+        self._starts = np.zeros(len(arrays), np.int64)
+        is_small = counts < LARGE_BYTES // ctype.size
+        self._small, self._large = is_small.nonzero()[0], (~is_small).nonzero()[0].tolist()
+        if len(arrays) > _FEW:
+            self._starts[self._small] = block.reserve_arrays(
+                ctype, counts[self._small], VIEW_ALIGNMENT
+            )
+        else:
+            self._place_apart(self._small.tolist())
+        self._publish(self._starts, counts, self._ranks)
+
+    def place_large(self, block: Block) -> list[tuple[int, Callable[[], Bytes]]]:
+        if self._large:
+            self._place_apart(self._large)
+            self._publish(self._starts, self._counts, self._ranks)
+        return [
+            (start, partial(values.device_bytes, array, self.item, self._ctype.size))
+            for start, array in map(self._checked, self._large)
+        ]
+
+    def write(self, head: Bytes) -> None:
+        if len(self._arrays) > _FEW and self._write_rows(head):
+            return
+        for start, array in map(self._checked, self._small.tolist()):
+            data = values.device_bytes(array, self.item, self._ctype.size)
+            head[start : start + len(data)] = data
+
+    def _write_rows(self, head: Bytes) -> bool:
+        """Copy all in one call, which also proves that each is a row of the right dtype."""
+        counts = self._counts[self._small]
+        if self.item.lanes > 1 or not counts.any():
+            return False
+        rows = [self._arrays[i] for i in self._small] if self._large else self._arrays
+        start = int(self._starts[self._small].min())
+        out = head[start : start + int(counts.sum()) * self._ctype.size].view(self.item.dtype)
+        try:
+            np.concatenate(rows, out=out, casting="equiv")
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def _place_apart(self, numbers: list[int]) -> None:
+        if numbers:
+            least = alignment_of(self._ctype, self._block.target.dialect)
+            for number in numbers:
+                nbytes = int(self._counts[number]) * self._ctype.size
+                self._starts[number] = self._block.reserve(nbytes or least, VIEW_ALIGNMENT)
+            self._block.note_arrays(self._ctype, self._starts[numbers], self._counts[numbers])
+
+    def _checked(self, number: int) -> tuple[int, Any]:
+        start, array = int(self._starts[number]), values.array_of(self.item, self._arrays[number])
+        shape = array.shape[:-1] if self.item.lanes > 1 else array.shape
+        if len(shape) != 1:
+            self._block.shapes[start] = shape
+        return start, array
+
+
+class Texts(Leaves):
+    def __init__(self, kind: kinds.Text) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def place(self, block: Block) -> None:
+        texts, ranks = self._distinct()
+        encoded = [values.encode(self.kind, text) for text in texts]
+        counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        self._joined = b"\0".join([*encoded, b""])
+        self._start = block.reserve(len(self._joined), 16)
+        starts = (counts + 1).cumsum() - counts + (self._start - 1)
+        block.note_arrays(CHAR, starts, counts)
+        self._publish(starts, counts, ranks)
+
+    def write(self, head: Bytes) -> None:
+        head[self._start : self._start + len(self._joined)] = np.frombuffer(self._joined, np.uint8)
+
+
+class Buffers(Leaves):
+    """They lie outside the block, so `addresses` only tells which of them are None."""
+
+    def __init__(self, kind: kinds.OnDevice) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def place(self, block: Block) -> None:
+        buffers, ranks = self._distinct()
+        for buffer in buffers:
+            values.require_buffer(self.kind, buffer)
+        counts = np.array([buffer.size for buffer in buffers], np.int64)
+        self._publish(np.zeros_like(counts), counts, ranks)

@@ -1,0 +1,140 @@
+"""Follows a path such as `finer.cells` or `rows[3]` through a block, reading little of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from saferes.errors import ArgumentError, DeviceError
+from saferes.structs.block import Block, Bytes, Elsewhere, Rule, Rules, StrayError
+from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, contains_pointers
+from saferes.structs.dtypes import dtype_of
+from saferes.structs.layout import array_of_shape
+from saferes.structs.paths import root_name
+
+Reader: TypeAlias = Callable[[int, int], Bytes]
+Location: TypeAlias = tuple[int, tuple[int, ...], np.dtype[Any]]
+
+_STEP = re.compile(r"(?:^|\.)([^\W\d]\w*)|\[ *(-?[0-9]{1,20}) *\]")
+
+
+def locate(
+    path: str, root: Struct, count: int | None, block: Block, rules: Rules, read: Reader, base: int
+) -> Location:
+    if not isinstance(path, str) or _STEP.sub("", path):
+        raise ArgumentError(f"{path!r} is not a path. Write one like 'finer.cells' or 'rows[3]'.")
+    start = root if count is None else array_of_shape(root, (count,))
+    cursor = _Cursor(start, block, rules, read, base, root_name(root.name))
+    try:
+        for name, index in _STEP.findall(path):
+            if name:
+                cursor.enter_field(name)
+            else:
+                cursor.enter_item(int(index))
+        return cursor.finish()
+    except StrayError as error:
+        raise DeviceError(f"{cursor.path}: {error}. A kernel has overwritten it.") from None
+
+
+class _Cursor:
+    def __init__(
+        self, ctype: CType, block: Block, rules: Rules, read: Reader, base: int, path: str
+    ) -> None:
+        self.ctype, self.offset, self.path = ctype, 0, path
+        self.block, self.rules, self.read, self.base = block, rules, read, base
+        self.siblings: dict[str, Member] = {}  # Of the last field entered, at offsets in the block.
+        self.levels: tuple[Rule, ...] = ()  # The rules of its pointers that are still ahead.
+        self.row = 0
+
+    def enter_field(self, name: str) -> None:
+        if isinstance(self.ctype, Pointer) and self.levels[:1] == (1,):
+            self._follow()
+            assert isinstance(self.ctype, Array)
+            self.ctype = self.ctype.item
+        struct = self.ctype
+        if not isinstance(struct, Struct):
+            advice = "" if isinstance(struct, Scalar) else " Choose an item first, as in [0]."
+            raise self._refusal(f"is not a struct, so it has no field {name!r}.{advice}")
+        self.siblings = {
+            each.name: Member(each.name, self.offset + each.offset, each.type)
+            for each in struct.members
+        }
+        if name not in self.siblings:
+            raise self._refusal(f"has no field {name!r}. It has {', '.join(self.siblings)}.")
+        self.path += "." + name
+        if any(name in self.rules.get((struct, other), ()) for other in self.siblings) or (
+            self.rules.get((struct, name)) == ()
+        ):
+            raise self._refusal("is a length, which must keep to its array. Use download().")
+        self.ctype, self.offset = self.siblings[name].type, self.siblings[name].offset
+        self.levels = self.rules.get((struct, name), ())
+
+    def enter_item(self, index: int) -> None:
+        if isinstance(self.ctype, Pointer):
+            self._follow()
+        if not isinstance(self.ctype, Array):
+            raise self._refusal("is not an array, so it takes no index.")
+        if not -self.ctype.count <= index < self.ctype.count:
+            raise self._refusal(f"has {self.ctype.count} items, so there is no [{index}].")
+        self.path += f"[{index}]"
+        self.row = index % self.ctype.count
+        self.ctype = self.ctype.item
+        self.offset += self.row * self.ctype.size
+
+    def finish(self) -> Location:
+        if isinstance(self.ctype, Pointer):
+            is_one_struct = self.levels[:1] == (1,) and isinstance(self.ctype.target, Struct)
+            if is_one_struct or contains_pointers(self.ctype.target):
+                raise self._not_plain_data()
+            self._follow()
+        if isinstance(self.ctype, Struct) or contains_pointers(self.ctype):
+            raise self._not_plain_data()
+        ctype: CType = self.ctype
+        shape: list[int] = []
+        while isinstance(ctype, Array):  # A subarray dtype cannot pass 2 GiB.
+            shape.append(ctype.count)
+            ctype = ctype.item
+        item = dtype_of(ctype)
+        if not shape and isinstance(ctype, Scalar) and ctype.lanes == 3:
+            return self.offset, (3,), item.base
+        return self.offset, (*shape, *item.shape), item.base
+
+    def _follow(self) -> None:
+        """Move from a pointer to the array that it leads to."""
+        assert isinstance(self.ctype, Pointer)
+        item, rule = self.ctype.target, self.levels[0] if self.levels else None
+        if rule is Elsewhere:
+            raise self._refusal("points to a Buffer of its own. Use that Buffer.")
+        offset = self._target(self.offset)
+        if offset is None:
+            raise self._refusal("is None.")
+        count = self.block.measurer(item)(offset, self._count(rule))
+        self.ctype = array_of_shape(item, self.block.shape_at(offset, count))
+        self.offset, self.levels = offset, self.levels[1:]
+
+    def _count(self, rule: Rule) -> int | None:
+        if not isinstance(rule, str):
+            return rule if isinstance(rule, int) else None
+        ctype, offset = self.siblings[rule].type, self.siblings[rule].offset
+        if isinstance(ctype, Pointer):
+            lengths, ctype = self._target(offset), ctype.target
+            if lengths is None:
+                raise StrayError(f"its row lengths, {rule!r}, are null")
+            self.block.require_room(lengths, ctype, self.row + 1)
+            offset = lengths + self.row * ctype.size
+        return int(self.read(offset, ctype.size).view(dtype_of(ctype))[0])
+
+    def _target(self, slot: int) -> int | None:
+        word = int(self.read(slot, 8).view(np.uint64)[0])
+        return self.block.decode(word, slot, self.base) if word else None
+
+    def _not_plain_data(self) -> ArgumentError:
+        return self._refusal(
+            "is a struct or holds pointers. Name one array or scalar in it, with .field or [index]."
+        )
+
+    def _refusal(self, message: str) -> ArgumentError:
+        return ArgumentError(f"{self.path} {message}")

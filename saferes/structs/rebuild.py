@@ -1,0 +1,268 @@
+"""Rebuilds host objects from a downloaded block, by its pointers and lengths as they are now."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from saferes.errors import DeviceError
+from saferes.structs import kinds, paths
+from saferes.structs.block import Bytes, StrayError
+from saferes.structs.ctype import CHAR, CType, Pointer
+from saferes.structs.image import Image
+from saferes.structs.kinds import Kind, Spec
+from saferes.structs.layout import ctype_of
+from saferes.structs.schema import Schema
+
+Build = Callable[..., Any]
+
+
+@dataclass(eq=False, kw_only=True)
+class GraphImage(Image):
+    schema: Schema
+
+    def unpack(self, data: Bytes, base: int) -> Any:
+        # Nothing made here is garbage, yet looking for some would take most of the time.
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return _Rebuilder(self, data, base).run()
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _Rebuilder:
+    """Structs are made blank when first met and filled in later, so no depth recurses."""
+
+    def __init__(self, image: GraphImage, data: Bytes, base: int) -> None:
+        self.image, self.block, self.data, self.base = image, image.block, data, base
+        self.dialect = image.schema.dialect
+        self.family = image.schema.family
+        self.nodes: dict[Spec, dict[int, Any]] = {each.spec: {} for each in self.family}
+        self.pending: dict[Spec, deque[int]] = {each.spec: deque() for each in self.family}
+        self.shared: dict[object, dict[object, Any]] = {}
+
+    def run(self) -> Any:
+        spec, count = self.image.schema.spec, self.image.count
+        if count is None:
+            root = self._embedded(spec)(0)
+        else:
+            root = self._lists(kinds.Items(kinds.Embedded(spec)))(0, count, None)
+        drains = [(each.spec, self.pending[each.spec], self._drain(each)) for each in self.family]
+        busy = True
+        while busy:
+            busy = False
+            for current, pending, drain in drains:
+                if pending:
+                    busy = True
+                    try:
+                        drain()
+                    except StrayError as error:
+                        raise self._named(error, root, current) from None
+        return root
+
+    def _named(self, error: StrayError, root: object, spec: Spec) -> DeviceError:
+        node = self.nodes[spec][self.pending[spec][0]]
+        field = next(each.name for each in spec.given_fields if each.name not in vars(node))
+        path = f"{paths.path_to(self.image.schema.spec, root, node)}.{field}"
+        reason, *indices = error.args
+        path += "".join(f"[{index}]" for index in reversed(indices))
+        return DeviceError(f"{path}: {reason}. A kernel has overwritten it.")
+
+    def _drain(self, schema: Schema) -> Callable[[], None]:
+        spec, builders = schema.spec, []
+        for field in spec.given_fields:
+            if not isinstance(field.kind, kinds.Number):
+                rows = spec.measuring(field.name, "row_lengths_of")
+                counter = ctype_of(rows.kind, self.dialect) if rows else None
+                builders.append(self._builder(field.kind, counter))
+        return schema.make_builder(self.pending[spec], self.nodes[spec], self.data.data, *builders)
+
+    def _builder(self, kind: Kind, row_counter: CType | None = None) -> Build:
+        match kind:
+            case kinds.Embedded():
+                return self._embedded(kind.spec)
+            case kinds.Link():
+                return self._link(kind.spec)
+            case kinds.InlineNumbers():
+                return lambda at: self._numbers(kind, at, kind.shape)
+            case kinds.InlineItems():
+                fill = self._items(kind.item)
+                return lambda at: fill(at, kind.count, None)
+            case kinds.OnDevice():
+                return self._buffer(kind)
+        assert isinstance(kind, kinds.Numbers | kinds.Text | kinds.Items)
+        return self._pointer(kind, row_counter)
+
+    def _embedded(self, spec: Spec) -> Build:
+        nodes, queue, cls = self.nodes[spec], self.pending[spec], spec.cls
+
+        def build(offset: int) -> object:
+            node = nodes.get(offset)
+            if node is None:
+                node = nodes[offset] = object.__new__(cls)
+                queue.append(offset)
+            return node
+
+        return build
+
+    def _link(self, spec: Spec) -> Build:
+        block, base, layout = self.block, self.base, spec.layouts[self.dialect]
+        last, alignment = block.nbytes - layout.size, layout.alignment
+        decode, node_at = block.decode, self._embedded(spec)
+
+        def build(word: int, slot: int, length: None = None, rows: None = None) -> object:
+            if not word:
+                return None
+            offset = decode(word, slot, base)
+            if offset > last or offset % alignment:
+                block.require_room(offset, layout, 1, alignment)
+            return node_at(offset)
+
+        return build
+
+    def _pointer(
+        self, kind: kinds.Numbers | kinds.Text | kinds.Items, row_counter: CType | None
+    ) -> Build:
+        item = CHAR if isinstance(kind, kinds.Text) else ctype_of(kind.item, self.dialect)
+        measure = self.block.measurer(item)
+        if isinstance(kind, kinds.Items):
+            make = self._lists(kind, row_counter)
+        else:
+            make = self._arrays(kind) if isinstance(kind, kinds.Numbers) else self._texts(kind)
+
+        def build(word: int, slot: int, length: int | None, rows: object) -> object:
+            if not word:
+                return _none(kind)
+            offset = self.block.decode(word, slot, self.base)
+            return make(offset, measure(offset, length), length if item is CHAR else rows)
+
+        return build
+
+    def _arrays(self, kind: kinds.Numbers) -> Build:
+        made = self.shared.setdefault((kind.item, kind.as_list), {})
+
+        def make(offset: int, count: int, _: object) -> object:
+            if (offset, count) not in made:
+                made[offset, count] = self._numbers(
+                    kind, offset, self.block.shape_at(offset, count)
+                )
+            return made[offset, count]
+
+        return make
+
+    def _numbers(
+        self, kind: kinds.Numbers | kinds.InlineNumbers, offset: int, shape: tuple[int, ...]
+    ) -> object:
+        dtype, lanes = kind.item.dtype, kind.item.lanes
+        array: NDArray[Any]
+        if lanes == 1:
+            array = np.ndarray(shape, dtype, self.data, offset)
+        else:
+            stored = ctype_of(kind.item, self.dialect).size // dtype.itemsize
+            array = np.ndarray((*shape, stored), dtype, self.data, offset)[..., :lanes]
+        if dtype.kind == "b":
+            array = np.asarray(array.view(np.uint8) != 0)
+        if not kind.as_list:
+            return array
+        return list(map(tuple, array.tolist())) if array.ndim == 2 and lanes > 1 else array.tolist()
+
+    def _texts(self, kind: kinds.Text) -> Build:
+        made = self.shared.setdefault(kind.form, {})
+
+        def make(offset: int, count: int, length: int | None) -> object:
+            if (offset, length) not in made:
+                text = self.data[offset : offset + count].tobytes()
+                if kind.form is str:
+                    made[offset, length] = text.partition(b"\0")[0].decode(errors="surrogateescape")
+                else:
+                    made[offset, length] = text
+            return made[offset, length]
+
+        return make
+
+    def _lists(self, kind: kinds.Items, row_counter: CType | None = None) -> Build:
+        made = self.shared.setdefault(kinds.Items(kind.item), {})
+        fill = self._items(kind.item)
+
+        def make(offset: int, count: int, rows: tuple[int, int] | None) -> object:
+            place = rows and rows[0] and (self.block.decode(*rows, self.base), row_counter)
+            key = (offset, count, place)
+            if key not in made:
+                items = fill(offset, count, None if rows is None else self._lengths(place, count))
+                # Fields that count a list's rows differently share it as long as they agree.
+                first = made.setdefault((offset, count), items)
+                agree = all(a is b or _same_leaf(a, b) for a, b in zip(first, items, strict=True))
+                made[key] = first if first is items or agree else items
+            return made[key]
+
+        return make
+
+    def _lengths(self, place: Any, count: int) -> list[int]:
+        if not count:
+            return []
+        if not place:
+            raise StrayError("the pointer to its row lengths is null")
+        offset, counter = place
+        assert isinstance(counter, Pointer)
+        if offset + count * counter.target.size > self.block.nbytes:
+            raise StrayError("the pointer to its row lengths leads outside the struct's block")
+        dtype = counter.target.dtype  # type: ignore[union-attr]
+        lengths: list[int] = np.ndarray(count, dtype, self.data, offset).tolist()
+        return lengths
+
+    def _items(self, item: Kind) -> Build:
+        build, size = self._builder(item), ctype_of(item, self.dialect).size
+
+        def fill(offset: int, count: int, lengths: list[int] | None) -> list[Any]:
+            slots = range(offset, offset + count * size, size)
+            if isinstance(item, kinds.Embedded):
+                return list(map(build, slots))
+            words = np.ndarray(count, np.uint64, self.data, offset).tolist()
+            items: list[Any] = []
+            try:
+                items.extend(map(build, words, slots, lengths or repeat(None), repeat(None)))
+            except StrayError as error:
+                raise StrayError(*error.args, len(items)) from None
+            return items
+
+        return fill
+
+    def _buffer(self, kind: kinds.OnDevice) -> Build:
+        given = self.image.buffers_at
+        itemsize = kind.item.dtype.itemsize
+
+        def build(word: int, slot: int, length: int | None, rows: None) -> object:
+            own = [given[slot]] if slot in given else []
+            if not word:  # An empty Buffer may have no address.
+                return own[0][0] if own and not own[0][1] else _none(kind)
+            for buffer, address in chain(own, given.values()):
+                start, misfit = divmod(word - address, itemsize)
+                inside = start == 0 or 0 < start < buffer.size
+                if buffer.dtype == kind.item.dtype and inside and not misfit:
+                    stop = buffer.size if length is None else start + length
+                    if (start, stop) == (0, buffer.size):
+                        return buffer
+                    if start <= stop <= buffer.size:
+                        return buffer.reshape(buffer.size)[start:stop]  # type: ignore[attr-defined]
+            raise StrayError("the pointer or its length leads outside the struct's Buffers")
+
+        return build
+
+
+def _none(kind: kinds.Sized) -> object:
+    if not kind.optional:
+        raise StrayError("the pointer is null, and the field is not annotated `| None`")
+    return None
+
+
+def _same_leaf(a: object, b: object) -> bool:
+    return isinstance(a, str | bytes) and a == b
