@@ -1,0 +1,143 @@
+"""The contexts that tracked objects live in: entering them, waiting for them, losing them."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from saferes.cuda.native import NO_CONTEXT, NOT_READY, STICKY, Native, failure
+
+if TYPE_CHECKING:
+    from saferes.cuda.tracked import Tracked
+
+UNSEEN = "a call outside saferes.cuda"
+_NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+_LONGEST_NAP_SECONDS = 0.001
+
+
+class Context:
+    """One life of a context. A reset starts another, with the same handle and a new id."""
+
+    def __init__(self, native: Native, handle: int, unique_id: int) -> None:
+        self.native = native
+        self.handle = handle
+        self.unique_id = unique_id
+        self.records: dict[Tracked, None] = {}  # Those that die with it.
+        self.private = False  # Made by cuCtxCreate, so its thread may destroy it at any time.
+        self.lost = False
+        self.fault_reported = False
+        self.waited_for: object = None
+
+    def exists(self) -> bool:
+        if self.lost:
+            return False
+        status, unique_id = self.native.cuCtxGetId(self.handle)
+        return status in STICKY or (not status and int(unique_id) == self.unique_id)
+
+    def lose(self, call: str) -> None:
+        self.lost = True
+        for record in list(self.records):
+            record.lose(call)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        with pushed(self.native, self.handle):
+            yield
+
+    def wait(self) -> Any:
+        """Wait for the work queued so far, and give the status. Ctrl-C ends the wait."""
+        native = self.native
+        with self.entered():
+            status, event = native.cuEventCreate(_NO_TIMING)
+            if not status:
+                try:
+                    status = self._poll(event)
+                finally:
+                    native.cuEventDestroy(event)
+            return native.cuCtxSynchronize()[0] if status else status
+
+    def _poll(self, event: Any) -> Any:
+        try:
+            (status,) = self.native.cuCtxRecordEvent(self.handle, event)
+        except RuntimeError:  # Drivers before 12.5 lack the call.
+            return NOT_READY
+        started = time.perf_counter()
+        while not status and (status := self.native.cuEventQuery(event)[0]) == NOT_READY:
+            time.sleep(min((time.perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
+            status = 0
+        return status
+
+    def check(self, call: str, status: Any) -> None:
+        """Raise for a failure. A sticky fault fails every call, so it is raised only once."""
+        if status in STICKY:
+            if not self.fault_reported:
+                self.fault_reported = True
+                advice = ": earlier work faulted, and the context cannot be used any more"
+                raise failure(call, status, advice)
+        elif status:
+            raise failure(call, status)
+
+
+@contextlib.contextmanager
+def pushed(native: Native, handle: Any) -> Iterator[None]:
+    (status,) = native.cuCtxPushCurrent(handle)
+    try:
+        yield
+    finally:
+        if not status:
+            native.cuCtxPopCurrent()
+
+
+@contextlib.contextmanager
+def spare_context(native: Native) -> Iterator[None]:
+    """A block with some context current, to free what has outlived its own."""
+    status, handle = native.cuDevicePrimaryCtxRetain(0)
+    if status:
+        raise failure("cuDevicePrimaryCtxRetain", status)
+    try:
+        with pushed(native, handle):
+            yield
+    finally:
+        native.cuDevicePrimaryCtxRelease(0)
+
+
+class Contexts:
+    def __init__(self, native: Native) -> None:
+        self._native = native
+        self._known: dict[int, Context] = {}
+
+    def current(self) -> Context | None:
+        status, handle = self._native.cuCtxGetCurrent()
+        return None if status else self.of(int(handle))
+
+    def of(self, handle: int) -> Context | None:
+        if not handle:
+            return None
+        known = self._known.get(handle)
+        status, unique_id = self._native.cuCtxGetId(handle)
+        if status:
+            return None if status in NO_CONTEXT else known
+        if known is not None and known.unique_id == int(unique_id):
+            return known
+        self.destroyed(known, UNSEEN)
+        return self._known.setdefault(handle, Context(self._native, handle, int(unique_id)))
+
+    def known(self, handle: int) -> Context | None:
+        return self._known.get(handle)
+
+    def shared(self) -> list[Context]:
+        return [context for context in list(self._known.values()) if not context.private]
+
+    def destroyed(self, context: Context | None, call: str) -> None:
+        if context is not None:
+            if self._known.get(context.handle) is context:
+                self._known.pop(context.handle, None)
+            context.lose(call)
+
+    def sweep(self, call: str, *suspects: Context | None) -> None:
+        """Find the contexts that `call` has taken away, among the shared ones and `suspects`."""
+        for context in (*self.shared(), *suspects):
+            if context is not None and not context.exists():
+                self.destroyed(context, call)

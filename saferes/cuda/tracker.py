@@ -1,0 +1,108 @@
+"""What the driver and runtime modules know together about the program's objects."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from typing import Any
+
+from saferes.cuda import kinds
+from saferes.cuda.captures import Captures
+from saferes.cuda.contexts import Context, Contexts
+from saferes.cuda.kinds import Kind
+from saferes.cuda.native import INVALID_VALUE, Native
+from saferes.cuda.table import Table, lock
+from saferes.cuda.tracked import Tracked
+from saferes.errors import ReleasedError
+from saferes.lifetime.current import current_account
+from saferes.lifetime.record import PROCESS, attach
+from saferes.lifetime.release import release
+
+NO_BUFFER = -1
+
+
+class Tracker:
+    def __init__(self, native: Native) -> None:
+        self.native = native
+        self.tables: defaultdict[str, Table] = defaultdict(Table)
+        self.contexts = Contexts(native)
+        self.captures = Captures(native)
+
+    def address(self, pointer: Any) -> int:
+        """The address that the bindings make of a `void *` argument. Their versions differ."""
+        if type(pointer) is int:
+            return pointer
+        holder = self.native.CUDA_MEMCPY2D()
+        holder.srcHost = pointer
+        return int(holder.srcHost)
+
+    def buffer_id(self, address: int) -> int | None:
+        """The id of the allocation at `address`, `NO_BUFFER`, or None if the driver cannot say."""
+        attribute = self.native.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+        status, value = self.native.cuPointerGetAttribute(attribute, address)
+        if status:
+            return NO_BUFFER if status == INVALID_VALUE else None
+        return int(value)
+
+    def track(
+        self, kind: Kind, handle: int, size: int, home: Context | None, *, owned: bool
+    ) -> Tracked:
+        """Count a new object, under the innermost scope if `owned`."""
+        record = Tracked(self, kind, handle, size, home)
+        if kind.space == kinds.MEMORY and (found := self.buffer_id(handle)) != NO_BUFFER:
+            record.buffer_id = found
+        self.enter(record)
+        while "made" not in vars(record) or (record.owner is None and record.ended is None):
+            with contextlib.suppress(ReleasedError):  # Another thread has just ended the scope.
+                attach(record, current_account() if owned else PROCESS)
+        return record
+
+    def enter(self, record: Tracked) -> None:
+        if record.home is not None and record.type.dies_with_context:
+            record.home.records[record] = None
+        for displaced in record.table.add(record):
+            self.disown(displaced)
+
+    def disown(self, record: Tracked) -> None:
+        """Stop counting what someone else has freed or taken over."""
+        record.slot.clear()
+        release(record)
+
+    def claim(self, table: Table, handle: int) -> Tracked | None:
+        """Take the live record of `handle` for the program to free.
+
+        This comes before the driver's call, after which another thread may be given the handle.
+        """
+        with lock:
+            holders = table.live.get(handle)
+            if not holders:
+                return None
+            record = holders[0] if len(holders) == 1 else _nearest(holders)
+            record.slot.clear()
+            record.retire()
+            return record
+
+    def restore(self, record: Tracked) -> None:
+        """Undo a claim: the driver refused the free."""
+        if record.ended is None:
+            record.slot.append(record.handle)
+            self.enter(record)
+
+    def context_ended(self, call: str, context: Context | None) -> None:
+        """Note what went with `call`, which destroyed, released or reset a context."""
+        if call == kinds.CONTEXT.free:
+            self.contexts.destroyed(context, call)
+        else:
+            self.contexts.sweep(call, context)
+        self.captures.resume()
+
+
+def _nearest(holders: list[Tracked]) -> Tracked:
+    """Of many references to one object, the caller's own, so that other threads keep theirs."""
+    scope = current_account()
+    newest_first = holders[::-1]
+    around = (r for r in newest_first if r.owner is not None and r.owner.outlives(scope))
+    return next((r for r in newest_first if r.owner is scope), None) or next(around, holders[-1])
+
+
+TRACKER = Tracker(Native())
