@@ -1,0 +1,197 @@
+"""What each scope has made that pyopencl cannot release: counted until its last reference goes.
+
+When a scope ends, whatever of this is still in use passes to the scope around it.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FrameType
+from typing import Any, TypeVar
+
+import pyopencl
+import pytools
+
+from saferes.cl._core import holds
+from saferes.cl._core.events import YOUNG_LIMIT, EventLog
+from saferes.lifetime import sites
+from saferes.lifetime.current import current_account
+from saferes.lifetime.record import PROCESS, Account, Record, attach
+from saferes.lifetime.release import release_dropped
+
+T = TypeVar("T")
+
+PYOPENCL_FOLDER = os.path.join(os.path.dirname(pyopencl.__file__), "")
+PYTOOLS_FOLDER = os.path.join(os.path.dirname(pytools.__file__), "")
+_LIBRARY = (sites.PACKAGE_FOLDER, PYOPENCL_FOLDER, PYTOOLS_FOLDER)
+sites.skip_folder(PYOPENCL_FOLDER)
+sites.skip_folder(PYTOOLS_FOLDER)
+
+
+class Counted(Record):
+    self_releasing = True
+
+    def __init__(self, kind: str, nbytes: int = 0) -> None:
+        self.kind = kind
+        self.nbytes = nbytes
+
+    def outlive_scope(self) -> None:
+        """Its scope has ended, but something still refers to the object."""
+
+
+class Token:
+    """Lives in an object's `__dict__`, and takes the weak reference that the object refuses."""
+
+    __slots__ = ("__weakref__", "record")
+    record: Record
+
+
+class Book(Record):
+    """The oldest thing that the drop-in puts in a scope, and so the last to end."""
+
+    children: dict[Record, None]
+
+    def __init__(self, scope: Account) -> None:
+        self.scope = scope
+        self.children = {}
+        self.log = EventLog()
+        # Kept, since work may wait for one that the program has dropped.
+        self.user_events: dict[pyopencl.UserEvent, sites.Site] = {}
+        self.completed: list[sites.Site] = []
+
+    def spare_bytes(self) -> tuple[int, int, int]:
+        return sum(hold.nbytes for hold in list(holds.holds.values()) if hold.book is self), 0, 0
+
+    def expect(self, event: pyopencl.UserEvent, made: sites.Site) -> None:
+        """Complete `event` when the scope ends, unless the program has by then."""
+        self.user_events[event] = made
+
+    def complete_user_events(self) -> None:
+        for event, made in self.user_events.copy().items():
+            if holds.is_running(event):
+                event.set_status(pyopencl.command_execution_status.COMPLETE)
+                self.completed.append(made)
+        self.user_events.clear()
+
+    def settle(self) -> None:
+        try:
+            self.complete_user_events()
+            release_dropped()
+            if _open_scope_around(self.scope) is PROCESS:
+                holds.drain(lambda hold: hold.book is self)
+        finally:
+            self._hand_over()
+        while self.completed:
+            message = f"a user event was still unset when its {self.scope.kind} ended; completed it"
+            warnings.warn_explicit(message, RuntimeWarning, *sites.locate(self.completed.pop()))
+
+    def _hand_over(self) -> None:
+        survivors = [record for record in list(self.children) if isinstance(record, Counted)]
+        pending = [hold for hold in list(holds.holds.values()) if hold.book is self]
+        if not (self.log.children or survivors or pending):
+            return
+        heir = open_book(self.scope)
+        self.log.hand_over(heir.log)
+        for hold in pending:
+            hold.book = heir
+        for record in survivors:
+            with self.tree.lock:
+                if record.owner is not self or record.ended is not None:
+                    continue
+                del self.children[record]
+                heir.children[record] = None
+                record.owner, record.account, record.tree = heir, heir.scope, heir.tree
+            record.outlive_scope()
+
+    def dispose(self) -> None:
+        books.pop(self.scope, None)
+
+
+books: dict[Account, Book] = {}
+
+
+def _open_scope_around(scope: Account | None) -> Account:
+    while scope is not None and scope.ended is not None:
+        scope = scope.account
+    return scope or PROCESS
+
+
+def open_book(scope: Account | None) -> Book:
+    """The book of `scope`, or of the nearest scope around it that has not ended."""
+    scope = _open_scope_around(scope)
+    book = books.get(scope)
+    if book is None:
+        with scope.tree.lock:
+            book = books.get(scope)
+            if book is None:
+                book = Book(scope)
+                attach(book, scope)
+                attach(book.log, book)
+                books[scope] = book
+    return book
+
+
+def catch_up() -> None:
+    """Give back what has been dropped or has finished, before more is made."""
+    release_dropped()
+    holds.reap(patience=4)
+
+
+def tidy() -> None:
+    """After a wait: let go of the finished copies and of this scope's dropped events."""
+    release_dropped()
+    holds.reap()
+    if (book := books.get(current_account())) is not None:
+        book.log.age()
+
+
+def count(value: Any, record: Record, scope: Account | None = None) -> None:
+    """Count `value` under `record` for as long as it lives."""
+    release_dropped()
+    token = Token()
+    token.record = record
+    record.release_when_dropped(token)
+    attach(record, open_book(scope or current_account()))
+    value._token = token
+
+
+def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> Book:
+    """Count `event`, which the call in `frame` asked for."""
+    if scope is None:
+        scope = current_account()
+    book = books.get(scope) or open_book(scope)
+    young = book.log.young
+    code = frame.f_code
+    if code.co_filename.startswith(_LIBRARY) or book.tree.debug:
+        young.append((event, *sites.caller(), sites.callers() if book.tree.debug else ()))
+    else:
+        young.append((event, code, frame.f_lasti, ()))
+    if len(young) > YOUNG_LIMIT:
+        book.log.age(spare=1)
+        release_dropped()
+    return book
+
+
+def counted_event(event: T) -> T:
+    count_event(event, sys._getframe(1))
+    return event
+
+
+def called_by_cache() -> bool:
+    """Whether pyopencl is making this for one of its memoized functions."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (code := frame.f_code).co_filename.startswith(_LIBRARY):
+        if "memoize" in code.co_qualname:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _forget_after_fork() -> None:
+    books.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

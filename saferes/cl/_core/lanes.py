@@ -1,0 +1,74 @@
+"""The queues in use, so that memory can be freed after everything that may reach it.
+
+A kernel can reach shared memory through a pointer that no argument shows, so a release waits
+for every queue of the context, not only for those that were seen to use the memory.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import weakref
+from typing import Any
+
+import pyopencl
+
+from saferes.cl._core import holds
+
+# The records whose release will need a fence.
+fenced: set[object] = set()
+_lanes: dict[int, weakref.ref[Lane]] = {}
+# The last markers of queues that were dropped with work in them, and their contexts.
+_last_markers: dict[pyopencl.Event, int] = {}
+
+
+class Lane:
+    """Lives in the `__dict__` of a queue, and so exactly as long."""
+
+    def __init__(self, queue: pyopencl.CommandQueue) -> None:
+        self.context: int = queue.context.int_ptr
+        # A handle of its own: the queue's may not be used once `with queue` has ended.
+        self.queue = pyopencl.CommandQueue.from_int_ptr(queue.int_ptr)
+        _lanes[id(self)] = weakref.ref(self)
+
+    def mark(self) -> list[pyopencl.Event]:
+        """An event for the work queued so far. Queues on the device take no markers."""
+        with contextlib.suppress(pyopencl.Error):
+            marker = pyopencl.enqueue_marker(self.queue)
+            self.queue.flush()
+            return [marker]
+        return []
+
+    def __del__(self, lanes: dict[int, Any] = _lanes, fenced: set[object] = fenced) -> None:
+        # The defaults outlast this module's globals when the interpreter exits.
+        if lanes.pop(id(self), None) is not None and fenced and not holds.exiting:
+            for marker in self.mark():
+                _last_markers[marker] = self.context
+                holds.add(holds.Hold([marker], marker, lambda done: _last_markers.pop(done, None)))
+
+
+def lane_of(queue: Any) -> Lane:
+    lane: Lane | None = queue.__dict__.get("_lane")
+    if lane is None:
+        lane = queue._lane = Lane(queue)
+    return lane
+
+
+def fence(context: int | None) -> list[pyopencl.Event]:
+    """Events for all the work queued so far in `context`, or in any if that is None."""
+    lanes = [lane for reference in list(_lanes.values()) if (lane := reference()) is not None]
+    events = [event for event, where in _last_markers.copy().items() if context in (None, where)]
+    for lane in lanes:
+        if context in (None, lane.context):
+            events += lane.mark()
+    return events
+
+
+def _forget_after_fork() -> None:
+    holds.keep_for_ever(_last_markers.copy())
+    for inherited in (fenced, _lanes, _last_markers):
+        inherited.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

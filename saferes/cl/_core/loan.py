@@ -1,0 +1,198 @@
+"""The arguments of one call, as pyopencl needs them and safe until the call returns."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeAlias
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+
+from saferes.cl._core import books, lanes
+from saferes.cl._core.owned import MemoryRecord
+from saferes.errors import ArgumentError
+from saferes.lifetime.resource import Resource
+
+if TYPE_CHECKING:
+    from saferes.runtime.stream import Stream
+
+P = ParamSpec("P")
+Queue: TypeAlias = "pyopencl.CommandQueue | Stream"
+
+# Arguments of these exact types need no care.
+PLAIN_TYPES: set[type] = {type(None), bool, int, float, complex, bytes, str, np.ndarray}
+PLAIN_TYPES |= {pyopencl.Buffer, pyopencl.Image, pyopencl.LocalMemory, pyopencl.Sampler}
+PLAIN_TYPES |= set(np.sctypeDict.values())
+EVENT_TYPES: set[type] = {pyopencl.Event, pyopencl.NannyEvent, pyopencl.UserEvent}
+_NO_QUEUE = object()
+
+
+def is_plain_wait_list(wait_for: Any) -> bool:
+    return type(wait_for) in (list, tuple) and EVENT_TYPES.issuperset(map(type, wait_for))
+
+
+def record_of(value: object) -> MemoryRecord | None:
+    """The record of the memory behind `value`, if the drop-in made it."""
+    if isinstance(value, pyopencl.SVM):
+        value = value.mem
+        while isinstance(value, np.ndarray):
+            value = value.base
+    record = getattr(value, "_record", None)
+    return record if isinstance(record, MemoryRecord) else None
+
+
+class Loan:
+    """`with Loan(queue) as loan:` gives `loan.queue`, and `loan(value)` for each argument."""
+
+    queue: pyopencl.CommandQueue
+
+    def __init__(self, queue: object) -> None:
+        self._given = queue
+        self._pinned: list[MemoryRecord] = []
+        self._natives: contextlib.ExitStack | None = None
+        self._stream: Any = None
+
+    @classmethod
+    def for_setting(cls, values: Iterable[object]) -> Self:
+        """A loan for a call that queues nothing. Only saferes buffers need a stream for that."""
+        for value in values:
+            data: Any = getattr(value, "base_data", value)
+            if isinstance(data, Resource):
+                _require(data, "buffer")
+                return cls(data.session.default_stream)  # type: ignore[attr-defined]
+        return cls(_NO_QUEUE)
+
+    def __enter__(self) -> Self:
+        given = self._given
+        if given is _NO_QUEUE:
+            return self
+        stream = given if isinstance(given, Resource) else getattr(given, "_stream", None)
+        if stream is not None:
+            _require(stream, "stream")
+            self._stream = stream
+            given = self._enter(stream.native())  # type: ignore[union-attr]
+        elif not isinstance(given, pyopencl.CommandQueue):
+            raise ArgumentError(
+                f"the queue must be a CommandQueue or a saferes stream, not {type(given).__name__}"
+            )
+        self.queue = given  # type: ignore[assignment]
+        lanes.lane_of(given)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        while self._pinned:
+            self._pinned.pop().unpin()
+        if self._natives is not None:
+            self._natives.__exit__(*error)
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) in PLAIN_TYPES or isinstance(value, pyopencl.Event):
+            return value
+        if isinstance(value, pyopencl.array.Array):
+            data = value.base_data
+            lent = self(data)
+            return value if lent is data else value._new_with_changes(lent, value.offset)
+        if isinstance(value, Resource):
+            return self._native(value)
+        if (record := record_of(value)) is not None:
+            self.pin(record)
+        elif type(value) in (list, tuple):
+            return type(value)(map(self, value))
+        elif isinstance(value, Iterator | set | frozenset):
+            return list(map(self, value))
+        return value
+
+    def pin(self, record: MemoryRecord) -> None:
+        record.pin()
+        self._pinned.append(record)
+
+    def _enter(self, manager: contextlib.AbstractContextManager[Any]) -> Any:
+        if self._natives is None:
+            self._natives = contextlib.ExitStack()
+        return self._natives.enter_context(manager)
+
+    def _native(self, value: Any) -> Any:
+        if _require(value, "buffer", "event") == "event":
+            return self._enter(value.native())
+        if self._stream is not None:
+            return self._enter(value.native(stream=self._stream))
+        stream = value.session.default_stream
+        memory = self._enter(value.native(stream=stream))
+        self._enter(_in_step(self.queue, stream))
+        return memory
+
+
+def _require(resource: Any, *kinds: str) -> str:
+    """Which of `kinds` the saferes `resource` is."""
+    from saferes.runtime.buffer import Buffer
+    from saferes.runtime.event import Event
+    from saferes.runtime.stream import Stream
+
+    classes = {"buffer": Buffer, "event": Event, "stream": Stream}
+    for kind in kinds:
+        if isinstance(resource, classes[kind]):
+            if resource.session.backend != "opencl":
+                raise ArgumentError(
+                    f"{resource!r} belongs to a CUDA session, which OpenCL calls cannot use; "
+                    'open the session with backend="opencl"'
+                )
+            return kind
+    raise ArgumentError(f"this argument must be a {' or '.join(kinds)}, not {resource!r}")
+
+
+@contextlib.contextmanager
+def _in_step(queue: pyopencl.CommandQueue, stream: Any) -> Iterator[None]:
+    """What the block puts in `queue` follows the work of `stream`, and precedes its later work."""
+    with stream.native() as other:
+        if other == queue:
+            yield
+            return
+        if other.context != queue.context:
+            raise ArgumentError(
+                "this saferes buffer belongs to another OpenCL context than the queue; pass one "
+                "of its session's streams, or open the session with borrow=queue"
+            )
+        _follow(queue, other)
+        try:
+            yield
+        finally:
+            _follow(other, queue)
+
+
+def _follow(later: pyopencl.CommandQueue, earlier: pyopencl.CommandQueue) -> None:
+    marker = pyopencl.enqueue_marker(earlier)
+    earlier.flush()
+    pyopencl.enqueue_barrier(later, [marker])
+
+
+def queueing(
+    function: Callable[Concatenate[pyopencl.CommandQueue, P], pyopencl.Event],
+) -> Callable[Concatenate[Queue, P], pyopencl.Event]:
+    """The drop-in's form of a function that takes a queue first and returns an event."""
+
+    @functools.wraps(function)
+    def enqueue(queue: Queue, *args: Any, **kwargs: Any) -> pyopencl.Event:
+        with Loan(queue) as loan:
+            event = function(loan.queue, *map(loan, args), **lend_all(loan, kwargs))
+        books.count_event(event, sys._getframe(1))
+        return event
+
+    return enqueue
+
+
+def lend_all(loan: Loan, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: loan(value) for name, value in kwargs.items()}
+
+
+def p2p_copying(function: Callable[..., pyopencl.Event]) -> Callable[..., pyopencl.Event]:
+    """As `queueing`, for the one function that takes a platform before its queue."""
+
+    @functools.wraps(function)
+    def enqueue(platform: pyopencl.Platform, queue: Queue, *args: Any, **kwargs: Any) -> Any:
+        return queueing(functools.partial(function, platform))(queue, *args, **kwargs)
+
+    return enqueue

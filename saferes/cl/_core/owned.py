@@ -1,0 +1,215 @@
+"""What buffers, images, maps and shared memory have in common: one owner and one release."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import pyopencl
+
+from saferes.cl._core import books, holds, lanes
+from saferes.cl._core.cpython import Anchor
+from saferes.errors import ArgumentError
+from saferes.lifetime import sites
+from saferes.lifetime.current import current_account
+from saferes.lifetime.owner import Owner
+from saferes.lifetime.record import Account, Record, attach, reparent
+from saferes.lifetime.release import release
+
+T = TypeVar("T")
+C = TypeVar("C", bound=type)
+
+# Makes setting a kernel's arguments and queueing it one step, which no release can come into.
+# pyopencl holds the GIL for both anyway.
+LAUNCH_LOCK = threading.RLock()
+
+# The classes whose `_record` says whether an instance may be used.
+CHECKED_TYPES: set[type] = set()
+
+
+class MemoryRecord(Record):
+    """The Python object is the driver's handle, so the record may only refer to it weakly."""
+
+    self_releasing = True
+    book: books.Book
+    label = ""
+    host: object = None  # Host memory that the device uses for as long as the object lives.
+    context: int | None = None
+
+    def __init__(self, kind: str, nbytes: int = 0) -> None:
+        self.kind = kind
+        self.nbytes = nbytes
+        self.pins: list[None] = []  # One for each call that is using the handle now.
+        self.anchor: Callable[[], Anchor | None] | None = None
+
+    def detail(self) -> str:
+        return self.label or (f"{self.nbytes:,} bytes" if self.nbytes else "")
+
+    def pin(self) -> None:
+        """Keep another thread's release from freeing the handle until `unpin()`."""
+        self.pins.append(None)
+        if self.ended is not None:
+            self.unpin()
+            raise self.released_error()
+
+    def unpin(self) -> None:
+        self.pins.pop()
+        if self.ended is not None:
+            self.dispose()
+
+    def dispose(self) -> None:
+        with LAUNCH_LOCK:
+            if self.anchor is not None and not self.pins:
+                anchor = self.anchor()
+                self.free(anchor.get() if anchor is not None else None)
+                self.anchor = self.host = None
+                lanes.fenced.discard(self)
+
+    def free(self, value: Any) -> None:
+        """Give back the handle of `value`, which is None if pyopencl's destructor has done so."""
+        if self.host is not None:
+            self.after_work([self.host])
+        if value is not None:
+            release_raw(value)
+
+    def after_work(self, kept: object, finish: Callable[[Any], object] | None = None) -> None:
+        """Keep `kept` until the work queued so far is over, then call `finish(kept)`."""
+        self.hold(lanes.fence(self.context), kept, finish)
+
+    def hold(
+        self, events: list[pyopencl.Event], kept: object, finish: Callable[[Any], object] | None
+    ) -> None:
+        book = self.book if self.book.ended is None else books.open_book(self.book.scope)
+        holds.add(holds.Hold(events, kept, finish, book, self.nbytes))
+        holds.reap_if_done(kept)
+
+    def ended_with_scope(self) -> bool:
+        return self.ended is not None and isinstance(self.ended[1], Account)
+
+
+def release_raw(value: Any) -> None:
+    original = next(cls for cls in type(value).__mro__ if cls.__module__ == "pyopencl._cl")
+    try:  # noqa: SIM105 (once for each buffer)
+        original.release(value)
+    except pyopencl.LogicError:
+        pass  # An interrupted release got this far before.
+
+
+class Export(books.Counted):
+    """Released memory that NumPy arrays still show. It is freed after the last of them."""
+
+    def __init__(self, nbytes: int, then: Callable[[], object] | None = None) -> None:
+        super().__init__("")
+        self.exported = nbytes
+        self.then = then
+
+    def begin(self, view: object, scope: Account) -> None:
+        self.release_when_dropped(view)
+        attach(self, books.open_book(scope))
+
+    def spare_bytes(self) -> tuple[int, int, int]:
+        return 0, 0, self.exported
+
+    def dispose(self) -> None:
+        then, self.then = self.then, None
+        if then is not None:
+            then()
+
+
+class Owned:
+    """The methods of every saferes resource, for a pyopencl class."""
+
+    _record: Any
+    _anchor: Anchor
+
+    def __enter__(self) -> Self:
+        self._record.require_live()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        release(self._record, error)
+
+    def release(self) -> None:
+        """Release this after the work that uses it. A second call does nothing."""
+        release(self._record)
+
+    @property
+    def released(self) -> bool:
+        return self._record.ended is not None
+
+    def move_to(self, scope: Owner) -> Self:
+        """Make `scope` the owner."""
+        if not isinstance(scope, Owner):
+            raise ArgumentError(f"move_to() needs a scope, not {type(scope).__name__}")
+        record, target = self._record, scope._record
+        book = books.open_book(target)
+        with record.tree.lock:
+            record.require_live()
+            target.require_live()
+            reparent(record, target)
+            record.tree, record.book = target.tree, book
+        return self
+
+    def __repr__(self) -> str:
+        record = self._record
+        state = "released, " if record.ended is not None else ""
+        return f"<saferes.cl {record.describe()}, {state}made at {sites.show(record.made)}>"
+
+    def __del__(self) -> None:
+        if "_anchor" in self.__dict__:
+            self._anchor.clear()
+
+
+def own(value: Any, record: MemoryRecord) -> None:
+    """Give `value` to the current scope."""
+    scope = current_account()
+    record.book = books.books.get(scope) or books.open_book(scope)
+    value._anchor = anchor = Anchor(value)
+    value._record = record
+    record.anchor = weakref.ref(anchor)
+    record.release_when_dropped(anchor)
+    attach(record, scope)
+
+
+def adopt(value: Any, cls: type[T], record: MemoryRecord) -> T:
+    """Turn what pyopencl just made into a `cls` of the current scope."""
+    value.__class__ = cls
+    own(value, record)
+    adopted: T = value
+    return adopted
+
+
+def _checked(function: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(function, assigned=["__doc__"])
+    def checked(self: Any, /, *args: Any, **kwargs: Any) -> T:
+        record = self._record
+        record.pin()
+        try:
+            return function(self, *args, **kwargs)
+        finally:
+            record.unpin()
+
+    return checked
+
+
+def checks_use(cls: C) -> C:
+    """Make every public member that `cls` inherits from pyopencl raise after the release."""
+    for name in dir(cls):
+        if name.startswith("_") or name in vars(cls):
+            continue
+        member = getattr(cls, name)
+        if isinstance(member, property) and member.fget is not None:
+            setattr(cls, name, property(_checked(member.fget), doc=member.__doc__))
+        elif hasattr(member, "__get__"):
+            setattr(cls, name, _checked(member))
+    CHECKED_TYPES.add(cls)
+    return cls

@@ -1,0 +1,121 @@
+"""The allocators and memory pools of `pyopencl.tools`.
+
+A block that the program drops or releases goes straight back to its pool, as in pyopencl. The end
+of a scope cannot know that the block's work is over, so there it goes back after that work.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import pyopencl
+from pyopencl import tools
+
+from saferes.cl._core import books, lanes
+from saferes.cl._core.memory import adopt_memory, allocate
+from saferes.cl._core.owned import MemoryRecord, Owned, adopt, checks_use, release_raw
+from saferes.cl._core.standin import StandIn
+from saferes.cl._core.svm import Allocation, SVMAllocation, SVMRecord
+
+
+class _BufferAllocator:
+    def __call__(self: Any, size: int) -> Any:
+        made = allocate(tools.AllocatorBase.__call__, self, size)
+        return None if made is None else adopt_memory(made)
+
+
+class DeferredAllocator(_BufferAllocator, tools.DeferredAllocator, metaclass=StandIn):
+    pass
+
+
+class ImmediateAllocator(_BufferAllocator, tools.ImmediateAllocator, metaclass=StandIn):
+    pass
+
+
+class _PoolRecord(books.Counted):
+    """Shows a pool's idle blocks as cached, and frees them when the pool's scope ends."""
+
+    def __init__(self, pool: object) -> None:
+        super().__init__("")
+        self.pool: weakref.ref[Any] = weakref.ref(pool)
+
+    def spare_bytes(self) -> tuple[int, int, int]:
+        pool = self.pool()
+        if pool is None or not pool.held_blocks:
+            return 0, 0, 0
+        return 0, pool.managed_bytes - pool.active_bytes, 0
+
+    def outlive_scope(self) -> None:
+        if (pool := self.pool()) is not None:
+            pool.free_held()
+
+
+class _PooledBufferRecord(MemoryRecord):
+    def free(self, value: Any) -> None:
+        if value is not None and self.ended_with_scope():
+            self.after_work(value, release_raw)
+        else:
+            super().free(value)
+
+
+class _PooledSVMRecord(SVMRecord):
+    def give_back(self, value: Any) -> None:
+        if self.ended_with_scope():
+            super().give_back(value)
+        else:
+            release_raw(value)
+
+
+@checks_use
+class PooledBuffer(Owned, tools.PooledBuffer, metaclass=StandIn):
+    pass
+
+
+@checks_use
+class PooledSVM(Allocation, tools.PooledSVM, metaclass=StandIn):  # type: ignore[misc]
+    def enqueue_release(self) -> None:
+        self.release()
+
+
+class MemoryPool(tools.MemoryPool, metaclass=StandIn):
+    def __init__(self, allocator: tools.AllocatorBase, leading_bits_in_bin_id: int = 4) -> None:
+        tools.MemoryPool.__init__(self, allocator, leading_bits_in_bin_id)
+        books.count(self, _PoolRecord(self))
+
+    def allocate(self, size: int) -> PooledBuffer:
+        made = allocate(tools.MemoryPool.allocate, self, size)
+        record = _PooledBufferRecord("buffer", int(size))
+        if size:
+            record.context = made.context.int_ptr
+        lanes.fenced.add(record)
+        return adopt(made, PooledBuffer, record)
+
+    __call__ = allocate
+
+
+class SVMAllocator(tools.SVMAllocator, metaclass=StandIn):
+    def __init__(
+        self,
+        context: pyopencl.Context,
+        alignment: int = 0,
+        flags: int = pyopencl.svm_mem_flags.READ_WRITE,
+        queue: pyopencl.CommandQueue | None = None,
+    ) -> None:
+        tools.SVMAllocator.__init__(self, context, alignment, flags, queue)
+        self._context = context
+
+    def __call__(self, size: int) -> SVMAllocation:
+        made = allocate(tools.SVMAllocator.__call__, self, size)
+        return adopt(made, SVMAllocation, SVMRecord(made, self._context))
+
+
+class SVMPool(tools.SVMPool, metaclass=StandIn):
+    def __init__(self, allocator: tools.SVMAllocator, leading_bits_in_bin_id: int = 4) -> None:
+        tools.SVMPool.__init__(self, allocator, leading_bits_in_bin_id)
+        self._context = getattr(allocator, "_context", None)
+        books.count(self, _PoolRecord(self))
+
+    def __call__(self, size: int) -> PooledSVM:
+        made = allocate(tools.SVMPool.__call__, self, size)
+        return adopt(made, PooledSVM, _PooledSVMRecord(made, self._context))

@@ -1,0 +1,104 @@
+"""Contexts, queues, samplers and user events: counted, and gone with their last reference."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeVar
+
+import pyopencl
+
+from saferes.cl._core import books, holds, lanes
+from saferes.cl._core.loan import EVENT_TYPES, PLAIN_TYPES, Loan
+from saferes.cl._core.standin import StandIn
+from saferes.lifetime import sites
+from saferes.lifetime.record import PROCESS
+
+T = TypeVar("T")
+
+
+def counted(value: Any, cls: type[T], kind: str) -> T:
+    """Turn what pyopencl just made into a counted `cls`."""
+    value.__class__ = cls
+    books.count(value, books.Counted(kind))
+    result: T = value
+    return result
+
+
+class Context(pyopencl.Context, metaclass=StandIn):
+    def __init__(self, devices: Any = None, properties: Any = None, dev_type: Any = None) -> None:
+        pyopencl.Context.__init__(self, devices, properties, dev_type)
+        books.count(self, books.Counted("context"))
+
+    @staticmethod
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Context:
+        return counted(pyopencl.Context.from_int_ptr(int_ptr_value, retain), Context, "context")
+
+
+@functools.wraps(pyopencl.create_some_context)
+def create_some_context(
+    interactive: bool | None = None, answers: list[str] | None = None
+) -> pyopencl.Context:
+    return Context(pyopencl.choose_devices(interactive, answers))
+
+
+class CommandQueue(pyopencl.CommandQueue, metaclass=StandIn):
+    def __init__(self, context: pyopencl.Context, device: Any = None, properties: Any = 0) -> None:
+        pyopencl.CommandQueue.__init__(self, context, device, properties)
+        books.count(self, books.Counted("queue"))
+        lanes.lane_of(self)
+
+    @staticmethod
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> CommandQueue:
+        made = pyopencl.CommandQueue.from_int_ptr(int_ptr_value, retain)
+        lanes.lane_of(made)
+        return counted(made, CommandQueue, "queue")
+
+    def finish(self) -> None:
+        pyopencl.CommandQueue.finish(self)
+        books.tidy()
+
+
+class _StreamQueue(pyopencl.CommandQueue, metaclass=StandIn):
+    """A saferes stream where pyopencl's code must be able to keep a queue."""
+
+    _stream: object
+
+
+def queue_for(stream: object) -> pyopencl.CommandQueue:
+    with Loan(stream) as loan:
+        queue: Any = pyopencl.CommandQueue.from_int_ptr(loan.queue.int_ptr)
+    queue.__class__ = _StreamQueue
+    queue._stream = stream
+    made: _StreamQueue = queue
+    return made
+
+
+class Sampler(pyopencl.Sampler, metaclass=StandIn):
+    def __init__(self, *args: Any) -> None:
+        pyopencl.Sampler.__init__(self, *args)
+        books.count(self, books.Counted("sampler"))
+
+    @staticmethod
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Sampler:
+        return counted(pyopencl.Sampler.from_int_ptr(int_ptr_value, retain), Sampler, "sampler")
+
+
+class UserEvent(pyopencl.UserEvent, metaclass=StandIn):
+    _book: books.Book
+
+    def __init__(self, context: pyopencl.Context) -> None:
+        pyopencl.UserEvent.__init__(self, context)
+        books.count(self, books.Counted("event"))
+        self._unset = holds.Unset()
+        self._book = book = self.__dict__["_token"].record.owner
+        if book.scope is not PROCESS:
+            book.expect(self, sites.caller())
+
+    def set_status(self, status: int, /) -> None:
+        pyopencl.UserEvent.set_status(self, status)
+        self.__dict__.pop("_unset", None)
+        self._book.user_events.pop(self, None)
+
+
+EVENT_TYPES.add(UserEvent)
+PLAIN_TYPES.add(Sampler)

@@ -1,0 +1,221 @@
+"""Shared virtual memory. The driver frees it at once, whatever work is queued, so a release waits."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import numpy as np
+import pyopencl
+from numpy.typing import NDArray
+
+from saferes.cl._core import books, lanes
+from saferes.cl._core.loan import Loan, Queue, lend_all, record_of
+from saferes.cl._core.maps import Mapping, MapRecord
+from saferes.cl._core.memory import Buffer, adopt_memory, allocate
+from saferes.cl._core.owned import (
+    CHECKED_TYPES,
+    Export,
+    MemoryRecord,
+    Owned,
+    adopt,
+    checks_use,
+    own,
+    release_raw,
+)
+from saferes.cl._core.standin import StandIn
+from saferes.lifetime.record import dropped
+
+P = ParamSpec("P")
+
+_size_of: Any = vars(pyopencl.SVMPointer)["size"].fget
+_bytes_of: Any = vars(pyopencl.SVMPointer)["buf"].fget
+
+
+class SVMRecord(MemoryRecord):
+    orphan: Any = None  # The object itself, once the program has dropped it.
+
+    def __init__(self, value: Any, context: pyopencl.Context | None) -> None:
+        super().__init__("svm", _size_of(value))
+        self.context = None if context is None else context.int_ptr
+        self.views: dict[int, weakref.ref[Any]] = {}
+        lanes.fenced.add(self)
+
+    def show(self, view: NDArray[Any]) -> None:
+        """Keep the memory for `view`, which every array sliced from it keeps as its base."""
+        key, views = id(view), self.views
+        views[key] = weakref.ref(view, lambda _: views.pop(key, None))
+
+    def free(self, value: Any) -> None:
+        value = self.orphan if value is None else value
+        self.orphan = None
+        if value is None:
+            return
+        for reference in list(self.views.values()):
+            if (view := reference()) is not None:
+                export = Export(self.nbytes, functools.partial(self.free, value))
+                export.begin(view, self.book.scope)
+                return
+        self.give_back(value)
+
+    def give_back(self, value: Any) -> None:
+        self.after_work(value, release_raw)
+
+
+class _SVMMapRecord(MapRecord):
+    def exported_bytes(self) -> int:
+        return 0  # The allocation counts them.
+
+
+class SVMMap(Mapping, pyopencl.SVMMap, metaclass=StandIn):  # type: ignore[type-arg]
+    def __enter__(self) -> Any:
+        self._record.require_live()
+        return self.array
+
+    def _unmap(self, queue: pyopencl.CommandQueue, wait_for: Any) -> pyopencl.Event:
+        return pyopencl.SVMMap.release(self, queue, wait_for)
+
+    def __del__(self) -> None:
+        Owned.__del__(self)
+        if self.svm is not None:
+            self._unmap(self.queue, None)
+
+
+class _Pointer:
+    """The methods of `SVMPointer` that make something."""
+
+    _record: Any
+
+    def _map(self, function: Callable[..., Any], queue: Queue, *args: Any, **kwargs: Any) -> SVMMap:
+        books.catch_up()
+        with Loan(queue) as loan:
+            made = function(loan(self), loan.queue, *map(loan, args), **lend_all(loan, kwargs))
+            lane = lanes.lane_of(loan.queue)
+            made.queue = lane.queue if loan.queue is not queue else queue
+            array = made.array if isinstance(made.array, np.ndarray) else np.asarray(made.array)
+            mapping = adopt(made, SVMMap, _SVMMapRecord(lane, record_of(self), array))
+        books.count_event(mapping.event, sys._getframe(1))
+        return mapping
+
+    def as_buffer(
+        self: Any, ctx: pyopencl.Context, *, flags: int | None = None, size: int | None = None
+    ) -> Buffer:
+        self._record.require_live()
+        made = pyopencl.SVMPointer.as_buffer(self, ctx, flags=flags, size=size)
+        buffer: Buffer = adopt_memory(made, parent=self)
+        return buffer
+
+
+_NOT_OURS = MemoryRecord("svm")
+
+
+class SVM(_Pointer, pyopencl.SVM, metaclass=StandIn):  # type: ignore[type-arg, misc]
+    def __init__(self, mem: Any, /) -> None:
+        pyopencl.SVM.__init__(self, mem)
+        self._record = record_of(self) or _NOT_OURS
+
+    def map(
+        self, queue: Queue, flags: int, is_blocking: bool = True, wait_for: Any = None
+    ) -> SVMMap:
+        return self._map(pyopencl.SVM.map, queue, flags, is_blocking, wait_for)
+
+
+CHECKED_TYPES.add(SVM)
+
+
+class _View:
+    """The base of a NumPy array over an allocation."""
+
+    def __init__(self, allocation: Any) -> None:
+        self._allocation = allocation
+        self._record = allocation._record
+        self.__array_interface__ = _bytes_of(allocation).__array_interface__
+
+
+class Allocation(Owned, _Pointer):
+    @property
+    def buf(self) -> NDArray[np.uint8]:
+        self._record.pin()
+        try:
+            view = np.asarray(_View(self))
+            self._record.show(view)
+        finally:
+            self._record.unpin()
+        return view
+
+    def map(
+        self,
+        queue: Queue,
+        *,
+        flags: int,
+        is_blocking: bool = True,
+        wait_for: Any = None,
+        size: int | None = None,
+    ) -> SVMMap:
+        options = {"flags": flags, "is_blocking": is_blocking, "wait_for": wait_for, "size": size}
+        return self._map(pyopencl.SVMPointer.map, queue, **options)
+
+
+class _DriverAllocation(Allocation):
+    def enqueue_release(self: Any, queue: Queue | None = None, wait_for: Any = None) -> Any:
+        """Release this after `wait_for` too, and return an event. A second call gives None."""
+        if self.released:
+            return None
+        queue = self._queue if queue is None else queue
+        if queue is None:
+            return pyopencl.SVMAllocation.enqueue_release(self)  # It raises pyopencl's error.
+        with Loan(queue) as loan:
+            event = pyopencl.enqueue_marker(loan.queue, loan(wait_for))
+            self.release()
+        return books.counted_event(event)
+
+    def __del__(self) -> None:
+        Owned.__del__(self)
+        record = self.__dict__.get("_record")
+        if record is not None and record.anchor is not None:
+            # pyopencl's destructor would free it now, so the object lives on in its record.
+            record.orphan = self
+            dropped.append(record)
+
+
+@checks_use
+class SVMAllocation(_DriverAllocation, pyopencl.SVMAllocation, metaclass=StandIn):  # type: ignore[misc]
+    def __init__(
+        self,
+        context: pyopencl.Context,
+        size: int,
+        alignment: int,
+        flags: int,
+        queue: pyopencl.CommandQueue | None = None,
+    ) -> None:
+        allocate(pyopencl.SVMAllocation.__init__, self, context, size, alignment, flags, queue)
+        own(self, SVMRecord(self, context))
+
+
+if TYPE_CHECKING:
+    _ArrayBase = pyopencl.SVMAllocation
+else:
+    _ArrayBase = pyopencl._OverriddenArrayInterfaceSVMAllocation
+
+
+@checks_use
+class _ArrayAllocation(_DriverAllocation, _ArrayBase, metaclass=StandIn):  # type: ignore[misc]
+    pass
+
+
+def array_maker(make: Callable[P, NDArray[Any]]) -> Callable[P, NDArray[Any]]:
+    """The drop-in's form of `svm_empty` or one of its relatives."""
+
+    @functools.wraps(make)
+    def make_array(*args: P.args, **kwargs: P.kwargs) -> NDArray[Any]:
+        array = allocate(make, *args, **kwargs)
+        context: Any = args[0] if args else kwargs["ctx"]
+        record = SVMRecord(array.base, context)
+        record.show(array)
+        adopt(array.base, _ArrayAllocation, record)
+        return array
+
+    return make_array
