@@ -1,74 +1,106 @@
-"""Walks a host graph without recursion, and numbers everything in it, one table for each kind."""
+"""Walks a host graph without recursion, and sorts everything in it into a table for each kind."""
 
 from __future__ import annotations
 
+import sys
 from array import array
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from saferes.structs import kinds, leaves, values
 from saferes.structs.block import Offsets
 from saferes.structs.kinds import Kind
-from saferes.structs.records import has_identity_hash
 from saferes.structs.schema import Schema
+from saferes.structs.table import Table, all_differ, ids_of
+
+TRIAL = 1024
 
 
-class Structs:
-    """The distinct instances of one struct type. Number 0 is None."""
+class Structs(Table):
+    """The instances of one struct type, and a record of each.
 
-    addresses: Offsets  # By number, once placed.
+    Looking each one up in a dict would double the time of a large tree. So if the first `TRIAL`
+    have no repeats, the rest are read on trust and checked in bulk, whenever their count has
+    doubled. Once a repeat turns up, the dict is back for good.
+    """
+
+    read: Callable[[int, int, dict[int, int] | None], int]
 
     def __init__(self, schema: Schema) -> None:
+        super().__init__()
         self.schema = schema
-        self.numbers: dict[object, int] = {None: 0}
-        self.pending: deque[object] = deque()
-        self.records = bytearray(schema.record.itemsize)
-        self._cls = schema.spec.cls if has_identity_hash(schema.spec.cls) else None
+        self.records = bytearray(schema.record.itemsize)  # By number.
+        self.numbers.append(0)
+        self.done = 1  # The positions before this have been read.
+        self._seen: dict[int, int] | None = {id(None): 0}
+        self._next_check = TRIAL
+        self._ids: NDArray[np.int64] | None = None  # Of those that were checked in bulk.
 
-    def add(self, value: object) -> int:
-        key = value
-        if type(value) is not self._cls and value is not None:
-            values.require_instance(self.schema.spec, value)
-            key = id(value)
-        fresh = len(self.numbers)
-        number = self.numbers.setdefault(key, fresh)
-        if number == fresh:
-            self.pending.append(value)
-        return number
+    def advance(self) -> None:
+        self.done = self.read(self.done, self._next_check, self._seen)
+        if self.done < self._next_check:
+            return
+        if self._seen is None:
+            self.verify()
+        elif len(self._seen) == self.done:
+            self._seen = None
+            del self.numbers[:]
+        self._next_check = 2 * self.done if self._seen is None else sys.maxsize
 
-    def add_all(self, items: Sequence[object]) -> map[int]:
-        return map(self.add, items)
+    def verify(self) -> None:
+        """Check what was read on trust. Records of repeats stay, but nothing refers to them."""
+        if self._seen is not None:
+            return
+        checked = np.empty(0, np.int64) if self._ids is None else self._ids
+        self._ids = np.concatenate((checked, ids_of(self.values[len(checked) : self.done])))
+        if not all_differ(self._ids):
+            self._seen = {}
+            self.numbers.extend(map(self._seen.setdefault, map(id, self.values), range(self.done)))
+
+    def finish(self) -> None:
+        self.verify()
+        del self.values, self.read, self._seen, self._ids
+
+    def in_use(self) -> NDArray[np.bool_]:
+        """By number, whether the record is that of a distinct struct."""
+        used = np.full(len(self.records) // self.schema.record.itemsize, not self.numbers)
+        used[np.frombuffer(self.numbers, np.int64)] = True
+        used[0] = False
+        return used
 
 
-class Lists:
-    """The distinct lists of one kind, with their items end to end. Number 0 is None."""
-
-    addresses: Offsets
-    counts: Offsets
+class Lists(Table):
+    """The lists of one kind. Repeats are found at once, since they would repeat their items."""
 
     def __init__(self, kind: kinds.Items, item_table: Table) -> None:
+        super().__init__()
         self.kind, self.item_table = kind, item_table
-        self.items = array("q")
-        self.lengths = array("q", [0])
-        self._numbers = {id(None): 0}
-        self._held: list[object] = []  # The rows of an array are temporaries, whose ids recur.
+        self.numbers.append(0)
+        self.lengths = array("q", [0])  # By number.
+        self._firsts = array("q", [0])  # The position of each list's first item.
+        self._seen = {id(None): 0}
 
-    def add(self, value: Any) -> int:
-        fresh = len(self._numbers)
-        number = self._numbers.setdefault(id(value), fresh)
-        if number == fresh:
-            self._held.append(value)
-            items = value if type(value) is list else values.items_of(self.kind, value)
-            self.lengths.append(len(items))
-            self.items.fromlist(list(self.item_table.add_all(items)))
-        return number
+    def add_all(self, items: Sequence[Any]) -> int:
+        seen = self._seen
+        for value in items:
+            fresh = len(seen)
+            number = seen.setdefault(id(value), fresh)
+            self.numbers.append(number)
+            if number == fresh:
+                inner = value if type(value) is list else values.items_of(self.kind, value)
+                self.lengths.append(len(inner))
+                self._firsts.append(self.item_table.add_all(inner))
+        return super().add_all(items)
 
-    def add_all(self, items: Sequence[object]) -> map[int]:
-        return map(self.add, items)
-
-
-Table = Structs | Lists | leaves.Leaves
+    def items_of(self, numbers: Offsets | slice) -> Offsets:
+        """The positions of the items of these lists, end to end."""
+        counts, firsts = self.counts[numbers], np.frombuffer(self._firsts, np.int64)[numbers]
+        positions: Offsets = (firsts - counts.cumsum() + counts).repeat(counts)
+        positions += np.arange(len(positions))
+        return positions
 
 
 class Graph:
@@ -78,21 +110,20 @@ class Graph:
         self.structs = {schema.spec: Structs(schema) for schema in root.family}
         self.lists: dict[Kind, Lists] = {}
         self.leaves: dict[object, leaves.Leaves] = {}
-        self.table(kinds.Items(kinds.Embedded(root.spec))).add(roots)
-        readers = []
-        for table in self.structs.values():
-            tables = [self.table(reference.kind) for reference in table.schema.references]
-            drain = table.schema.make_reader(table.pending, table.records, *tables)
-            readers.append((table.pending, drain))
+        self.table(kinds.Items(kinds.Embedded(root.spec))).add_all((roots,))
+        tables = list(self.structs.values())
+        for table in tables:
+            others = [self.table(reference.kind) for reference in table.schema.references]
+            table.read = table.schema.make_reader(table, *others)
         busy = True
         while busy:
             busy = False
-            for pending, drain in readers:
-                if pending:
-                    drain()
+            for table in tables:
+                if table.done < len(table.values):
+                    table.advance()
                     busy = True
-        for table in self.structs.values():
-            table.numbers.clear()
+        for table in tables:
+            table.finish()
 
     def table(self, kind: Kind) -> Table:
         """Kinds that differ only in allowing None share a table, and so share their values."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
+from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +15,7 @@ from saferes.structs import kinds, values
 from saferes.structs.block import NULL, Block, Bytes, Offsets
 from saferes.structs.ctype import CHAR, alignment_of
 from saferes.structs.layout import scalar_of
+from saferes.structs.table import Table, all_differ, ids_of
 
 LARGE_BYTES = 4 << 20  # From here on, a copy of its own is cheaper than one more on the host.
 VIEW_ALIGNMENT = 128  # What a Buffer view needs on a device without shared virtual memory.
@@ -21,27 +24,12 @@ _FEW = 32  # Up to this many arrays of one type are worth that padding.
 _size = attrgetter("size")
 
 
-class Leaves:
-    """Every value of one kind, numbered as met. Repeats are found afterwards, all at once."""
+class Leaves(Table, ABC):
+    """Repeats are found after the walk, all at once."""
 
-    addresses: Offsets  # By number, once placed.
-    counts: Offsets
-
-    def __init__(self) -> None:
-        self.values: list[Any] = []
-
-    def add(self, value: object) -> int:
-        self.values.append(value)
-        return len(self.values) - 1
-
-    def add_all(self, items: Sequence[object]) -> range:
-        start = len(self.values)
-        self.values += items
-        return range(start, len(self.values))
-
+    @abstractmethod
     def place(self, block: Block) -> None:
         """Check the values, and reserve room for all but the large ones."""
-        raise NotImplementedError
 
     def place_large(self, block: Block) -> list[tuple[int, Callable[[], Bytes]]]:
         return []
@@ -49,23 +37,20 @@ class Leaves:
     def write(self, head: Bytes) -> None:
         """Copy in what `place` made room for."""
 
-    def _distinct(self) -> tuple[list[Any], Offsets | None]:
-        """The values without repeats or None; and if any went, where each is now, or -1."""
+    def _distinct(self) -> list[Any]:
+        """The values without repeats or None. Their numbers count from 1."""
         found = self.values
-        if len(found) > _FEW:
-            ids = np.fromiter(map(id, found), np.uint64, len(found))
-            ids.sort()
-            if (ids[1:] != ids[:-1]).all() and not (ids == id(None)).any():
-                return found, None
-        distinct = {id(value): value for value in found if value is not None}
-        if len(distinct) == len(found):
-            return found, None
-        ranks = {key: rank for rank, key in enumerate(distinct)}
-        return list(distinct.values()), np.array([ranks.get(id(v), -1) for v in found], np.int64)
+        if len(found) > _FEW and all_differ(ids_of(found)):
+            return found[1:]
+        distinct = dict(zip(map(id, found), found, strict=True))
+        if len(distinct) < len(found):
+            numbers = dict(zip(distinct, count()))
+            self.numbers.extend(map(numbers.__getitem__, map(id, found)))
+        return list(distinct.values())[1:]
 
-    def _publish(self, starts: Offsets, counts: Offsets, ranks: Offsets | None) -> None:
-        self.addresses = starts if ranks is None else np.append(starts, NULL)[ranks]
-        self.counts = counts if ranks is None else np.append(counts, 0)[ranks]
+    def _publish(self, starts: Offsets, counts: Offsets) -> None:
+        self.addresses = np.concatenate(((NULL,), starts))
+        self.counts = np.concatenate(((0,), counts))
 
 
 class Arrays(Leaves):
@@ -76,7 +61,7 @@ class Arrays(Leaves):
     def place(self, block: Block) -> None:
         self._block = block
         self._ctype = ctype = scalar_of(self.item.dtype, self.item.lanes, block.target.dialect)
-        arrays, self._ranks = self._distinct()
+        arrays = self._distinct()
         if self.item.lanes > 1 or set(map(type, arrays)) != {np.ndarray}:
             arrays = [values.array_of(self.item, value) for value in arrays]
         self._arrays = arrays
@@ -91,12 +76,12 @@ class Arrays(Leaves):
             )
         else:
             self._place_apart(self._small.tolist())
-        self._publish(self._starts, counts, self._ranks)
+        self._publish(self._starts, counts)
 
     def place_large(self, block: Block) -> list[tuple[int, Callable[[], Bytes]]]:
         if self._large:
             self._place_apart(self._large)
-            self._publish(self._starts, self._counts, self._ranks)
+            self._publish(self._starts, self._counts)
         return [
             (start, partial(values.device_bytes, array, self.item, self._ctype.size))
             for start, array in map(self._checked, self._large)
@@ -145,14 +130,14 @@ class Texts(Leaves):
         self.kind = kind
 
     def place(self, block: Block) -> None:
-        texts, ranks = self._distinct()
+        texts = self._distinct()
         encoded = [values.encode(self.kind, text) for text in texts]
         counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
         self._joined = b"\0".join([*encoded, b""])
         self._start = block.reserve(len(self._joined), 16)
         starts = (counts + 1).cumsum() - counts + (self._start - 1)
         block.note_arrays(CHAR, starts, counts)
-        self._publish(starts, counts, ranks)
+        self._publish(starts, counts)
 
     def write(self, head: Bytes) -> None:
         head[self._start : self._start + len(self._joined)] = np.frombuffer(self._joined, np.uint8)
@@ -166,8 +151,8 @@ class Buffers(Leaves):
         self.kind = kind
 
     def place(self, block: Block) -> None:
-        buffers, ranks = self._distinct()
+        self.distinct = buffers = self._distinct()
         for buffer in buffers:
             values.require_buffer(self.kind, buffer)
         counts = np.array([buffer.size for buffer in buffers], np.int64)
-        self._publish(np.zeros_like(counts), counts, ranks)
+        self._publish(np.zeros_like(counts), counts)

@@ -52,7 +52,7 @@ class _Packer:
     def __init__(self, root: Schema, roots: Sequence[object], image: GraphImage) -> None:
         self.graph = graph = Graph(root, roots)
         self.block = block = image.block
-        # Where structs lie by value, and where pointers do: each with numbers in a table.
+        # The offsets of structs that lie by value, with their numbers; of pointers, with positions.
         self.spots: dict[Spec, list[tuple[Offsets, Offsets]]] = defaultdict(list)
         self.pointers: list[tuple[Kind, Offsets, Offsets]] = []
         self.measures: list[tuple[kinds.Field, Kind, Offsets, Offsets]] = []
@@ -71,19 +71,20 @@ class _Packer:
             self.packed.large += table.place_large(block)
             table.write(head)
         for offsets, column in self.writes:
-            at_every_byte(head, column.dtype)[offsets] = column
+            at_every_byte(head, column.dtype)[_index(offsets)] = column
         for slots, targets in filter(None, length_pointers):
             self.packed.add_pointers(slots, targets)
         for pointers in self.pointers:
             self._aim(*pointers)
 
-    def _refer(self, kind: Kind, offsets: Offsets, numbers: Offsets) -> None:
+    def _refer(self, kind: Kind, offsets: Offsets, positions: Offsets) -> None:
         if not isinstance(kind, kinds.Embedded):
-            self.pointers.append((kind, offsets, numbers))
-        elif np.count_nonzero(numbers) == len(numbers):
-            self.spots[kind.spec].append((offsets, numbers))
-        else:
+            self.pointers.append((kind, offsets, positions))
+            return
+        numbers = self.graph.table(kind).numbers_at(positions)
+        if np.count_nonzero(numbers) < len(numbers):
             raise values.BadValueError("an embedded struct is None")
+        self.spots[kind.spec].append((offsets, numbers))
 
     def _place_lists(self, table: Lists) -> None:
         item = ctype_of(table.kind.item, self.block.target.dialect)
@@ -91,8 +92,8 @@ class _Packer:
         first = self.block.reserve(0, leaves.VIEW_ALIGNMENT)
         table.addresses = np.full(len(table.counts), NULL, np.int64)
         table.addresses[1:] = self.block.reserve_arrays(item, table.counts[1:], 1)
-        numbers = np.frombuffer(table.items, np.int64)
-        self._refer(table.kind.item, _evenly(first, len(numbers), item.size), numbers)
+        positions = table.items_of(slice(None))
+        self._refer(table.kind.item, _evenly(first, len(positions), item.size), positions)
 
     def _place_structs(self, table: Structs) -> None:
         """A struct that lies in a list or in another struct is pointed to there, not copied."""
@@ -102,22 +103,24 @@ class _Packer:
         spots = self.spots.pop(schema.spec, [])
         for offsets, numbers in reversed(spots):  # The last write wins: that of the first spot.
             homes[numbers[::-1]] = offsets[::-1]
-        loose = (homes == NULL).nonzero()[0][1:]
+        loose = ((homes == NULL) & table.in_use()).nonzero()[0]
         if len(loose):
             start = self.block.reserve(len(loose) * layout.size, layout.alignment)
-            homes[loose] = offsets = _evenly(start, len(loose), layout.size)
+            homes[_index(loose)] = offsets = _evenly(start, len(loose), layout.size)
             spots.append((offsets, loose))
         if not spots:
             return
         offsets, numbers = spots[0]
         if len(spots) > 1:
             offsets, numbers = map(np.concatenate, zip(*spots, strict=True))
-        self.writes.append((offsets, records["own"][numbers]))
+        index = _index(numbers)
+        records = records[index] if isinstance(index, slice) else records.take(index)
+        self.writes.append((offsets, records["own"]))
         links = {}
         for reference in schema.references:
             columns = reference.columns
             slots = offsets[:, None] + _evenly(reference.offset, len(columns), reference.step)
-            linked = records["links"][numbers, columns.start : columns.stop].ravel()
+            linked = records["links"][:, columns.start : columns.stop].ravel()
             links[reference.field.name] = (reference.kind, linked)
             self._refer(reference.kind, slots.ravel(), linked)
         for field in schema.spec.fields.values():
@@ -128,45 +131,40 @@ class _Packer:
                 )
 
     def _place_measure(
-        self, field: kinds.Field, measured: Kind, slots: Offsets, numbers: Offsets
+        self, field: kinds.Field, measured: Kind, slots: Offsets, positions: Offsets
     ) -> tuple[Offsets, Offsets] | None:
         """Queue the lengths to be written. Row lengths also give the pointers to them."""
         table = self.graph.table(measured)
-        assert not isinstance(table, Structs)
+        numbers = table.numbers_at(positions)
         if isinstance(field.kind, kinds.Number):
             self._write_counts(slots, table.counts[numbers], field.kind.dtype)
             return None
         assert isinstance(field.kind, kinds.Numbers) and isinstance(table, Lists)
-        assert not isinstance(table.item_table, Structs)
         slots, numbers = slots[numbers != 0], numbers[numbers != 0]
         used, ranks = np.unique(numbers, return_inverse=True)
         counts = table.counts[used]
-        total, dtype = int(counts.sum()), field.kind.item.dtype
-        starts = counts.cumsum() - counts  # Of each list, among the rows of the lists used here.
-        first_items = (table.counts.cumsum() - table.counts)[used]
-        items = np.arange(total) + np.repeat(first_items - starts, counts)
-        rows = np.frombuffer(table.items, np.int64)[items]
-        start = self.block.reserve(total * dtype.itemsize, 16)
-        offsets = _evenly(start, total, dtype.itemsize)
+        rows, dtype = table.item_table.numbers_at(table.items_of(used)), field.kind.item.dtype
+        start = self.block.reserve(len(rows) * dtype.itemsize, 16)
+        offsets = _evenly(start, len(rows), dtype.itemsize)
         self._write_counts(offsets, table.item_table.counts[rows], dtype)
-        return slots, start + starts[ranks] * dtype.itemsize
+        return slots, start + (counts.cumsum() - counts)[ranks] * dtype.itemsize
 
     def _write_counts(self, offsets: Offsets, counts: Offsets, dtype: np.dtype[Any]) -> None:
         if len(counts):
             values.require_countable(dtype, int(counts.max()))
             self.writes.append((offsets, counts.astype(dtype)))
 
-    def _aim(self, kind: Kind, slots: Offsets, numbers: Offsets) -> None:
+    def _aim(self, kind: Kind, slots: Offsets, positions: Offsets) -> None:
         assert isinstance(kind, kinds.Link | kinds.Sized)
         table = self.graph.table(kind)
-        targets = table.addresses[numbers]
-        given = targets != NULL
-        if np.count_nonzero(given) < len(given):
+        numbers = table.numbers_at(positions)
+        if np.count_nonzero(numbers) < len(numbers):
             if not kind.optional:
                 raise values.BadValueError("a pointer is None")
-            slots, targets, numbers = slots[given], targets[given], numbers[given]
+            given = numbers != 0
+            slots, numbers = slots[given], numbers[given]
         if not isinstance(table, leaves.Buffers):
-            self.packed.add_pointers(slots, targets)
+            self.packed.add_pointers(slots, table.addresses[numbers])
             return
         if len(slots) and not self.block.target.real_pointers:
             raise UnsupportedError(
@@ -174,9 +172,18 @@ class _Packer:
                 "this OpenCL device has no shared virtual memory. Make the field an NDArray, "
                 "or pass the Buffer to the kernel as an argument of its own."
             )
-        buffers = [table.values[number] for number in numbers.tolist()]
+        buffers = [table.distinct[number - 1] for number in numbers.tolist()]
         self.packed.buffer_slots.update(zip(slots.tolist(), buffers, strict=True))
 
 
 def _evenly(start: int, count: int, step: int) -> Offsets:
     return np.arange(start, start + count * step, step, dtype=np.int64)
+
+
+def _index(column: Offsets) -> Offsets | slice:
+    """A long column as a slice if it rises evenly, as most do. That is several times faster."""
+    if len(column) > 1000:
+        step = int(column[1] - column[0])
+        if step > 0 and (np.diff(column) == step).all():
+            return slice(int(column[0]), int(column[-1]) + 1, step)
+    return column

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from saferes.errors import DeviceError
 from saferes.structs import kinds, paths
-from saferes.structs.block import Bytes, StrayError
+from saferes.structs.block import Block, Bytes, StrayError
 from saferes.structs.ctype import CHAR, CType, Pointer
 from saferes.structs.image import Image
-from saferes.structs.kinds import Kind, Spec
+from saferes.structs.kinds import Kind
 from saferes.structs.layout import ctype_of
 from saferes.structs.schema import Schema
 
@@ -39,59 +39,82 @@ class GraphImage(Image):
                 gc.enable()
 
 
-class _Rebuilder:
-    """Structs are made blank when first met and filled in later, so no depth recurses."""
+class Nodes:
+    """The structs of one type. Each is made blank and filled in later, so no depth recurses."""
 
+    def __init__(self, schema: Schema, block: Block, base: int) -> None:
+        self.schema, self.block, self.base = schema, block, base
+        self.made: dict[int, object] = {}  # By offset over alignment: dense keys collide least.
+        self.pending: deque[Any] = deque()
+
+    def at(self, offset: int) -> object:
+        key = offset // self.schema.layout.alignment
+        if key not in self.made:
+            self.made[key] = object.__new__(self.schema.spec.cls)
+            self.pending += (self.made[key], offset)
+        return self.made[key]
+
+    def follow(self, word: int, slot: int, length: None = None, rows: None = None) -> object:
+        if not word:
+            return None
+        offset, layout = self.block.decode(word, slot, self.base), self.schema.layout
+        self.block.require_room(offset, layout, 1, layout.alignment)
+        return self.at(offset)
+
+
+class _Rebuilder:
     def __init__(self, image: GraphImage, data: Bytes, base: int) -> None:
         self.image, self.block, self.data, self.base = image, image.block, data, base
         self.dialect = image.schema.dialect
-        self.family = image.schema.family
-        self.nodes: dict[Spec, dict[int, Any]] = {each.spec: {} for each in self.family}
-        self.pending: dict[Spec, deque[int]] = {each.spec: deque() for each in self.family}
+        self.nodes = {each.spec: Nodes(each, self.block, base) for each in image.schema.family}
         self.shared: dict[object, dict[object, Any]] = {}
 
     def run(self) -> Any:
         spec, count = self.image.schema.spec, self.image.count
         if count is None:
-            root = self._embedded(spec)(0)
+            root = self.nodes[spec].at(0)
         else:
             root = self._lists(kinds.Items(kinds.Embedded(spec)))(0, count, None)
-        drains = [(each.spec, self.pending[each.spec], self._drain(each)) for each in self.family]
+        drains = [(nodes, self._drain(nodes)) for nodes in self.nodes.values()]
         busy = True
         while busy:
             busy = False
-            for current, pending, drain in drains:
-                if pending:
+            for nodes, drain in drains:
+                if nodes.pending:
                     busy = True
                     try:
                         drain()
                     except StrayError as error:
-                        raise self._named(error, root, current) from None
+                        raise self._named(error, root, nodes) from None
         return root
 
-    def _named(self, error: StrayError, root: object, spec: Spec) -> DeviceError:
-        node = self.nodes[spec][self.pending[spec][0]]
+    def _named(self, error: StrayError, root: object, nodes: Nodes) -> DeviceError:
+        spec, node = nodes.schema.spec, nodes.pending[0]
         field = next(each.name for each in spec.given_fields if each.name not in vars(node))
         path = f"{paths.path_to(self.image.schema.spec, root, node)}.{field}"
         reason, *indices = error.args
         path += "".join(f"[{index}]" for index in reversed(indices))
         return DeviceError(f"{path}: {reason}. A kernel has overwritten it.")
 
-    def _drain(self, schema: Schema) -> Callable[[], None]:
-        spec, builders = schema.spec, []
+    def _drain(self, nodes: Nodes) -> Callable[[], None]:
+        spec = nodes.schema.spec
+        builders: list[Build | Nodes] = []
         for field in spec.given_fields:
-            if not isinstance(field.kind, kinds.Number):
+            if isinstance(field.kind, kinds.Link):
+                builders.append(self.nodes[field.kind.spec])
+            elif not isinstance(field.kind, kinds.Number):
                 rows = spec.measuring(field.name, "row_lengths_of")
                 counter = ctype_of(rows.kind, self.dialect) if rows else None
                 builders.append(self._builder(field.kind, counter))
-        return schema.make_builder(self.pending[spec], self.nodes[spec], self.data.data, *builders)
+        make = nodes.schema.make_builder(self.block.target)
+        return make(nodes, self.data.data, self.base, self.block.nbytes, *builders)
 
     def _builder(self, kind: Kind, row_counter: CType | None = None) -> Build:
         match kind:
             case kinds.Embedded():
-                return self._embedded(kind.spec)
+                return self.nodes[kind.spec].at
             case kinds.Link():
-                return self._link(kind.spec)
+                return self.nodes[kind.spec].follow
             case kinds.InlineNumbers():
                 return lambda at: self._numbers(kind, at, kind.shape)
             case kinds.InlineItems():
@@ -101,33 +124,6 @@ class _Rebuilder:
                 return self._buffer(kind)
         assert isinstance(kind, kinds.Numbers | kinds.Text | kinds.Items)
         return self._pointer(kind, row_counter)
-
-    def _embedded(self, spec: Spec) -> Build:
-        nodes, queue, cls = self.nodes[spec], self.pending[spec], spec.cls
-
-        def build(offset: int) -> object:
-            node = nodes.get(offset)
-            if node is None:
-                node = nodes[offset] = object.__new__(cls)
-                queue.append(offset)
-            return node
-
-        return build
-
-    def _link(self, spec: Spec) -> Build:
-        block, base, layout = self.block, self.base, spec.layouts[self.dialect]
-        last, alignment = block.nbytes - layout.size, layout.alignment
-        decode, node_at = block.decode, self._embedded(spec)
-
-        def build(word: int, slot: int, length: None = None, rows: None = None) -> object:
-            if not word:
-                return None
-            offset = decode(word, slot, base)
-            if offset > last or offset % alignment:
-                block.require_room(offset, layout, 1, alignment)
-            return node_at(offset)
-
-        return build
 
     def _pointer(
         self, kind: kinds.Numbers | kinds.Text | kinds.Items, row_counter: CType | None

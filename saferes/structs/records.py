@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from saferes.structs import kinds, values
-from saferes.structs.ctype import Dialect, Member, Scalar
+from saferes.structs.ctype import Dialect, Member, Scalar, Target
 from saferes.structs.kinds import Field, Spec
 from saferes.structs.layout import ctype_of, spec_layout
 
@@ -44,10 +44,6 @@ def referring_fields(spec: Spec) -> list[Field]:
     return [field for field in spec.given_fields if not isinstance(field.kind, plain)]
 
 
-def _is_plain_number(kind: kinds.Kind) -> bool:
-    return isinstance(kind, kinds.Number) and kind.lanes == 1 and kind.dtype.kind != "c"
-
-
 def _members(spec: Spec, dialect: Dialect) -> list[tuple[Field, Member]]:
     return list(zip(spec.fields.values(), spec_layout(spec, dialect).members, strict=True))
 
@@ -62,13 +58,15 @@ def _inline_bytes(kind: kinds.InlineNumbers, item_size: int, value: object) -> b
     return values.device_bytes(values.inline_array(kind, value), kind.item, item_size).tobytes()
 
 
-def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[[], None]]:
-    """`make(pending, out, *tables)` gives a function that drains the deque `pending` into `out`.
+def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[..., int]]:
+    """`make(own, *tables)` gives `read(start, stop, seen)`, which says where it stopped.
 
-    There is a table for each of the `referring_fields`. A record is the struct's C layout with
-    only its numbers filled in, then an int64 for each value referred to: its number in its table.
+    It adds to `own.records` a record for each struct of `own.values[start:stop]`, a list that grows
+    meanwhile. With a dict as `seen` it passes over repeats, and notes their numbers.
+    A record is the struct's C layout with only its numbers filled in, then an int64 for each value
+    referred to: its position in its table. There is a table for each of the `referring_fields`.
     """
-    names: dict[str, Any] = {"items_of": values.items_of}
+    names: dict[str, Any] = {"cls": spec.cls, "require": partial(values.require_instance, spec)}
     form = _Format()
     tables, setup, body, numbers, links = "", [], [], [], []
     link_count = 0
@@ -79,7 +77,7 @@ def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[[], N
         body.append(f"{v} = node.{field.name}")
         if isinstance(kind, kinds.Number):
             form.add_scalar(member)
-            if _is_plain_number(kind):
+            if kind.lanes == 1 and kind.dtype.kind != "c":
                 names[f"convert{i}"] = partial(values.number_of, kind.dtype)
                 python_type = _PYTHON_TYPES[kind.dtype.kind]
                 body.append(f"if type({v}) is not {python_type}: {v} = convert{i}({v})")
@@ -94,98 +92,116 @@ def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[[], N
             numbers.append(f"convert{i}({v})")
             continue
         tables += f", table{i}"
-        setup.append(f"add{i} = table{i}.add")
         if isinstance(kind, kinds.InlineItems):
-            names[f"kind{i}"] = kind
-            links.append(f"*map(add{i}, items_of(kind{i}, {v}))")
+            names[f"items{i}"] = partial(values.items_of, kind)
+            body.append(f"{v} = table{i}.add_all(items{i}({v}))")
+            links.append(f"*range({v}, {v} + {kind.count})")
             link_count += kind.count
             continue
-        link_count += 1
-        links.append(v)
-        if isinstance(kind, kinds.Link | kinds.Embedded) and has_identity_hash(kind.spec.cls):
-            names[f"class{i}"] = kind.spec.cls
-            setup.append(f"numbers{i}, queue{i} = table{i}.numbers, table{i}.pending")
-            body += [  # `Structs.add`, without the call.
-                f"if {v} is None: {v} = 0",
-                f"elif type({v}) is class{i}:",
-                f"    fresh = len(numbers{i})",
-                f"    number = numbers{i}.setdefault({v}, fresh)",
-                f"    if number == fresh: queue{i}.append({v})",
-                f"    {v} = number",
-                f"else: {v} = add{i}({v})",
-            ]
+        if isinstance(kind, kinds.Items):
+            body.append(f"{v} = table{i}.add_all(({v},))")
         else:
-            body.append(f"{v} = add{i}({v})")
+            setup.append(f"met{i} = table{i}.values")
+            body += [f"if {v} is None: {v} = 0", f"else: met{i}.append({v}); {v} = len(met{i}) - 1"]
+        links.append(v)
+        link_count += 1
     form.add(spec_layout(spec, dialect).size, f"{link_count}q")
-    names["pack"] = struct.Struct(form.text).pack
+    names |= {"pack": struct.Struct(form.text).pack, "size": struct.calcsize(form.text)}
     lines = [
-        f"def make(pending, records{tables}):",
+        f"def make(own{tables}):",
         *(f"    {line}" for line in setup),
-        "    def drain():",
+        "    met, records, numbers = own.values, own.records, own.numbers",
+        "    def read(start, stop, seen):",
         "        out = records",
-        "        while pending:",
-        "            node = pending.popleft()",
+        "        for at in range(start, stop):",
+        "            try: node = met[at]",
+        "            except IndexError: return at",
+        "            if seen is not None:",
+        "                fresh = len(out) // size",
+        "                number = seen.setdefault(id(node), fresh)",
+        "                numbers.append(number)",
+        "                if number != fresh: continue",
+        "            if type(node) is not cls:",
+        "                if node is None: out += bytes(size); continue",
+        "                require(node)",
         *(f"            {line}" for line in body),
         f"            out += pack({', '.join(numbers + links)})",
-        "    return drain",
+        "        return stop",
+        "    return read",
     ]
     return _define(f"reader of {spec.name}", lines, names)
 
 
-def has_identity_hash(cls: type) -> bool:
-    """Such instances are their own dict keys, which is faster than going through `id`."""
-    return cls.__hash__ is object.__hash__ and cls.__eq__ is object.__eq__  # type: ignore[comparison-overlap]
+def compile_builder(spec: Spec, target: Target) -> Callable[..., Callable[[], None]]:
+    """`make(own, data, base, end, *builders)` gives a function that fills in `own.pending`.
 
-
-def compile_builder(spec: Spec, dialect: Dialect) -> Callable[..., Callable[[], None]]:
-    """`make(pending, nodes, data, *builders)` gives a function that fills in blank structs.
-
-    `pending` is a deque of offsets, and `nodes` has the struct at each. Each given field that is
-    not a number has a builder: `build(offset)` if it lies in the struct, and for a pointer
-    `build(word, offset, length, row_lengths)`, the last being a pointer's word and offset.
-    The struct at fault stays at the front of `pending`.
+    That is a deque of blank structs, each followed by its offset; the one at fault is put back.
+    Each given field that is not a number has a builder: the `Nodes` of the type that a link leads
+    to; `build(offset)` for what lies in the struct; and `build(word, offset, length, row_lengths)`
+    for other pointers, the last being a pointer's word and offset.
     """
     form = _Format()
     unpacked: list[str] = []
     words: dict[str, str] = {}
-    members = _members(spec, dialect)
+    members = _members(spec, target.dialect)
     for i, (field, member) in enumerate(members):
         if isinstance(field.kind, kinds.Number):
             lanes = [f"v{i}_{lane}" for lane in range(form.add_scalar(member))]
             unpacked += lanes
             words[field.name] = ", ".join(lanes)
         elif isinstance(field.kind, kinds.Link | kinds.Sized):
-            form.add(member.offset, "Q")
+            form.add(member.offset, "Q" if target.real_pointers else "q")
             unpacked.append(f"v{i}")
             words[field.name] = f"v{i}, at + {member.offset}"
-    builders, body = "", []
+    names: dict[str, Any] = {"unpack": struct.Struct(form.text).unpack_from, "new": object.__new__}
+    builders, setup, body = "", [], []
     for i, (field, member) in enumerate(members):
         kind, value = field.kind, words.get(field.name, f"at + {member.offset}")
         if field.measure:
             continue
         if isinstance(kind, kinds.Number):
             value = f"complex({value})" if kind.dtype.kind == "c" else f"({value})"
-        else:
-            builders += f", build{i}"
-            if isinstance(kind, kinds.Sized):
-                length = spec.measuring(field.name, "length_of")
-                rows = spec.measuring(field.name, "row_lengths_of")
-                value += f", {words[length.name] if length else None}"
-                value += f", ({words[rows.name] if rows else None})"
-            value = f"build{i}({value})"
-            if isinstance(kind, kinds.Link):
-                value += f" if v{i} else None"
-        body.append(f"node.{field.name} = {value}")
+            body.append(f"node.{field.name} = {value}")
+            continue
+        builders += f", build{i}"
+        if isinstance(kind, kinds.Link):
+            names[f"cls{i}"], layout = kind.spec.cls, spec_layout(kind.spec, target.dialect)
+            setup += [f"made{i}, queue{i} = build{i}.made, build{i}.pending"]
+            setup += [f"last{i} = end - {layout.size}"]
+            origin = "- base" if target.real_pointers else f"+ at + {member.offset + 1}"
+            body += [  # `Nodes.follow`, without the calls.
+                f"if v{i}:",
+                f"    to = v{i} {origin}",
+                f"    if not 0 <= to <= last{i} or to % {layout.alignment}:",
+                f"        build{i}.follow({value})",
+                f"    key = to // {layout.alignment}",
+                f"    if key in made{i}: child = made{i}[key]",
+                "    else:",
+                f"        child = made{i}[key] = new(cls{i})",
+                f"        queue{i}.append(child); queue{i}.append(to)",
+                f"    node.{field.name} = child",
+                f"else: node.{field.name} = None",
+            ]
+            continue
+        if isinstance(kind, kinds.Sized):
+            length = spec.measuring(field.name, "length_of")
+            rows = spec.measuring(field.name, "row_lengths_of")
+            value += f", {words[length.name] if length else None}"
+            value += f", ({words[rows.name] if rows else None})"
+        body.append(f"node.{field.name} = build{i}({value})")
     lines = [
-        f"def make(pending, nodes, data{builders}):",
+        f"def make(own, data, base, end{builders}):",
+        *(f"    {line}" for line in setup),
+        "    pending = own.pending",
         "    def drain():",
         "        while pending:",
-        "            at = pending[0]",
-        "            node = nodes[at]",
-        f"            [{', '.join(unpacked)}] = unpack_from(data, at)",
-        *(f"            {line}" for line in body),
-        "            pending.popleft()",
+        "            node = pending.popleft(); at = pending.popleft()",
+        f"            [{', '.join(unpacked)}] = unpack(data, at)",
+        "            try:",
+        *(f"                {line}" for line in body),
+        "            except Exception:",
+        "                pending.appendleft(node)",
+        "                raise",
         "    return drain",
     ]
-    names = {"unpack_from": struct.Struct(form.text).unpack_from}
     return _define(f"builder of {spec.name}", lines, names)

@@ -11,14 +11,14 @@ import numpy as np
 
 from saferes.structs import kinds, records
 from saferes.structs.block import Elsewhere, Rule, Rules
-from saferes.structs.ctype import Dialect, contains_pointers
+from saferes.structs.ctype import Dialect, Target, contains_pointers
 from saferes.structs.kinds import Field, Spec
 from saferes.structs.layout import embedding_order, spec_layout
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A field that refers to other values, whose numbers are `columns` of the record's links."""
+    """A field that refers to other values, whose positions are `columns` of the record's links."""
 
     field: Field
     kind: kinds.Kind  # Of each value: that of the items, for an inline list.
@@ -36,6 +36,7 @@ class Schema:
         self.has_pointers = contains_pointers(self.layout)
         self.members = {member.name: member for member in self.layout.members}
         self.references: list[Reference] = []
+        self._builders: dict[Target, Callable[..., Callable[[], None]]] = {}
         width = 0
         for field in records.referring_fields(spec):
             kind, member = field.kind, self.members[field.name]
@@ -48,12 +49,13 @@ class Schema:
         self.record = np.dtype([("own", f"V{self.layout.size}"), ("links", np.int64, (width,))])
 
     @cached_property
-    def make_reader(self) -> Callable[..., Callable[[], None]]:
+    def make_reader(self) -> Callable[..., Callable[..., int]]:
         return records.compile_reader(self.spec, self.dialect)
 
-    @cached_property
-    def make_builder(self) -> Callable[..., Callable[[], None]]:
-        return records.compile_builder(self.spec, self.dialect)
+    def make_builder(self, target: Target) -> Callable[..., Callable[[], None]]:
+        if target not in self._builders:
+            self._builders[target] = records.compile_builder(self.spec, target)
+        return self._builders[target]
 
     @cached_property
     def family(self) -> list[Schema]:
