@@ -1,0 +1,95 @@
+"""One request as NVRTC takes it. Each question about a program is another compile of it."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from saferes.backends.cuda import nvrtc
+from saferes.errors import CompileError
+from saferes.source.includes import reachable_headers
+from saferes.source.logs import compile_error
+from saferes.source.options import parse_options
+from saferes.source.outline import Outline
+from saferes.source.signature import Request
+from saferes.source.tokens import line_directive
+from saferes.source.translation.rewriter import RENAMED
+from saferes.source.translation.translate import NAMESPACE, translate
+
+_OUTSIDE_SUBSET = (
+    "This is OpenCL C, translated for CUDA. If it is valid OpenCL C, it is outside the subset that "
+    'is translated: give a CUDA C++ version as cuda=, or open the session with backend="opencl".'
+)
+_MISSING_HEADER = (
+    "Name the folder of your own headers in include_dirs=. The toolkit's come with the packages "
+    "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has no "
+    "standard library: use <cuda/std/...>."
+)
+_ARCH = re.compile(r"(?:-arch|--gpu-architecture)(?:=|$)")
+_NOT_WITH_DEBUG = re.compile(
+    r"-G|--device-debug|-lineinfo|--generate-line-info|--?dopt.*|--?(?:Ofc|Ofast-compile).*"
+)
+_READS_FILES = re.compile(r"--?(?:pre-)?include\b.*")
+
+
+class Unit:
+    def __init__(self, request: Request, arch: int) -> None:
+        self.request = request
+        self.outline: Outline | None = None  # Of OpenCL C.
+        self.headers: dict[str, str] = {}
+        options = parse_options(request)
+        self._depends: list[str] | None = []
+        if request.language == "opencl":
+            try:
+                translation = translate(request, options)
+            except CompileError as error:
+                raise self._error(error.log) from None
+            self._text, flags, self.outline = (
+                translation.text,
+                translation.flags,
+                translation.outline,
+            )
+        else:
+            flags = options.flags
+            self._text = "".join(
+                f"{line_directive(1, file)}{text}\n"
+                for file, text in (
+                    ("<structs>", request.declarations),
+                    ("<options>", options.directives),
+                    (request.filename, request.text),
+                )
+            )
+            # NVRTC looks in the working folder first, as if the program were a file there.
+            self.headers, complete = reachable_headers(
+                request.text, os.path.abspath("program.cu"), options.include_dirs
+            )
+            complete &= not any(map(_READS_FILES.fullmatch, flags))
+            self._depends = [repr(self.headers)] if complete else None
+        folders = (*options.include_dirs, *nvrtc.toolkit_folders())
+        self._flags = [*flags, *(f"-I{folder}" for folder in folders)]
+        self._real, self._virtual = nvrtc.targets(arch)
+
+    def compile(self, expression: str = "") -> nvrtc.Output:
+        """Code to run. `expression` names a template's instance to make."""
+        target = [] if any(map(_ARCH.match, self._flags)) else [self._real]
+        return self._run(self._text, [*self._flags, *target], expression)
+
+    def describe(self, expression: str = "", extra: str = "") -> nvrtc.Output:
+        """PTX with debug records, of the program followed by `extra`."""
+        flags = [flag for flag in self._flags if not _NOT_WITH_DEBUG.fullmatch(flag)]
+        flags = [re.sub(r"^((?:-arch|--gpu-architecture)=)?sm_", r"\1compute_", f) for f in flags]
+        target = [] if any(map(_ARCH.match, flags)) else [self._virtual]
+        return self._run(self._text + extra, [*flags, *target, "-G"], expression)
+
+    def _run(self, text: str, flags: list[str], expression: str) -> nvrtc.Output:
+        try:
+            return nvrtc.compile_text(text, flags, expression, self._depends)
+        except CompileError as error:
+            raise self._error(error.log) from None
+
+    def _error(self, log: str) -> CompileError:
+        if self.request.language == "opencl":
+            log = re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)
+            return compile_error(self.request, log, advice=_OUTSIDE_SUBSET)
+        advice = _MISSING_HEADER if "open source file" in log else ""
+        return compile_error(self.request, log, advice=advice)

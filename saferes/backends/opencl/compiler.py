@@ -1,0 +1,220 @@
+"""Builds OpenCL programs, and says what their kernels take.
+
+The driver names a parameter's type as it was written. What a typedef or a struct stands for is read
+from the source, and assertions in the same compile make the compiler confirm that reading.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from saferes.backends.opencl.device_macros import device_macro
+from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
+from saferes.errors import CompileError, LayoutError, UnsupportedError
+from saferes.source.confirmation import assertions
+from saferes.source.layouts import first_plain_pointer, require_same_layout
+from saferes.source.logs import compile_error
+from saferes.source.lookup import not_found
+from saferes.source.options import parse_options
+from saferes.source.outline import NEEDS_BLOCK, Argument, Outline
+from saferes.source.preprocessor import Preprocessor
+from saferes.source.scalars import built_in_type
+from saferes.source.signature import Parameter, Request, Signature
+from saferes.source.tokens import code_only, line_directive
+from saferes.structs.ctype import CType, Opaque, Pointer, Struct, contains_pointers
+
+_ARG_INFO = "-cl-kernel-arg-info"
+# Some compilers count their warnings on stderr, even under `-w`.
+_QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
+_RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in function's.
+_OBJECT_TYPE = re.compile(r"\b(?:image\dd\w*|sampler|queue|clk_event)_t\b|\bpipe\b")
+
+
+class OpenCLBuild:
+    """A built program. `context` and `device` are raw handles that the caller keeps alive."""
+
+    def __init__(
+        self, context: int, device: int, request: Request, *, real_pointers: bool = True
+    ) -> None:
+        if request.language == "cuda":
+            raise CompileError(
+                f"{request.filename} is CUDA C++, and this session is on OpenCL. Open it with "
+                'backend="cuda", or give OpenCL C as the source and this text as cuda=.'
+            )
+        self._start(context, device, real_pointers)
+        try:
+            self._compile(context, device, request)
+            self._list_kernels()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def from_binary(
+        cls, context: int, device: int, binary: bytes, *, real_pointers: bool = True
+    ) -> OpenCLBuild:
+        build = cls.__new__(cls)
+        build._start(context, device, real_pointers)
+        try:
+            log = build._program.load(binary, _ARG_INFO) if binary else "it is empty"
+            if log is not None:
+                raise CompileError(
+                    f"the device refused the binary: {log}\nA binary runs only on the kind of "
+                    "device and driver that made it; source goes to program().",
+                    log,
+                )
+            build._list_kernels()
+        except BaseException:
+            build.close()
+            raise
+        return build
+
+    def _start(self, context: int, device: int, real_pointers: bool) -> None:
+        self._program = NativeProgram(context, device)
+        self._real_pointers = real_pointers
+        self._has_source = False
+        self._outline: Outline | None = None
+        self._confirmed = False
+        self._mentions_groups = False  # For source that has no outline.
+        self._signatures: dict[str, Signature] = {}
+
+    def _compile(self, context: int, device: int, request: Request) -> None:
+        options = parse_options(request)
+        flags = " ".join((_ARG_INFO, *options.flags))
+        head = line_directive(1, "<structs>") + request.declarations + "\n"
+        head += line_directive(1, "<options>") + options.directives
+        preprocessor = Preprocessor(
+            options.include_dirs, partial(device_macro, context, device, flags)
+        )
+        body, checks, advice = request.text, "", ""
+        try:
+            preprocessor.feed(head, "<structs>")
+            body = preprocessor.feed(request.text, request.filename)
+            self._outline = Outline(preprocessor.tokens)
+            checks = assertions(self._outline, preprocessor.macros.defined)
+        except (CompileError, RecursionError) as error:  # The compiler is the judge.
+            advice = "Name its folder in include_dirs=." if "include_dirs" in str(error) else ""
+            words = set(re.findall(r"\w+", code_only(request.text)))
+            self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
+        # Headers are pasted in already, unless the compiler takes another branch than foreseen.
+        flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
+        quiet = "" if "-Werror" in options.flags else _QUIET
+        text = quiet + head + line_directive(1, request.filename) + body + "\n"
+        log = self._program.compile(text + checks, flags)
+        self._has_source, self._confirmed = True, log is None
+        if log is not None and checks and re.search(r"saferes[_>]", log):
+            log = self._program.compile(text, flags)
+        if log is not None:
+            raise compile_error(request, log, text, advice)
+
+    def _list_kernels(self) -> None:
+        declared = self._outline.kernels if self._outline else {}
+        self._symbols = {
+            symbol if symbol in declared else symbol.removeprefix(_RENAMED): symbol
+            for symbol in self._program.kernel_names()
+        }
+
+    @property
+    def handle(self) -> int:
+        return self._program.handle
+
+    def binary(self) -> bytes:
+        return self._program.binary()
+
+    def close(self) -> None:
+        self._program.close()
+
+    def names(self) -> list[str]:
+        return list(self._symbols)
+
+    def signature(self, name: str) -> Signature:
+        """Its `name` is the one that `clCreateKernel` takes."""
+        if name not in self._symbols.values():
+            if name not in self._symbols:
+                raise not_found("kernel", name, self.names())
+            name = self._symbols[name]
+        if name not in self._signatures:
+            self._signatures[name] = self._signature(name, self._program.describe(name))
+        return self._signatures[name]
+
+    def _signature(self, symbol: str, info: KernelInfo) -> Signature:
+        name = next(name for name, known in self._symbols.items() if known == symbol)
+        function = self._outline.kernels.get(name) if self._outline else None
+        arguments: tuple[Argument | None, ...] = (None,) * len(info.arguments)
+        if function and len(function.arguments) == len(arguments):
+            arguments = function.arguments
+        parameters = tuple(
+            self._parameter(name, index, told, read)
+            for index, (told, read) in enumerate(zip(info.arguments, arguments, strict=True))
+        )
+        if self._outline:
+            needs_block = self._outline.needs_block(name)
+        else:
+            needs_block = self._mentions_groups or info.local_bytes > 1  # NVIDIA counts 1 for none.
+        needs_block |= any(parameter.kind == "local" for parameter in parameters)
+        return Signature(symbol, parameters, True, needs_block, info.required_block)
+
+    def _parameter(
+        self, kernel: str, index: int, told: ArgumentInfo | None, read: Argument | None
+    ) -> Parameter:
+        parameter = _from_driver(index, told)
+        spelling = read.spelling if read else parameter.spelling
+        about = f"parameter '{read.name if read else parameter.name}' of kernel '{kernel}'"
+        if _OBJECT_TYPE.search(f"{spelling} {read.type.ctype if read else ''}"):
+            raise UnsupportedError(
+                f"{about} is of type {spelling}. saferes.gpu passes buffers, numbers and structs; "
+                "for images, samplers and pipes use saferes.cl."
+            )
+        if read and not _is_unknown(parameter.type):
+            return replace(parameter, name=read.name, spelling=spelling)
+        if not (self._has_source and _is_unknown(parameter.type)):
+            return parameter
+        if read and self._confirmed and self._outline:
+            parameter = read.parameter()
+            if not (
+                _is_unknown(parameter.type) or parameter.type in self._outline.types.unreadable
+            ):
+                return parameter
+        raise UnsupportedError(
+            f"saferes cannot work out the type {spelling} of {about}, so it cannot check "
+            "arguments for it. Declare it with plain C types, or take it as `__global void *`."
+        )
+
+    def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
+        declared = parameter.type
+        if not isinstance(declared, Struct):
+            return
+        holds_offsets = not self._real_pointers and contains_pointers(given)
+        if holds_offsets and (path := first_plain_pointer(declared)):
+            raise LayoutError(
+                f"{path}, which parameter '{parameter.name}' of kernel '{kernel}' reaches, is a "
+                "plain pointer, but this device has no shared virtual memory, so structs hold "
+                "offsets. Let structs=[...] declare the struct, and follow its pointers with "
+                "SR_PTR()."
+            )
+        require_same_layout(declared, given, kernel, parameter.name)
+
+
+def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:
+    if told is None:
+        return Parameter(f"argument {index + 1}", "an unknown type", "unknown", Opaque("unknown"))
+    base, star, more = (part.strip() for part in told.type_name.partition("*"))
+    ctype: CType = built_in_type(base, "opencl") or Opaque(base)
+    if more:
+        ctype = Opaque(told.type_name)
+    name, spelling = told.name.removeprefix(_RENAMED), f"{base} {star}{more}".strip()
+    if told.space == "private":
+        return Parameter(name, spelling, "unknown" if _is_unknown(ctype) else "value", ctype)
+    read_only = told.const or told.space == "constant"
+    spelling = f"__{told.space} {'const ' if told.const else ''}{spelling}"
+    return Parameter(
+        name, spelling, "local" if told.space == "local" else "pointer", ctype, read_only
+    )
+
+
+def _is_unknown(ctype: CType) -> bool:
+    while isinstance(ctype, Pointer):
+        ctype = ctype.target
+    return isinstance(ctype, Opaque) and ctype.name != "void"

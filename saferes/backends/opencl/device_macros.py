@@ -1,0 +1,44 @@
+"""Which macros a device's compiler defines, for source whose `#if`s depend on that."""
+
+from __future__ import annotations
+
+import re
+
+from saferes.backends.opencl.program import NativeProgram
+
+_RESERVED = re.compile(r"_\w+|(?:cl|cles|CL|CLK|FP|POCL|NV|AMD|HUGE)_\w+|NULL|NAN|INFINITY")
+_SURELY_NOT = re.compile(r"\w+_(?:H|HPP|CL|CLH|INCLUDED)_*|__CUDA\w+|__NVCC__|__HIP\w+")
+_QUESTION = """
+#define saferes_join(a, b) a##b
+#define saferes_named(value) saferes_join(is_, value)
+#ifdef {name}
+__kernel void saferes_named({name})(void) {{}}
+#else
+__kernel void undefined(void) {{}}
+#endif
+"""
+_answers: dict[tuple[int, str, str], str | None] = {}
+
+
+def device_macro(context: int, device: int, flags: str, name: str) -> str | None:
+    """The macro's value, or None. A new question costs one tiny compile."""
+    if not _RESERVED.fullmatch(name) or _SURELY_NOT.fullmatch(name):
+        return None
+    key = (device, flags, name)
+    if key not in _answers:
+        program = NativeProgram(context, device)
+        try:
+            _answers[key] = _ask(program, flags, name)
+        finally:
+            program.close()
+    return _answers[key]
+
+
+def _ask(program: NativeProgram, flags: str, name: str) -> str | None:
+    if name in program.extensions() or name in ("NULL", "NAN", "INFINITY"):
+        return "1"
+    if program.compile(_QUESTION.format(name=name), flags) is not None:
+        return "1"  # It is defined, as something that cannot be part of a name.
+    [answer] = program.kernel_names()
+    value = answer.removeprefix("is_")
+    return None if answer == "undefined" else value if value[:1].isdigit() else "0"

@@ -1,0 +1,105 @@
+"""Reads a user's source, and tells which language it is in."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+
+from saferes.errors import ArgumentError
+from saferes.source.tokens import code_only
+from saferes.structs.ctype import Dialect
+
+MAX_SOURCE_BYTES = 16 * 2**20
+
+_SUFFIXES: dict[str, Dialect] = {".cl": "opencl", ".clh": "opencl", ".cu": "cuda", ".cuh": "cuda"}
+_FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.(?:cl|clh|ocl|cu|cuh|c|cc|cpp|h|hpp|ptx|cubin|txt)")
+# From the surest sign to the weakest.
+_SIGNS: tuple[dict[Dialect, re.Pattern[str]], ...] = (
+    {
+        "opencl": re.compile(
+            r"\b__kernel\b|\bkernel\s+(?:void|__attribute__)\b|\bvoid\s+kernel\s+\w"
+        ),
+        "cuda": re.compile(r"\b__global__\b"),
+    },
+    {
+        "opencl": re.compile(r"\b(?:__global|__local|__constant|get_(?:global|local|group)_id)\b"),
+        "cuda": re.compile(r"\b(?:__device__|__shared__|__constant__|threadIdx|blockIdx)\b"),
+    },
+)
+_DEFINED_NAME = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+
+
+def detect_language(text: str, filename: str = "") -> Dialect | None:
+    """The language of `text`, or None if it shows signs of neither or of both."""
+    code = code_only(text)
+    # Source that defines `__kernel` or `__global__` for itself is not written for that compiler.
+    for name in {"__kernel", "__global__"}.intersection(_DEFINED_NAME.findall(code)):
+        code = re.sub(rf"\b{name}\b", " ", code)
+    by_suffix = _SUFFIXES.get(os.path.splitext(filename)[1].lower())
+    for signs in _SIGNS:
+        found = [dialect for dialect, sign in signs.items() if sign.search(code)]
+        if len(found) == 1:
+            return found[0]
+        if found or by_suffix:
+            return by_suffix
+    return None
+
+
+def read_source(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """The text, with plain newlines, and the name to show for it in messages."""
+    if isinstance(source, os.PathLike):
+        filename = os.fsdecode(source)
+        return read_file(filename), filename
+    if not isinstance(source, str):
+        raise ArgumentError(
+            f"source must be text or a pathlib.Path, not {type(source).__name__}. "
+            "Decode bytes first; compiled code goes to load()."
+        )
+    _require_small(len(source), "the source")
+    name = source.strip()
+    if _FILE_NAME.fullmatch(name) or ("\n" not in name and os.path.isfile(name)):
+        raise ArgumentError(
+            f"the source {name!r} looks like a file name, but a str is taken as the text itself. "
+            f"Pass pathlib.Path({name!r})."
+        )
+    if not name:
+        raise ArgumentError("the source is empty")
+    data = source.encode(errors="replace")
+    _require_small(len(data), "the source")
+    return _clean(data.decode(), "the source"), "<source>"
+
+
+def read_file(path: str) -> str:
+    """A source file or header as text."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ArgumentError(
+            f"cannot read the source file {os.path.abspath(path)}: {reason}"
+        ) from None
+    _require_small(len(data), path)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8")
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    return _clean(text, path)
+
+
+def _require_small(size: int, what: str) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise ArgumentError(
+            f"{what} is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB. "
+            "Split it into several programs, and pass large tables as buffers."
+        )
+
+
+def _clean(text: str, what: str) -> str:
+    if "\0" in text:
+        raise ArgumentError(
+            f"{what} holds a NUL character, so it is not source text. Compiled code goes to load()."
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

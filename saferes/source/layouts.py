@@ -1,0 +1,226 @@
+"""Decides whether two structs have one layout, and names the first field where they differ."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+from saferes.errors import LayoutError
+from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct
+
+# Where structs hold offsets, a pointer is declared as a union. This member of it has the type.
+OFFSET_TARGET = "sr_type"
+POINTER_UNION = "a union with a pointer"
+
+
+class _Part(NamedTuple):
+    """Some bytes of a struct. For what is left of an array, `skipped` elements went before."""
+
+    path: str
+    offset: int
+    type: CType
+    skipped: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.type.size
+
+    def __str__(self) -> str:
+        return f"{describe(self.type)} at offset {self.offset}"
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def require_same_layout(declared: CType, given: Struct, kernel: str, parameter: str) -> None:
+    """Raise unless memory laid out as `given` reads rightly as `declared`.
+
+    Only numbers and pointers are compared, so it does not matter how they are grouped into
+    arrays, vectors and embedded structs. An `Opaque` member (a union, bit-fields) takes anything.
+    """
+    try:
+        _Comparison().run(declared, given)
+    except _MismatchError as mismatch:
+        raise LayoutError(
+            f"{given.name} does not have the layout of {describe(declared)}, which parameter "
+            f"'{parameter}' of kernel '{kernel}' takes: {mismatch}.\n"
+            "Make the two definitions agree, or let structs=[...] declare the struct."
+        ) from None
+
+
+def first_plain_pointer(struct: Struct) -> str | None:
+    """The path of a pointer in or behind `struct` that is not declared as an offset."""
+    waiting: list[tuple[str, CType]] = [(struct.name, struct)]
+    seen = set()
+    for path, ctype in waiting:
+        if isinstance(ctype, Pointer) or ctype == Opaque(POINTER_UNION, ctype.size):
+            return path
+        if isinstance(ctype, Array):
+            waiting.append((path, ctype.item))
+        elif isinstance(ctype, Struct) and ctype not in seen:
+            seen.add(ctype)
+            for member in ctype.members:
+                held = member.type
+                if member.name == OFFSET_TARGET and isinstance(held, Pointer):
+                    held = held.target
+                waiting.append((_path(path, member.name), held))
+    return None
+
+
+def describe(ctype: CType) -> str:
+    if isinstance(ctype, Scalar):
+        return ctype.dtype.name + (f"x{ctype.lanes}" if ctype.lanes > 1 else "")
+    if isinstance(ctype, Pointer):
+        return f"a pointer to {describe(ctype.target)}"
+    if isinstance(ctype, Array):
+        return f"{describe(ctype.item)}[{ctype.count}]"
+    return ctype.name
+
+
+class _Comparison:
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[_Part, _Part]] = deque()
+        self._seen: set[tuple[int, int]] = set()
+
+    def run(self, declared: CType, given: Struct) -> None:
+        self._target(_Part(describe(declared), 0, declared), _Part(given.name, 0, given))
+        while self._waiting:
+            ours, theirs = self._waiting.popleft()
+            _require_same_order(ours, theirs)
+            self._walk(_split(ours), _split(theirs))
+            if ours.type.size != theirs.type.size:
+                raise _MismatchError(
+                    f"{theirs.path} takes {theirs.type.size} bytes, but {ours.type.size} in the "
+                    "source; their padding or alignment differs"
+                )
+
+    def _later(self, ours: _Part, theirs: _Part) -> None:
+        """Compare two aggregates once, however many fields and cycles lead to them."""
+        if isinstance(ours.type, Struct) and isinstance(theirs.type, Struct):
+            if (pair := (id(ours.type), id(theirs.type))) in self._seen:
+                return
+            self._seen.add(pair)
+        self._waiting.append((ours, theirs))
+
+    def _target(self, ours: _Part, theirs: _Part) -> None:
+        """Compare what two pointers lead to."""
+        declared, given = ours.type, theirs.type
+        if any(isinstance(side, Opaque) or side.size == 0 for side in (declared, given)):
+            return
+        if isinstance(given, Scalar) and given.lanes == 1:
+            while isinstance(declared, Array):  # An array of numbers fills rows and vectors.
+                declared = declared.item
+            if isinstance(declared, Scalar):
+                ours = ours._replace(type=_lane(declared))
+        self._later(ours, theirs)
+
+    def _walk(self, declared: list[_Part], given: list[_Part]) -> None:
+        """Both are stacks, with the lowest offset on top."""
+        while declared or given:
+            ours, theirs = (side[-1] if side else None for side in (declared, given))
+            if ours and _is_filler(ours) and (not theirs or theirs.offset >= ours.end):
+                declared.pop()
+            elif theirs and _is_filler(theirs) and (not ours or ours.offset >= theirs.end):
+                given.pop()
+            elif ours and theirs:
+                self._step(declared, given)
+            elif ours:
+                raise _MismatchError(f"the source has {ours.path} ({ours}), which it lacks")
+            elif theirs:
+                raise _MismatchError(f"the source has nothing for {theirs.path} ({theirs})")
+
+    def _step(self, declared: list[_Part], given: list[_Part]) -> None:
+        ours, theirs = declared[-1], given[-1]
+        a, b = ours.type, theirs.type
+        level = ours.offset == theirs.offset
+        if _is_filler(ours) and ours.offset <= theirs.offset and theirs.end <= ours.end:
+            given.pop()
+        elif level and isinstance(a, Array) and isinstance(b, Array) and a.item.size == b.item.size:
+            self._later(_first(declared.pop()), _first(given.pop()))
+            count = min(a.count, b.count)
+            declared += _after(ours, count)
+            given += _after(theirs, count)
+        elif level and isinstance(a, Struct) and isinstance(b, Struct) and a.size == b.size:
+            self._later(declared.pop(), given.pop())
+        elif _is_aggregate(a) and (a.size >= b.size or not _is_aggregate(b)):
+            declared += _split(declared.pop())
+        elif _is_aggregate(b):
+            given += _split(given.pop())
+        elif level and isinstance(a, Pointer) and isinstance(b, Pointer) and a.size == b.size:
+            self._target(
+                _Part(declared.pop().path + "[]", 0, a.target),
+                _Part(given.pop().path + "[]", 0, b.target),
+            )
+        elif level and _same_number(a, b):
+            declared.pop()
+            given.pop()
+        else:
+            raise _MismatchError(
+                f"{theirs.path} is {theirs}, but the source's {ours.path} is {ours}"
+            )
+
+
+def _require_same_order(ours: _Part, theirs: _Part) -> None:
+    """The same fields in another order are a mistake, even where their types agree."""
+    if isinstance(ours.type, Struct) and isinstance(theirs.type, Struct):
+        declared, given = (
+            [member.name for member in sorted(side.members, key=lambda member: member.offset)]
+            for side in (ours.type, theirs.type)
+        )
+        if declared != given and sorted(declared) == sorted(given):
+            name, other = next((a, b) for a, b in zip(given, declared, strict=True) if a != b)
+            raise _MismatchError(f"{theirs.path}.{name} stands where the source has {other}")
+
+
+def _same_number(a: CType, b: CType) -> bool:
+    if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
+        return isinstance(b, Opaque) and a.size == b.size and not isinstance(a, Pointer)
+    return a.size == b.size and (a.dtype.kind == "f") == (b.dtype.kind == "f")
+
+
+def _is_filler(part: _Part) -> bool:
+    return isinstance(part.type, Opaque)
+
+
+def _is_aggregate(ctype: CType) -> bool:
+    if isinstance(ctype, Scalar):
+        return ctype.lanes > 1
+    return isinstance(ctype, Struct | Array)
+
+
+def _lane(scalar: Scalar) -> Scalar:
+    return Scalar(scalar.dtype, 1, scalar.dtype.itemsize)
+
+
+def _split(part: _Part) -> list[_Part]:
+    """The pieces of an aggregate, last first. Anything else is its own only piece."""
+    path, offset, ctype, _ = part
+    if isinstance(ctype, Struct):
+        members = sorted((m for m in ctype.members if m.type.size), key=lambda m: -m.offset)
+        return [_Part(_path(path, m.name), offset + m.offset, m.type) for m in members]
+    if isinstance(ctype, Array):
+        return [*_after(part, 1), _first(part)]
+    if not isinstance(ctype, Scalar) or not _is_aggregate(ctype):
+        return [part]
+    lane, count = _lane(ctype), ctype.lanes
+    lanes = _Part(path, offset, Array(lane, count, lane.size * count))
+    spare = part.end - lanes.end
+    return [_Part(path, lanes.end, Opaque("padding", spare)), lanes] if spare else [lanes]
+
+
+def _path(outer: str, member: str) -> str:
+    return outer if member in ("", OFFSET_TARGET) else f"{outer.removesuffix('[]')}.{member}"
+
+
+def _first(array: _Part) -> _Part:
+    assert isinstance(array.type, Array)
+    return _Part(f"{array.path}[{array.skipped}]", array.offset, array.type.item)
+
+
+def _after(array: _Part, count: int) -> list[_Part]:
+    """What is left of an array without its first `count` elements."""
+    assert isinstance(array.type, Array)
+    item, left = array.type.item, array.type.count - count
+    rest = Array(item, left, item.size * left)
+    return [_Part(array.path, array.end - rest.size, rest, array.skipped + count)] if left else []

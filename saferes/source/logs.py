@@ -1,0 +1,76 @@
+"""Turns a compiler's output into a `CompileError` that shows the user's own lines."""
+
+from __future__ import annotations
+
+import re
+
+from saferes.errors import ArgumentError, CompileError
+from saferes.source.dialect import read_file
+from saferes.source.signature import Request
+
+_SHOWN_LINES = 60
+# As clang writes it (PoCL puts the severity first), or NVRTC.
+_DIAGNOSTIC = re.compile(
+    r"(?:(?P<severity>error|warning|note): )?"
+    r"(?P<file>\S.*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<row>\d+)\))(?: <Spelling=[^>]*>+)?: "
+    r"(?P<message>.*)"
+)
+_CARET = re.compile(r"[\s|]*[~^][\s~^]*")
+_NOISE = re.compile(r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build")
+_LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
+_UNNAMED = ("input.cl", "<kernel>")  # What compilers that ignore `#line` call their input.
+
+
+def compile_error(request: Request, log: str, compiled: str = "", advice: str = "") -> CompileError:
+    """`compiled` is the text that the compiler saw."""
+    tidied = _tidy(request, log, compiled)
+    shown = tidied[:_SHOWN_LINES]
+    if len(tidied) > len(shown):
+        shown.append(f"({len(tidied) - len(shown)} more lines are in this error's .log)")
+    message = "\n".join([f"{request.filename} did not compile:", *shown, advice])
+    return CompileError(message.rstrip(), "\n".join(tidied))
+
+
+def _tidy(request: Request, log: str, compiled: str) -> list[str]:
+    said = log.splitlines()
+    carets = {index for index, line in enumerate(said) if _CARET.fullmatch(line)}
+    sources = {request.filename: request.text.split("\n")}
+    origins = _origins(compiled)
+    tidied: list[str] = []
+    for index, text in enumerate(said):
+        match = _DIAGNOSTIC.fullmatch(text)
+        if not match:
+            # What the compiler quotes may be generated text, so the user's line replaces it.
+            if text.strip() and not {index, index + 1} & carets and not _NOISE.match(text):
+                tidied.append(text)
+            continue
+        file, line = match["file"], int(match["line"] or match["row"])
+        if file in _UNNAMED and file != request.filename and 0 < line <= len(origins):
+            file, line = origins[line - 1]
+        severity = f"{match['severity']}: " if match["severity"] else ""
+        tidied.append(f"{file}:{line}: {severity}{match['message']}")
+        if file not in sources:
+            sources[file] = _lines_of(file)
+        if 0 < line <= len(sources[file]):
+            tidied.append(f"{line:5} | {sources[file][line - 1][:200]}")
+    return tidied
+
+
+def _origins(compiled: str) -> list[tuple[str, int]]:
+    """The file and line that each line of the text stands for."""
+    origins = []
+    file, line = "<saferes>", 1
+    for text in compiled.split("\n"):
+        origins.append((file, line))
+        match = _LINE_DIRECTIVE.fullmatch(text)
+        file, line = (
+            (re.sub(r"\\(.)", r"\1", match[2]), int(match[1])) if match else (file, line + 1)
+        )
+    return origins
+
+
+def _lines_of(file: str) -> list[str]:
+    try:
+        return read_file(file).split("\n")
+    except ArgumentError:
+        return []

@@ -1,0 +1,34 @@
+"""CUDA C++ that makes the compiler record what a kernel's own debug records leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from saferes.source.tokens import line_directive
+
+PROBE = "saferes_probe"
+
+_HELPERS = """
+template <int I, class A, class... Rest> struct saferes_nth : saferes_nth<I - 1, Rest...> {};
+template <class A, class... Rest> struct saferes_nth<0, A, Rest...> { typedef A type; };
+template <int I, class... A>
+__device__ typename saferes_nth<I, A...>::type &saferes_argument(void (*)(A...));
+template <class T> __device__ T saferes_value(const volatile T &);
+template <class T, int = sizeof(T)> __device__ void saferes_need(T *volatile p, int) { p = p + 1; }
+template <class T> __device__ void saferes_need(T *, long) {}
+"""
+
+
+def argument(address: str, index: int) -> str:
+    """An expression of the type of a parameter, given one for the kernel's address."""
+    return f"saferes_argument<{index}>({address})"
+
+
+def probe(structs: Sequence[str], enums: Sequence[str]) -> str:
+    """A kernel that needs the layout of each of `structs`, and takes the integer of each enum."""
+    parameters = ", ".join(f"__underlying_type(decltype(saferes_value({e})))" for e in enums)
+    body = "".join(f"saferes_need((decltype(&{struct}))0, 0);\n" for struct in structs)
+    return (
+        f"\n\n{line_directive(1, '<saferes>')}{_HELPERS}"
+        f'extern "C" __global__ void {PROBE}({parameters}) {{\n{body}}}\n'
+    )

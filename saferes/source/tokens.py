@@ -1,0 +1,118 @@
+"""Splits C and C++ text into tokens that remember where they came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from saferes.errors import CompileError
+
+_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_QUOTED = r"""R"(?P<fence>\w{0,16})\(.*?\)(?P=fence)"|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*+"
+_TOKEN = re.compile(
+    rf"(?P<gap>(?:[^\S\n]+|{_COMMENT})*+)"
+    rf"(?P<text>{_QUOTED}|{_NUMBER}|[\w$]+|<<=|>>=|\.\.\.|->|\+\+|--|<<|>>|&&|\|\||##|::"
+    r"|[-+*/%&|^<>=!]=|.)",
+    re.DOTALL,
+)
+_NOT_CODE = re.compile(rf"{_COMMENT}|{_QUOTED}|(?P<number>\b\d\w*+'\w[\w']*)", re.DOTALL)
+_SPLICE = re.compile(r"\\[ \t]*\n")
+_SPLICED_LINE = re.compile(r"^(?:[^\n]*\\[ \t]*\n)+[^\n]*", re.MULTILINE)
+
+OPENING = {"(": ")", "[": "]", "{": "}"}
+CLOSING = frozenset(OPENING.values())
+
+
+class Token(NamedTuple):
+    text: str
+    file: str
+    line: int
+    spaced: bool = True  # Whether white space came before it.
+    hidden: frozenset[str] = frozenset()  # The macros that it came out of.
+
+    def saying(self, text: str) -> Token:
+        """Other text in this token's place."""
+        return Token(text, self.file, self.line, self.spaced)
+
+    def error(self, problem: str) -> CompileError:
+        log = f"{self.file}:{self.line}: error: {problem}"
+        return CompileError(log, log)
+
+
+class Line(NamedTuple):
+    """A logical line, which comments and backslashes may stretch over several."""
+
+    first: int
+    last: int
+    tokens: list[Token]
+
+
+def lines(text: str, file: str) -> Iterator[Line]:
+    """The logical lines that hold any tokens."""
+    tokens: list[Token] = []
+    first = line = 1
+    for match in _TOKEN.finditer(_join_spliced(text) + "\n"):
+        gap, word = match.group("gap", "text")
+        line += gap.count("\n")
+        if word == "\n":
+            if tokens:
+                yield Line(first, line, tokens)
+                tokens = []
+            first = line = line + 1
+        else:
+            tokens.append(Token(word, file, line, bool(gap) or not tokens))
+            line += word.count("\n")
+    if tokens:
+        yield Line(first, line, tokens)
+
+
+def tokenize(text: str, file: str = "") -> list[Token]:
+    return [token for line in lines(text, file) for token in line.tokens]
+
+
+def code_only(text: str) -> str:
+    """The text without its comments and literals. Quick, and keeps line numbers."""
+    return _NOT_CODE.sub(
+        lambda match: match["number"] or " " + "\n" * match[0].count("\n"), _join_spliced(text)
+    )
+
+
+def spell(tokens: Sequence[Token]) -> str:
+    return "".join(" " + token.text if token.spaced else token.text for token in tokens).strip()
+
+
+def quote(text: str) -> str:
+    """A C string literal."""
+    return '"' + re.sub(r"[\x00-\x1f]", " ", re.sub(r'(["\\])', r"\\\1", text)) + '"'
+
+
+def line_directive(line: int, file: str) -> str:
+    return f"#line {line} {quote(file)}\n"
+
+
+def closing(tokens: Sequence[Token], start: int) -> int:
+    """The index of the bracket that closes the one at `start`."""
+    depth = 0
+    for index in range(start, len(tokens)):
+        text = tokens[index].text
+        depth += (text in OPENING) - (text in CLOSING)
+        if depth == 0:
+            return index
+    raise tokens[start].error(f"this '{tokens[start].text}' is never closed")
+
+
+def outermost(tokens: Sequence[Token], start: int) -> Iterator[int]:
+    """Indexes from `start` on, leaving out what is inside brackets and their closing halves."""
+    index = start
+    while index < len(tokens):
+        yield index
+        index = (closing(tokens, index) if tokens[index].text in OPENING else index) + 1
+
+
+def _join_spliced(text: str) -> str:
+    """Undo backslash-newlines, and keep the numbers of later lines."""
+    if not _SPLICE.search(text):
+        return text
+    return _SPLICED_LINE.sub(lambda m: _SPLICE.sub("", m[0]) + "\n" * m[0].count("\n"), text)

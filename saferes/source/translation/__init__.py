@@ -1,0 +1,1 @@
+"""OpenCL C as CUDA C++: what is translated means the same, and the rest does not compile."""

@@ -1,0 +1,246 @@
+"""Rewrites the tokens of preprocessed OpenCL C as C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from saferes.source.declarators import KERNEL_WORDS, SPACES
+from saferes.source.outline import Function, Outline
+from saferes.source.tokens import CLOSING, Token, closing, line_directive, outermost
+from saferes.source.translation.builtins import UNSUPPORTED
+from saferes.source.translation.vectors import VECTOR_NAMES
+from saferes.structs.ctype import Scalar
+
+RENAMED = "saferes_word_"  # Goes before names that C++ reserves.
+
+_RESERVED = frozenset(
+    """alignas alignof and and_eq assert bitand bitor catch char8_t char16_t char32_t class co_await
+    co_return co_yield compl concept const_cast consteval constexpr constinit decltype delete
+    dynamic_cast explicit export friend mutable namespace new noexcept not not_eq nullptr operator
+    or or_eq protected public reinterpret_cast requires static_assert static_cast template this
+    thread_local throw try typeid typename using virtual wchar_t xor xor_eq""".split()  # noqa: SIM905
+)
+_SPELLINGS = {
+    "restrict": "__restrict__",
+    "register": "",
+    "_Bool": "bool",
+    "_Static_assert": "static_assert",
+    **dict.fromkeys(KERNEL_WORDS, "__global__"),
+}
+_COMPONENTS = {f"{s}{n}": name for s in "sS" for n, name in enumerate("xyzw")}
+_KEPT_ATTRIBUTES = frozenset({"aligned", "packed", "noinline"})
+_HINTS = frozenset(
+    {"reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "opencl_unroll_hint"}
+    | {"always_inline", "overloadable", "unused", "const", "pure", "nosvm", "convergent"}
+)
+_NEED_SIZES = ("get_global_size", "get_work_dim")
+_SIZES = "saferes_global_size"
+_ENDS_ASSIGNMENT = CLOSING | {",", ";"}
+_ENDS_SHIFT = _ENDS_ASSIGNMENT | {"<<", ">>", "<", ">", "<=", ">=", "==", "!=", "^", "|", "?", ":"}
+
+
+class Rewriter:
+    """`text()` keeps each token on its own file and line."""
+
+    def __init__(self, tokens: Sequence[Token], outline: Outline) -> None:
+        self._tokens = tokens
+        self._outline = outline
+        self._words = [token.text for token in tokens] + ["", ""]  # So that neighbours exist.
+        self._new = self._words[:]
+        self._after = [""] * len(self._words)
+        self._sized = {*_NEED_SIZES, *outline.reaching(_NEED_SIZES)} - outline.kernels.keys()
+        self._declared = {function.opening for function in outline.functions}
+        self._own = {function.name for function in outline.functions}
+        depth = 0
+        for index, word in enumerate(self._words[: len(tokens)]):
+            depth += (word == "(") - (word == ")")
+            if self._new[index] == word:
+                self._rewrite(index, word, depth > 0)
+        for function in outline.functions:
+            if function.is_kernel:
+                self._kernel(function)
+
+    def text(self) -> str:
+        parts: list[str] = []
+        file, line = "", 0
+        for token, new, after in zip(self._tokens, self._new, self._after, strict=False):
+            if token.file != file or not 0 <= token.line - line < 8:
+                parts.append("\n" + line_directive(token.line, token.file))
+            else:
+                parts.append("\n" * (token.line - line))
+            file, line = token.file, token.line
+            if new.startswith("#"):
+                parts.append(f"\n{new}")
+                file = ""
+            else:
+                parts.append(f" {new}{after}")
+        return "".join(parts)
+
+    def _rewrite(self, index: int, word: str, in_parentheses: bool) -> None:
+        words, new = self._words, self._new
+        called = words[index + 1] == "(" and word.isidentifier()
+        if word in SPACES:
+            new[index] = self._space(index, SPACES[word], in_parentheses)
+        elif word in _SPELLINGS:
+            new[index] = _SPELLINGS[word]
+        elif word in _RESERVED:
+            new[index] = RENAMED + word
+        elif word in _COMPONENTS and words[index - 1] in (".", "->"):
+            if word not in self._outline.types.member_names:
+                new[index] = _COMPONENTS[word]
+        elif word in ("<<", ">>", "<<=", ">>="):
+            self._shift(index)
+        elif word == "(" and words[index + 2] == ")" and self._is_vector(words[index + 1]):
+            self._literal(index)
+        elif word.startswith("__attribute") and called:
+            self._attribute(index)
+        elif word.startswith("#pragma"):
+            kind = word.split()[1:2]
+            kept = kind in (["unroll"], ["pack"]) or word.startswith(
+                ("#pragma pack(", "#pragma unroll(")
+            )
+            new[index] = "#pragma unroll 1" if kind == ["nounroll"] else word if kept else ""
+        elif word.startswith("'"):
+            new[index] = f"(+{word})"  # It is an int in C.
+        elif called and word in UNSUPPORTED and word not in self._own:
+            raise self._tokens[index].error(f"{word}() is not translated")
+        elif called and word == "printf" and "v" in _conversions(words[index + 2]):
+            raise self._tokens[index].error("printf() of vectors is not translated")
+        if called and word in self._sized:
+            declaring = index + 1 in self._declared
+            self._lead_with(index + 1, f"const saferes_sizes &{_SIZES}" if declaring else _SIZES)
+
+    def _lead_with(self, opening: int, first: str) -> None:
+        if self._words[opening + 1 : opening + 3] == ["void", ")"]:
+            self._new[opening + 1] = ""
+        elif self._words[opening + 1] != ")":
+            first += ","
+        self._after[opening] += first
+
+    def _kernel(self, kernel: Function) -> None:
+        words, new, after = self._words, self._new, self._after
+        end = closing(self._tokens, kernel.opening)
+        if not kernel.arguments:
+            new[kernel.opening + 1 : end] = [""] * (end - kernel.opening - 1)
+        new[end] = f"{', ' if kernel.arguments else ''}const saferes_sizes {_SIZES})"
+        if kernel.required_block:
+            after[kernel.opening - 2] += f" __launch_bounds__({math.prod(kernel.required_block)})"
+        if not kernel.body:
+            return
+        start = f" if (saferes_surplus({_SIZES})) return;"
+        for argument in kernel.arguments:
+            if argument.name_at is not None and argument.parameter().kind == "local":
+                name, offset = new[argument.name_at], f"saferes_offset_{words[argument.name_at]}"
+                new[argument.name_at] = offset
+                start += (
+                    f" auto {name} = (decltype({offset}))(saferes_local_memory + (ulong){offset});"
+                )
+        after[kernel.body.start] += start
+
+    def _space(self, index: int, space: str, in_parentheses: bool) -> str:
+        """Pointers need no address space in CUDA, but variables in local memory do."""
+        first = index
+        while first and self._words[first - 1].isidentifier():
+            first -= 1
+        last = index
+        while self._words[last + 1].isidentifier():
+            last += 1
+        neighbours = self._words[first : last + 1]
+        if space == "constant":
+            return "" if "const" in neighbours else "const"
+        if space != "local" or in_parentheses:
+            return ""
+        pointers = set(self._are_pointers(index))
+        if pointers == {True} and self._words[first - 1] != "*":
+            return ""
+        if pointers == {False} and self._words[first - 1] != "*" and "typedef" not in neighbours:
+            return "__shared__"
+        raise self._tokens[index].error(
+            "declare variables in __local memory and pointers to it in separate statements, "
+            "and write __local before the type, outside any typedef"
+        )
+
+    def _are_pointers(self, index: int) -> Iterator[bool]:
+        """One answer for each name in the declaration that goes on from `index`."""
+        words = self._words
+        pointer = initialised = False
+        for at in outermost(self._tokens, index):
+            word = words[at]
+            if word in (",", ";") or (word == "{" and words[at - 1] == ")"):
+                yield pointer
+                if word != ",":
+                    return
+                pointer = initialised = False
+            initialised |= word == "="
+            pointer |= not initialised and (word == "*" or (word, words[at + 1]) == ("(", "*"))
+
+    def _shift(self, index: int) -> None:
+        end = self._operand_end(index + 1, assignment=self._words[index].endswith("="))
+        count = self._words[index + 1]
+        if end == index + 2 and len(count) < 3 and count.isdigit() and int(count) < 32:
+            return
+        self._after[index] += " saferes_count("
+        self._after[end - 1] += ")"
+
+    def _operand_end(self, start: int, assignment: bool) -> int:
+        words, questions = self._words, 0
+        for at in outermost(self._tokens, start):
+            word, before = words[at], words[at - 1]
+            if assignment:
+                questions += (word == "?") - (word == ":")
+                if word in _ENDS_ASSIGNMENT or questions < 0:
+                    return at
+            elif (
+                word in _ENDS_SHIFT
+                or word in ("&&", "||")
+                or (
+                    word == "&"
+                    and (before[-1].isalnum() or before[-1] in "_')]" or before in ("++", "--"))
+                )
+            ):
+                return at
+        return len(self._tokens)
+
+    def _is_vector(self, word: str) -> bool:
+        if alias := self._outline.types.typedefs.get(word):
+            return isinstance(alias.ctype, Scalar) and alias.ctype.lanes > 1
+        return word in VECTOR_NAMES
+
+    def _literal(self, index: int) -> None:
+        """`(float4)(1, 2, 3, 4)` would be a cast of a comma expression."""
+        words, value = self._words, index + 3
+        if words[index - 1] in ("sizeof", "vec_step", "__alignof__"):
+            return
+        if words[value] == "(":
+            if words[closing(self._tokens, value) + 1] in (".", "->", "["):
+                raise self._tokens[index].error("put this vector literal in parentheses")
+        elif words[value][:1].isdigit():
+            self._after[index + 2] += "("
+            self._after[value] += ")"
+        else:
+            return
+        self._new[index], self._new[index + 2] = "saferes_literal<", ">"
+
+    def _attribute(self, index: int) -> None:
+        """NVRTC ignores attributes that it does not know, so each one is judged here."""
+        end = closing(self._tokens, index + 1)
+        dropping = kept = False
+        for at in outermost(self._tokens[: end - 1], index + 3):
+            name = self._words[at].strip("_")
+            if name.isidentifier():
+                dropping = name in _HINTS
+                if not dropping and name not in _KEPT_ATTRIBUTES:
+                    raise self._tokens[at].error(f"the attribute {name} is not translated")
+                kept |= not dropping
+            if dropping:
+                stop = closing(self._tokens, at) + 1
+                self._new[at:stop] = [""] * (stop - at)
+        if not kept:
+            self._new[index : end + 1] = [""] * (end + 1 - index)
+
+
+def _conversions(format_string: str) -> set[str]:
+    """The first letter after each `%`."""
+    pieces = format_string.replace("%%", "").split("%")[1:]
+    return {piece.lstrip("-+ #.0123456789")[:1] for piece in pieces}

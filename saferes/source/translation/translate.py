@@ -1,0 +1,100 @@
+"""Turns an OpenCL C program into CUDA C++."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from saferes.errors import CompileError
+from saferes.source.options import Options
+from saferes.source.outline import Outline
+from saferes.source.preprocessor import Preprocessor
+from saferes.source.signature import Request
+from saferes.source.tokens import line_directive
+from saferes.source.translation.prelude import prelude
+from saferes.source.translation.rewriter import Rewriter
+from saferes.source.translation.vectors import VECTOR_NAMES
+
+# The user's names hide the built-in ones, which hide CUDA's.
+_BUILT_IN, _USER = "saferes_opencl", "saferes_program"
+NAMESPACE = f"{_BUILT_IN}::{_USER}::"
+
+_EXTENSIONS = (
+    "fp64 byte_addressable_store int64_base_atomics int64_extended_atomics "
+    "global_int32_base_atomics global_int32_extended_atomics "
+    "local_int32_base_atomics local_int32_extended_atomics"
+)
+_MACROS = (
+    "".join(f"#define cl_khr_{name} 1\n" for name in _EXTENSIONS.split())
+    + """
+#define __OPENCL_VERSION__ 120
+#define __OPENCL_C_VERSION__ 120
+#define __ENDIAN_LITTLE__ 1
+#define NULL 0L
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
+#define HUGE_VAL ((double)INFINITY)
+#define NAN __builtin_bit_cast(float, 0x7fffffff)
+"""
+)
+_FAST = "-cl-fast-relaxed-math"
+# Permissions that need not be used, and options about messages.
+_IGNORED = re.compile(
+    r"-w|-Werror|-g|-cl-(?:std=CL[\d.]+|mad-enable|no-signed-zeros|unsafe-math-optimizations"
+    r"|finite-math-only|denorms-are-zero|opt-disable|kernel-arg-info|strict-aliasing"
+    r"|fp32-correctly-rounded-divide-sqrt|uniform-work-group-size)"
+)
+# Narrowing in braces, a jump past an initialisation, and unused names are all fine in C.
+_FLAGS = ("-default-device", "-std=c++17", "-w", "--diag-suppress=2361,2362,2363,2364,546")
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    flags: tuple[str, ...]
+    outline: Outline
+
+
+def translate(request: Request, options: Options) -> Translation:
+    """A `CompileError` from here has a log of one line."""
+    generated = set(re.findall(r"#\s*define\s+(\w+)", request.declarations))
+    preprocessor = Preprocessor(
+        options.include_dirs, lambda name: "1" if name in generated else None
+    )
+    fast = "#define __FAST_RELAXED_MATH__ 1\n" if _FAST in options.flags else ""
+    try:
+        preprocessor.feed(_MACROS + fast + options.directives, "<options>")
+        preprocessor.feed(request.text, request.filename)
+        outline = Outline(preprocessor.tokens)
+    except RecursionError:
+        log = f"{request.filename}: error: macros, types or expressions are nested too deeply"
+        raise CompileError(log, log) from None
+    if outline.problems:
+        raise outline.problems[0]
+    declared = set(re.findall(r"\w+", request.declarations))
+    outline.types.member_names |= declared
+    words = {token.text for token in preprocessor.tokens}
+    # OpenCL's `long` and `char` are one type each, where C++ has two of the same size.
+    declarations = re.sub(r"\blong long\b", "long", request.declarations)
+    declarations = re.sub(r"\bsigned char\b", "char", declarations)
+    text = (
+        f"{line_directive(1, '<structs>')}{declarations}\n{line_directive(1, '<saferes>')}"
+        f"namespace {_BUILT_IN} {{{prelude(words, bool(declared & VECTOR_NAMES))}"
+        f"namespace {_USER} {{{Rewriter(preprocessor.tokens, outline).text()}\n}}}}\n"
+    )
+    flags = [*_FLAGS, *_flags(options.flags)]
+    if any(word.split()[2:] == ["FP_CONTRACT", "OFF"] for word in words if word.startswith("#")):
+        flags.append("-fmad=false")
+    return Translation(text, tuple(flags), outline)
+
+
+def _flags(given: Sequence[str]) -> Iterator[str]:
+    for flag in given:
+        if flag == _FAST:
+            yield "--use_fast_math"
+        elif flag.startswith("-cl-") and not _IGNORED.fullmatch(flag):
+            log = f"error: the option {flag} is not translated"
+            raise CompileError(log, log)
+        elif not _IGNORED.fullmatch(flag):
+            yield flag

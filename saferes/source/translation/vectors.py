@@ -1,0 +1,132 @@
+"""OpenCL's vectors of 2, 3 and 4 lanes in C++.
+
+CUDA's own types serve where their layout is OpenCL's, so that generated structs fit. Swizzles and
+comparisons are left undefined, which makes them errors.
+"""
+
+from __future__ import annotations
+
+from saferes.source.scalars import built_in_type
+
+ELEMENTS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
+VECTOR_NAMES = frozenset(f"{element}{lanes}" for element in ELEMENTS for lanes in (2, 3, 4))
+
+_TRAITS = """
+template <class V> struct saferes_lanes { typedef V element; static constexpr int count = 0; };
+template <class T, int N> struct saferes_vector {};
+template <class... A> struct saferes_first {};
+template <bool Found, class A, class... Rest> struct saferes_pick : saferes_first<Rest...> {};
+template <class A, class... Rest> struct saferes_pick<true, A, Rest...> : saferes_lanes<A> {
+  typedef typename saferes_vector<typename saferes_lanes<A>::element,
+                                  saferes_lanes<A>::count>::type type;
+};
+template <class A, class... Rest>
+struct saferes_first<A, Rest...> : saferes_pick<(saferes_lanes<A>::count > 0), A, Rest...> {};
+template <class A, class B> struct saferes_same { static constexpr bool value = false; };
+template <class A> struct saferes_same<A, A> { static constexpr bool value = true; };
+"""
+_OWN_TYPE = """
+struct alignas({size}) saferes_{name} {{ {element} {members}; {conversions} }};
+typedef saferes_{name} {name};
+"""
+# Generated structs hold CUDA's kind, which is smaller or less aligned.
+_CONVERSIONS = """
+  saferes_{name}() = default;
+  constexpr saferes_{name}({parameters}) : {stored} {{}}
+  constexpr saferes_{name}(::{name} v) : saferes_{name}({copied}) {{}}
+  constexpr operator ::{name}() const {{ return {{{members}}}; }}
+"""
+_LANES = """
+template <> struct saferes_lanes<{name}> {{
+  typedef {element} element; static constexpr int count = {lanes};
+}};"""
+_VECTOR = "template <> struct saferes_vector<{element}, {lanes}> {{ typedef {name} type; }};\n"
+_HELPERS = """
+template <class T, class A> constexpr T saferes_lane(const A &a, int i) {
+  constexpr int count = saferes_lanes<A>::count;
+  if constexpr (count == 0) return (T)a;
+  else {
+    static_assert(saferes_same<T, typename saferes_lanes<A>::element>::value,
+                  "vectors of different types do not mix");
+    if constexpr (count > 3) if (i == 3) return a.w;
+    if constexpr (count > 2) if (i == 2) return a.z;
+    return i ? a.y : a.x;
+  }
+}
+template <class T, int N, class F> constexpr auto saferes_each(F f) {
+  typedef typename saferes_vector<T, N>::type V;
+  if constexpr (N == 2) return V{(T)f(0), (T)f(1)};
+  else if constexpr (N == 3) return V{(T)f(0), (T)f(1), (T)f(2)};
+  else return V{(T)f(0), (T)f(1), (T)f(2), (T)f(3)};
+}
+template <class R, class F, class... A> constexpr auto saferes_map(F f, A... a) {
+  typedef typename saferes_first<A...>::element T;
+  constexpr int N = saferes_first<A...>::count;
+  static_assert(((saferes_lanes<A>::count == 0 || saferes_lanes<A>::count == N) && ...),
+                "vectors of different lengths do not mix");
+  return saferes_each<R, N>([&](int i) { return f(saferes_lane<T>(a, i)...); });
+}
+template <class T, class A> constexpr void saferes_append(T *lanes, int &used, const A &a) {
+  for (int i = 0; i == 0 || i < saferes_lanes<A>::count; i++) lanes[used++] = saferes_lane<T>(a, i);
+}
+template <class V, class... A> constexpr V saferes_literal(A... a) {
+  typedef typename saferes_lanes<V>::element T;
+  constexpr int given = ((saferes_lanes<A>::count ? saferes_lanes<A>::count : 1) + ...);
+  static_assert(given == 1 || given == saferes_lanes<V>::count,
+                "a vector literal takes one value, or one for each lane");
+  T lanes[given] = {};
+  int used = 0;
+  (saferes_append(lanes, used, a), ...);
+  return saferes_each<T, saferes_lanes<V>::count>([&](int i) { return lanes[i % given]; });
+}
+"""
+_BINARY = """
+template <class A, class B> constexpr typename saferes_first<A, B>::type operator{sign}(A a, B b) {{
+  typedef typename saferes_first<A, B>::element T;
+  return saferes_map<T>([](T x, T y) {{ return x {sign} {right}; }}, a, b);
+}}
+template <class A, class B, class = typename saferes_first<A>::type>
+constexpr A &operator{sign}=(A &a, B b) {{ return a = a {sign} b; }}
+"""
+_UNARY = """
+template <class A> constexpr typename saferes_first<A>::type operator{sign}(A a) {{
+  typedef typename saferes_first<A>::element T;
+  return saferes_map<T>([](T x) {{ return {sign}x; }}, a);
+}}
+"""
+_VECTOR_SHIFT = "template <class A, class = typename saferes_first<A>::type>\n"
+_VECTOR_SHIFT += "constexpr A saferes_count(A a) { return a; }\n"
+
+
+def vector_support() -> str:
+    parts = [_TRAITS]
+    parts += [_type(element, lanes) for element in ELEMENTS for lanes in (2, 3, 4)]
+    parts += [_HELPERS, _VECTOR_SHIFT]
+    parts += [_BINARY.format(sign=sign, right="y") for sign in "+-*/%&|^"]
+    parts += [_BINARY.format(sign=s, right="(y & (8 * sizeof(T) - 1))") for s in ("<<", ">>")]
+    parts += [_UNARY.format(sign=sign) for sign in "+-~"]
+    return "".join(parts)
+
+
+def _type(element: str, lanes: int) -> str:
+    name = f"{element}{lanes}"
+    scalar = built_in_type(name, "opencl")
+    assert scalar
+    axes = "xyzw"[:lanes]
+    fields = {
+        "name": name,
+        "element": element,
+        "lanes": lanes,
+        "size": scalar.size,
+        "members": ", ".join(axes),
+        "parameters": ", ".join(f"{element} {axis}" for axis in axes),
+        "stored": ", ".join(f"{axis}({axis})" for axis in axes),
+        "copied": ", ".join(f"v.{axis}" for axis in axes),
+    }
+    text = ""
+    if element == "char":  # CUDA's hold `signed char`, which C++ tells from `char`.
+        text = _OWN_TYPE.format(**fields, conversions="")
+    elif lanes == 3 or scalar.size > 16:
+        text = _OWN_TYPE.format(**fields, conversions=_CONVERSIONS.format(**fields))
+        text += _LANES.format(**fields | {"name": f"::{name}"})
+    return text + _LANES.format(**fields) + _VECTOR.format(**fields)
