@@ -3,9 +3,108 @@
 from __future__ import annotations
 
 import argparse
+import math
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
 
 from saferes import __version__
+from saferes.leaks.import_hook import after_import
+from saferes.leaks.program import Program
+from saferes.leaks.run import Options, run
+
+_RUN_USAGE = "saferes run [options] (program.py | -m module) [its arguments]"
+_RUN_DESCRIPTION = (
+    "Run an unmodified pyopencl, cuda.bindings or saferes program, and report by line what it "
+    "never released and what grew. Everything after the program's name goes to the program."
+)
+_OPTIONS_WITH_A_VALUE = ("--every", "--json", "--html")
+
+
+def observe_bindings() -> None:
+    """Count the objects of plain pyopencl and cuda.bindings, from when each is imported."""
+
+    def observe_opencl(_: ModuleType) -> None:
+        from saferes.cl import observe
+
+        observe.install()
+
+    def observe_cuda(module: ModuleType) -> None:
+        from saferes.cuda import observe
+
+        observe.install(module)
+
+    after_import(
+        {
+            "pyopencl": observe_opencl,
+            "cuda.bindings.driver": observe_cuda,
+            "cuda.bindings.runtime": observe_cuda,
+        }
+    )
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"needs a number of seconds above 0, not {text!r}")
+    return seconds
+
+
+def _report_file(text: str) -> Path:
+    """Checked now, so that a long run does not end with nowhere to put its report."""
+    path = Path(text).absolute()
+    if path.suffix == ".py":
+        raise argparse.ArgumentTypeError(f"{text!r} looks like a program; name the report first")
+    if os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{text!r} is a folder; name a file")
+    if not os.path.isdir(path.parent):
+        raise argparse.ArgumentTypeError(f"there is no folder {str(path.parent)!r}")
+    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"no permission to write {text!r}")
+    return path
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    parser = argparse.ArgumentParser(prog="saferes")
+    parser.add_argument("--version", action="version", version=f"saferes {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("devices", help="list the devices, and say why any cannot be used")
+    runner = commands.add_parser(
+        "run",
+        help="run a program and report its leaks",
+        usage=_RUN_USAGE,
+        description=_RUN_DESCRIPTION,
+        allow_abbrev=False,
+    )
+    add = runner.add_argument
+    add("--every", type=_seconds, metavar="SECONDS", help="also report while the program runs")
+    add("--fail-on-leak", action="store_true", help="exit with 1 if the program leaked")
+    add("--json", type=_report_file, metavar="FILE", help="write the report as JSON")
+    add("--html", type=_report_file, metavar="FILE", help="write the report as one offline page")
+    return parser, runner
+
+
+def _split_run(words: list[str]) -> tuple[list[str], Program | None]:
+    """Our options, and the program. argparse would take some of the program's words for its own."""
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        if words[index] == "--" or words[index].startswith("-m"):
+            break
+        index += 2 if words[index] in _OPTIONS_WITH_A_VALUE else 1
+    options, rest = words[:index], _without_separator(words[index:])
+    is_module = bool(rest) and rest[0].startswith("-m")
+    if is_module:
+        rest = rest[1:] if rest[0] == "-m" else [rest[0].removeprefix("-m"), *rest[1:]]
+    return options, Program(rest[0], is_module, _without_separator(rest[1:])) if rest else None
+
+
+def _without_separator(words: list[str]) -> list[str]:
+    return words[1:] if words[:1] == ["--"] else words
 
 
 def _show_devices() -> int:
@@ -17,9 +116,18 @@ def _show_devices() -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="saferes")
-    parser.add_argument("--version", action="version", version=f"saferes {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("devices", help="list the devices, and say why any cannot be used")
-    parser.parse_args(arguments)
-    return _show_devices()
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser, runner = _parsers()
+    if words[:1] != ["run"]:
+        parser.parse_args(words)
+        return _show_devices()
+    own, program = _split_run(words[1:])
+    options = Options(**vars(runner.parse_args(own)))
+    if program is None:
+        runner.error("name a program, or a module with -m")
+    if not program.is_module and not os.access(program.target, os.R_OK):
+        runner.error(f"cannot read the program {program.target!r}")
+    if options.json is not None and options.json == options.html:
+        runner.error("--json and --html name the same file")
+    observe_bindings()
+    return run(program, options)

@@ -12,7 +12,7 @@ from typing import Any
 
 from saferes.lifetime.record import Record
 
-_DEPTH = 4  # Far enough for a resource in an object in a tuple.
+_DEPTH = 6  # Far enough for the buffer of an array in an object in a tuple.
 _LRU_CACHE = type(functools.lru_cache(len))
 # Everything can be reached through these.
 _NOT_FOLLOWED = (type, types.ModuleType, types.FunctionType, types.FrameType, Record)
@@ -38,9 +38,10 @@ def waiting_for_eviction(records: Iterable[Record]) -> list[Record]:
         fresh = {id(item): item for item in gc.get_referents(*layer) if id(item) not in reached}
         reached.update(fresh)
         layer = [item for item in fresh.values() if not issubclass(type(item), _NOT_FOLLOWED)]
-    return [r for r in records if id(r) in reached or _holder_in(r, reached)]
+    return [r for r in records if id(r) in reached or id(_holder(r)) in reached]
 
 
-def _holder_in(record: Record, reached: dict[int, object]) -> bool:
-    holder = record.watch() if record.watch is not None else None
-    return holder is not None and id(holder) in reached
+def _holder(record: Record) -> object:
+    """What the program holds. pyopencl's events take no weak reference, so the record has them."""
+    holder = record.watch() if record.watch is not None else getattr(record, "event", None)
+    return record if holder is None else holder

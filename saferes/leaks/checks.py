@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,8 @@ from saferes.errors import ArgumentError, LeakError
 from saferes.leaks import wording
 from saferes.leaks.census import Baseline, Origin
 from saferes.leaks.growth import Growth, Tracker
-from saferes.leaks.outside import Gauge
+from saferes.leaks.outside import Gauge, free_bytes
+from saferes.leaks.timeline import PARTS, WHOLE_RUN
 from saferes.lifetime import sites
 from saferes.lifetime.ledger import records_below
 from saferes.lifetime.owner import whole_number
@@ -22,8 +24,7 @@ T = TypeVar("T")
 _FIRST_VERDICT = 480
 _SHORTEST_LOOP = 32
 _STRIDE = 73
-_WHOLE_RUN = (6 / 7,)  # The first seventh is warm-up.
-_EVERY_SCALE = (*_WHOLE_RUN, 1 / 2, 1 / 4, 1 / 8)
+_EVERY_SCALE = (*WHOLE_RUN, 1 / 2, 1 / 4, 1 / 8)
 
 
 class LeakWarning(RuntimeWarning):
@@ -67,8 +68,9 @@ class _Watcher:
         self._warmup = warmup
         self._loop = sites.caller()
         self._tracker = Tracker()
-        self._gauge = Gauge(frugal=True)
+        self._gauge = Gauge()
         self._reported: set[Origin | str] = set()
+        self._ledger_sizes: collections.deque[int] = collections.deque(maxlen=PARTS + 2)
         self._sampled = 0
 
     def rounds(self, items: Iterator[T]) -> Iterator[T]:
@@ -77,43 +79,46 @@ class _Watcher:
             yield item
             done += 1
             if done == due:
-                due += self._sample(done)
-        if _SHORTEST_LOOP <= done < _FIRST_VERDICT:
+                due += self._check(done)
+        if done >= _SHORTEST_LOOP and self._sampled < _FIRST_VERDICT:
             if done - self._sampled > done // 16:
-                self._sample(done)
-            self._judge_ledger(_WHOLE_RUN, lately=False)
-            self._judge_outside(_WHOLE_RUN)
+                self._measure(done)
+            self._judge_ledger(WHOLE_RUN, lately=False, done=done)
+            self._judge_outside(WHOLE_RUN)
 
-    def _sample(self, done: int) -> int:
-        """Gives the number of rounds until the next sample."""
+    def _measure(self, done: int) -> bool:
+        """Gives whether memory was sampled too."""
         self._sampled = done
         records = records_below()
+        self._ledger_sizes.append(len(records))
         self._tracker.sample(done, records)
         if gauged := self._gauge.timeline.wants(done):
-            self._gauge.sample(done, records)
+            self._gauge.sample(done, records, free_bytes())
+        return gauged
+
+    def _check(self, done: int) -> int:
+        """Gives the number of rounds until the next check."""
+        gauged = self._measure(done)
         if done < _FIRST_VERDICT:
             return min(max(done // 4, 4), _STRIDE)
         settled = done >= 2 * _FIRST_VERDICT
-        shares = _EVERY_SCALE if settled else _WHOLE_RUN
-        self._judge_ledger(shares, lately=done >= _FIRST_VERDICT + _STRIDE)
+        shares = _EVERY_SCALE if settled else WHOLE_RUN
+        self._judge_ledger(shares, lately=done >= _FIRST_VERDICT + _STRIDE, done=done)
         if gauged:
             self._judge_outside(shares[:2])
         # A sample costs in proportion to the ledger, so a large one is sampled less often.
-        return max(_STRIDE, len(records))
+        # Going by its recent minimum keeps a new leak from slowing its own discovery.
+        return max(_STRIDE, min(self._ledger_sizes))
 
-    def _judge_ledger(self, shares: tuple[float, ...], lately: bool) -> None:
-        found: list[Growth] = []
-        for rule_out in (None, self._tracker.forget_garbage, self._tracker.excuse_bounded):
-            if rule_out is not None:
-                rule_out()
-            growing = self._tracker.growing(shares, lately=lately)
-            found = [growth for growth in growing if growth.origin not in self._reported]
-            if not found:
-                return
+    def _judge_ledger(self, shares: tuple[float, ...], lately: bool, done: int) -> None:
+        growing = self._tracker.growing(shares, lately=lately)
+        found = [growth for growth in growing if growth.origin not in self._reported]
+        if not found:
+            return
         self._reported.update(growth.origin for growth in found)
         message = (
             f"resources pile up in the loop at {wording.printable(sites.show(self._loop))}, "
-            f"after {self._sampled + self._warmup:,} rounds\n"
+            f"after {done + self._warmup:,} rounds\n"
             f"{wording.listing([_describe(growth) for growth in found])}\n"
             "Release them in each round, or stop keeping them. "
             "If they are a cache that is still filling, give watch() a longer warmup=."

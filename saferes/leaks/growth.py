@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import gc
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,15 @@ from itertools import pairwise
 
 from saferes.leaks import bounded
 from saferes.leaks.census import Origin, collect_garbage, in_use
-from saferes.leaks.timeline import PARTS, Point, Timeline, boundaries, is_steady, rising_floor
+from saferes.leaks.timeline import (
+    PARTS,
+    Point,
+    Timeline,
+    boundaries,
+    is_steady,
+    rising_floor,
+    slope,
+)
 from saferes.lifetime.ledger import records_below
 from saferes.lifetime.record import Record
 
@@ -45,7 +54,9 @@ class Growth:
 class Tracker:
     """Samples the ledger. It remembers a bounded history, and one entry per live resource."""
 
-    def __init__(self) -> None:
+    def __init__(self, least_objects: int = PARTS) -> None:
+        self._least = least_objects
+        self._confirmed: set[Origin] = set()
         self._first_seen: dict[Record, tuple[Origin, float]] = {}
         self._timeline: Timeline[Tally] = Timeline()
         self._recent: collections.deque[Point[Tally]] = collections.deque(maxlen=PARTS + 1)
@@ -67,6 +78,16 @@ class Tracker:
 
     def growing(self, shares: Sequence[float], *, lately: bool = False) -> list[Growth]:
         """What grew over those last `shares` of the run, or with `lately` over the last samples."""
+        found = self._suspects(shares, lately)
+        # These are slow, so they run only before an origin is first accused.
+        for rule_out in (self._forget_garbage, self._excuse_bounded):
+            if any(growth.origin not in self._confirmed for growth in found):
+                rule_out()
+                found = self._suspects(shares, lately)
+        self._confirmed.update(growth.origin for growth in found)
+        return found
+
+    def _suspects(self, shares: Sequence[float], lately: bool) -> list[Growth]:
         found: dict[Origin, Growth] = {}
         for window in self._windows(shares, lately):
             first, last = window[0][1], window[-1][1]
@@ -74,22 +95,23 @@ class Tracker:
                 had_objects, had_bytes = first.get(origin, _NOTHING)
                 if origin in found or (objects <= had_objects and nbytes <= had_bytes):
                     continue
-                if objects - had_objects >= PARTS:
+                if objects - had_objects >= self._least:
                     growth = self._more_objects(origin, window)
-                else:
+                elif objects <= had_objects:
                     growth = self._larger_objects(origin, window)
+                else:
+                    continue
                 if growth is not None:
                     found[origin] = growth
         return sorted(found.values(), key=lambda g: (-g.bytes_rate, -g.objects_rate, g.origin))
 
-    def forget_garbage(self) -> None:
-        """Drop what only reference cycles hold. This is slow."""
-        collect_garbage()
+    def _forget_garbage(self) -> None:
+        if gc.isenabled():  # Otherwise garbage does pile up.
+            collect_garbage()
         left = set(records_below())
         self._first_seen = {r: seen for r, seen in self._first_seen.items() if r in left}
 
-    def excuse_bounded(self) -> None:
-        """Stop counting what sits in a bounded container that is still filling. This is slow."""
+    def _excuse_bounded(self) -> None:
         for record in bounded.waiting_for_eviction(self._first_seen):
             self._first_seen[record] = (self._first_seen[record][0], _EXCUSED)
 
@@ -106,25 +128,25 @@ class Tracker:
     def _more_objects(self, origin: Origin, window: Window) -> Growth | None:
         start, end = window[0][0], window[-1][0]
         objects, nbytes = window[-1][1][origin]
-        gained = objects - window[0][1].get(origin, _NOTHING)[0]
-        if any(
-            at < start and t.get(origin, _NOTHING)[0] >= objects for at, t in self._timeline.points
-        ):
-            return None  # It has been this high before, and came down.
+        cuts = [window[index] for index in boundaries(window)]
+        counts = [(at, tally.get(origin, _NOTHING)[0]) for at, tally in cuts]
+        earlier = [t.get(origin, _NOTHING)[0] for at, t in self._timeline.points if at < start]
+        if objects <= max([counts[-2][1], *earlier]):
+            return None  # It has stopped, or has been this high before and came down.
+        if _is_levelling_off(counts):
+            return None
         survivors = self._survivors(origin)
         births = [born for born, _ in survivors]
-        cuts = [window[index][0] for index in boundaries(window)]
-        born_by = [(cut, bisect.bisect(births, cut)) for cut in cuts]
-        if not is_steady(born_by):
+        born_by = [(at, bisect.bisect(births, at)) for at, _ in cuts]
+        # The newest parts also hold what is merely still in use.
+        settled = born_by[:-2]
+        if not is_steady(born_by) or _oldest_are_leaving(settled):
             return None
-        # The newest parts also hold what is merely still in use, so the rate leaves them out.
-        (_, first), (_, second), (settled, last) = born_by[0], born_by[1], born_by[-3]
-        rate = (last - first) / (settled - start)
-        oldest_are_leaving = (second - first) / (cuts[1] - start) < rate / 2
-        if oldest_are_leaving or gained < rate * (end - start) / 2:
-            return None
-        piled = [record for _, record in survivors[first:last]]
-        bytes_rate = sum(record.nbytes for record in piled) / (settled - start)
+        rate = slope(settled[0], settled[-1])
+        if objects - counts[0][1] < rate * (end - start) / 2:
+            return None  # Old ones make way for the new.
+        piled = [record for _, record in survivors[settled[0][1] : settled[-1][1]]]
+        bytes_rate = rate * sum(record.nbytes for record in piled) / len(piled)
         return Growth(origin, start, end, rate, bytes_rate, objects, nbytes, piled[0])
 
     def _larger_objects(self, origin: Origin, window: Window) -> Growth | None:
@@ -138,3 +160,18 @@ class Tracker:
             return None
         start, end = window[0][0], window[-1][0]
         return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin], survivors[-1][1])
+
+
+def _is_levelling_off(counts: Sequence[Point[float]]) -> bool:
+    """Whether the count slows down by more than chance explains, as a filling cache does."""
+    span = counts[3][0] - counts[1][0]
+    early, late = slope(counts[1], counts[3]) * span, slope(counts[-3], counts[-1]) * span
+    return late < 0.8 * early and early - late > 1.5 * math.sqrt(abs(early + late))
+
+
+def _oldest_are_leaving(born_by: Sequence[Point[float]]) -> bool:
+    """Whether the early parts have clearly fewer survivors than the later ones."""
+    first, second, middle, last = born_by[0], born_by[1], born_by[len(born_by) // 2], born_by[-1]
+    return slope(first, second) < 0.5 * slope(first, last) or slope(first, middle) < 0.6 * slope(
+        middle, last
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from saferes.backends.cuda import usage
 from saferes.errors import Error
-from saferes.leaks.timeline import Point, Timeline, rising_floor
+from saferes.leaks.timeline import PARTS, Point, Timeline, rising_floor
 from saferes.lifetime.record import PROCESS, Record
 
 HOST = "this process's host memory"
@@ -45,28 +45,28 @@ def host_bytes() -> int | None:
         return None
 
 
-def _free_bytes() -> dict[str, int]:
+def free_bytes(*, ask_sessions: bool = True) -> dict[str, int]:
+    """The free memory of the sessions' devices, or else of this thread's CUDA context."""
     answers = []
-    for tree in {root.tree for root in list(PROCESS.children) if root.ended is None}:
+    roots = list(PROCESS.children) if ask_sessions else []
+    for tree in {root.tree for root in roots if root.ended is None}:
         with contextlib.suppress(Error):  # The program's own next call reports a failed device.
             answers.append(tree.free_device_bytes())
     return dict(filter(None, answers)) or dict(filter(None, [usage.free_bytes()]))
 
 
 class Gauge:
-    """Samples memory. With `frugal` it asks NVML, which is slow, only when free memory moved."""
+    """Samples the ledger's totals and the memory of the process and its devices."""
 
-    def __init__(self, *, frugal: bool) -> None:
+    def __init__(self) -> None:
         self.timeline: Timeline[Reading] = Timeline()
-        self._frugal = frugal
 
-    def sample(self, position: float, records: Sequence[Record]) -> None:
-        free = _free_bytes()
+    def sample(self, position: float, records: Sequence[Record], free: dict[str, int]) -> None:
         last = self.timeline.points[-1][1] if self.timeline.points else None
-        if not self._frugal or (last is not None and last.free_bytes != free):
-            own = usage.own_bytes()
+        if free and (last is None or last.free_bytes == free):
+            own = last.own_device_bytes if last else None  # NVML is slow, and nothing has moved.
         else:
-            own = last.own_device_bytes if last is not None else None
+            own = usage.own_bytes()
         objects = sum(1 for record in records if record.kind)
         held = sum(record.nbytes + sum(record.spare_bytes()) for record in records)
         self.timeline.add(position, Reading(objects, held, host_bytes(), own, free))
@@ -75,18 +75,18 @@ class Gauge:
         """The memory that grew steadily over those last `shares` of the run, the ledger flat."""
         found: dict[str, OutsideGrowth] = {}
         for window in self.timeline.windows(shares):
-            for memory, read, shared in _series(window[-1][1]):
+            for memory, read, shared in _series([reading for _, reading in window]):
                 if memory not in found and (rate := _unexplained_rate(window, read)):
                     found[memory] = OutsideGrowth(memory, rate, shared)
         return list(found.values())
 
 
-def _series(latest: Reading) -> Iterator[tuple[str, Callable[[Reading], int | None], bool]]:
+def _series(readings: list[Reading]) -> Iterator[tuple[str, Callable[[Reading], int | None], bool]]:
     yield HOST, lambda reading: reading.host_bytes, False
-    if latest.own_device_bytes is not None:
+    if any(reading.own_device_bytes is not None for reading in readings):
         yield OWN_DEVICE, lambda reading: reading.own_device_bytes, False
         return
-    for label in latest.free_bytes:
+    for label in {label for reading in readings for label in reading.free_bytes}:
 
         def used(reading: Reading, label: str = label) -> int | None:
             return -reading.free_bytes[label] if label in reading.free_bytes else None
@@ -97,11 +97,11 @@ def _series(latest: Reading) -> Iterator[tuple[str, Callable[[Reading], int | No
 def _unexplained_rate(
     window: Sequence[Point[Reading]], read: Callable[[Reading], int | None]
 ) -> float:
-    (start, first), (end, last) = window[0], window[-1]
-    before, after = read(first), read(last)
-    if before is None or after is None or after - before < _LEAST_GAIN:
+    window = [point for point in window if read(point[1]) is not None]
+    if len(window) <= PARTS:
         return 0.0
-    if any(read(reading) is None for _, reading in window):
+    (start, first), (end, last) = window[0], window[-1]
+    if (read(last) or 0) - (read(first) or 0) < _LEAST_GAIN:
         return 0.0
     rate = rising_floor(window, lambda reading: read(reading) or 0)
     gain = rate * (end - start)

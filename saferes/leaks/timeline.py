@@ -13,6 +13,7 @@ T = TypeVar("T")
 Point = tuple[float, T]
 
 PARTS = 6  # Growth is steady only if it shows in each of this many parts of a window.
+WHOLE_RUN = (6 / 7,)  # As a share for `windows`. The first seventh is warm-up.
 _CAPACITY = 128
 _SLOWEST_FINISH = 0.7  # A cache slows down as it fills. A leak does not.
 

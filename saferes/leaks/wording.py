@@ -82,12 +82,17 @@ def listing(entries: Sequence[str]) -> str:
     return "\n".join([*entries[:_LINES_SHOWN], *([f"  and {hidden} more"] if hidden > 0 else [])])
 
 
-def describe_holding(held: Holding) -> str:
-    facts = amount(len(held.records), held.bytes)
-    if held.names:
-        facts += f", named {', '.join(map(repr, held.names))}"
-    if held.lost_to:
-        facts += f", lost to {' and '.join(held.lost_to)}"
+def holding(objects: int, nbytes: int, names: Sequence[str], lost_to: Sequence[str]) -> str:
+    facts = amount(objects, nbytes)
+    if names:
+        facts += f", named {', '.join(map(repr, names))}"
+    if lost_to:
+        facts += f", lost to {' and '.join(lost_to)}"
+    return facts
+
+
+def _describe_holding(held: Holding) -> str:
+    facts = holding(len(held.records), held.bytes, held.names, held.lost_to)
     return entry(held.origin, facts, stack_of(held.records[0]))
 
 
@@ -96,7 +101,7 @@ def describe_leftovers(records: Sequence[Record], maker: str) -> str:
     count = "1 resource that is" if len(records) == 1 else f"{len(records):,} resources that are"
     return (
         f"{maker} made {count} still live\n"
-        f"{listing([describe_holding(held) for held in holdings(records)])}\n"
+        f"{listing([_describe_holding(held) for held in holdings(records)])}\n"
         "Release each one, or make it in a scope that ends in time: `with s.scope() as inner:`."
     )
 

@@ -5,13 +5,16 @@ It goes through ctypes, and asks only where the program has already loaded the C
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import sys
+import time
 
 _NVML_NOT_AVAILABLE = 2**64 - 1
 _MOST_PROCESSES = 256
+_RETRY_SECONDS = 0.02
 
 
 class _ProcessInfo(ctypes.Structure):
@@ -23,16 +26,22 @@ class _ProcessInfo(ctypes.Structure):
     )
 
 
-_driver: list[ctypes.CDLL] = []
+class _DriverSearch:
+    """Finds the driver if it is loaded. A failed search is slow, so it is not repeated at once."""
+
+    def __init__(self) -> None:
+        self._found: ctypes.CDLL | None = None
+        self._next_try = 0.0
+
+    def __call__(self) -> ctypes.CDLL | None:
+        if self._found is None and sys.platform == "linux" and time.monotonic() >= self._next_try:
+            self._next_try = time.monotonic() + _RETRY_SECONDS
+            with contextlib.suppress(OSError):
+                self._found = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        return self._found
 
 
-def _loaded_driver() -> ctypes.CDLL | None:
-    if not _driver and sys.platform == "linux":
-        try:
-            _driver.append(ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD))
-        except OSError:
-            return None
-    return _driver[0] if _driver else None
+_loaded_driver = _DriverSearch()
 
 
 @functools.cache

@@ -1,0 +1,119 @@
+"""Runs a Python program in this process, as the `python` command would."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import gc
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+import sysconfig
+import threading
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+from saferes.lifetime.sites import PACKAGE_FOLDER
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str  # A script, a folder or zip file with a __main__.py, or a module's name.
+    is_module: bool
+    arguments: list[str]
+
+    @property
+    def command(self) -> list[str]:
+        return [*(["-m"] if self.is_module else []), self.target, *self.arguments]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    interrupted: bool = False
+
+
+def execute(program: Program) -> Outcome:
+    """Run `program` as `__main__`. An exception that ends it is printed, and kept in `sys`."""
+    try:
+        _start(program)
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return Outcome(int(request.code or 0))
+        print(request.code, file=sys.stderr)
+        return Outcome(1)
+    except BaseException as error:
+        traceback = error.__traceback__
+        while traceback is not None and traceback.tb_frame.f_globals is globals():
+            traceback = traceback.tb_next
+        sys.last_value = error.with_traceback(traceback)
+        sys.excepthook(type(error), error, traceback)
+        interrupted = isinstance(error, KeyboardInterrupt)
+        return Outcome(INTERRUPTED if interrupted else 1, interrupted)
+    return Outcome(0)
+
+
+def _start(program: Program) -> None:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    sys.argv = [program.target, *program.arguments]
+    path = os.path.abspath(program.target)
+    if not sys.flags.safe_path:
+        del sys.path[0]
+    # The public runpy functions put the old __main__ back while threads and exit handlers run.
+    run_as_main = vars(runpy)["_run_module_as_main"]
+    if program.is_module:
+        _search_first(os.getcwd())
+        run_as_main(program.target)
+    elif pkgutil.get_importer(path) is not None:
+        sys.path.insert(0, path)
+        run_as_main("__main__", alter_argv=False)
+    else:
+        _search_first(os.path.dirname(os.path.realpath(path)))
+        loader = SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def _search_first(folder: str) -> None:
+    if not sys.flags.safe_path:
+        sys.path.insert(0, folder)
+
+
+def shut_down() -> bool:
+    """Python's first steps at exit: wait for threads, then run exit handlers.
+
+    Gives whether Ctrl-C cut the wait short.
+    """
+    try:
+        vars(threading)["_shutdown"]()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        atexit._run_exitfuncs()
+    return False
+
+
+def drop_modules() -> None:
+    """Python's next step: let go of the program's own modules, so that `__del__` methods run."""
+    paths = sysconfig.get_paths()
+    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    installed = (PACKAGE_FOLDER, *(os.path.join(folder, "") for folder in folders))
+    sys.last_value = None
+    sys.modules["__main__"] = ModuleType("__main__")
+    sys.modules.pop("__mp_main__", None)
+    for name in list(sys.modules):
+        file = _source_file(sys.modules.get(name))
+        if file and not file.startswith(installed) and "site-packages" not in file:
+            del sys.modules[name]
+    gc.collect()
+
+
+def _source_file(module: object) -> str:
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return file if isinstance(file, str) and file.endswith(".py") else ""
