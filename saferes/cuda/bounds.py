@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+import numpy as np
+
 from saferes.cuda import kinds
 from saferes.cuda.copies import ARRAY, POINTER, Operand
 from saferes.cuda.stale import require_unfreed
@@ -24,7 +26,7 @@ def check_operand(tracker: Tracker, call: str, operand: Operand) -> None:
         return
     if form == POINTER and type(value) is not int:
         address = tracker.address(value)
-        length = _buffer_length(value)
+        length = value.nbytes if isinstance(value, np.ndarray) else _buffer_length(value)
         if length is not None and reach > length and not _is_address(value, address):
             raise ArgumentError(
                 f"{call} would run {reach - length:,} bytes past the end of its {role}: it needs "
@@ -56,8 +58,6 @@ def _buffer_length(value: Any) -> int | None:
             return view.nbytes
     except TypeError:
         return None
-    except ValueError:  # NumPy cannot describe dates as a buffer, but the bindings take them.
-        return getattr(value, "nbytes", None)
 
 
 def _is_address(value: Any, address: int) -> bool:

@@ -12,9 +12,9 @@ from saferes.cuda.bounds import check_operand
 from saferes.cuda.captures import Capture
 from saferes.cuda.contexts import Context
 from saferes.cuda.copies import COPIES
-from saferes.cuda.native import STICKY
+from saferes.cuda.native import NO_SUCH_OBJECT, STICKY
 from saferes.cuda.pairs import CREATES, DESTROYS, Values
-from saferes.cuda.stale import require_unfreed
+from saferes.cuda.stale import refusal, require_unfreed
 from saferes.cuda.tracked import Tracked
 from saferes.cuda.tracker import Tracker
 from saferes.errors import Error, ReleasedError
@@ -38,6 +38,9 @@ class Hook:
     tracker: Tracker
     call: str
     enforcing: bool  # False when only observing.
+
+    def __post_init__(self) -> None:
+        """Work out once what every call needs."""
 
     def before(self, args: Values) -> Any:
         """Runs first, and may refuse the call. Its value is passed to `after`."""
@@ -74,24 +77,31 @@ class Create(Hook):
 
 
 class Destroy(Hook):
+    def __post_init__(self) -> None:
+        self.kind = kind = DESTROYS[self.call]
+        self.table = self.tracker.tables[kind.space]
+        takes_buffers = kind.space in (kinds.MEMORY, kinds.REGISTERED.space)
+        self.read = self.tracker.address if takes_buffers else _number
+        # A place can be registered or mapped again, and a device retained again, by anyone.
+        reusable = kind in (kinds.REGISTERED, kinds.MAPPING, kinds.PRIMARY)
+        self.refuses = self.enforcing and not reusable
+
     def before(self, args: Values) -> list[Tracked]:
-        tracker, kind, spelling = self.tracker, DESTROYS[self.call], args[0]
-        table = tracker.tables[kind.space]
+        table, spelling = self.table, args[0]
         try:
-            takes_buffers = kind.space in (kinds.MEMORY, kinds.REGISTERED.space)
-            handle = tracker.address(spelling) if takes_buffers else _number(spelling)
-            # One cuMemUnmap may cover many mappings.
-            handles = table.overlapping(handle, int(args[1])) if kind is kinds.MAPPING else [handle]
+            handle = self.read(spelling)
+            if self.kind is kinds.MAPPING:  # One cuMemUnmap may cover many.
+                starts = table.overlapping(handle, int(args[1]))
+                return [record for start in starts if (record := self.tracker.claim(table, start))]
         except _UNREADABLE:
             return []
-        # A place can be registered or mapped again, and a device retained again, by anyone.
-        refusable = self.enforcing and kind not in (kinds.REGISTERED, kinds.MAPPING, kinds.PRIMARY)
-        if refusable:
-            require_unfreed(self.call, table, spelling, handle)
-        claimed = [record for start in handles if (record := tracker.claim(table, start))]
-        if refusable and not claimed:  # Another thread may have come first.
-            require_unfreed(self.call, table, spelling, handle)
-        return claimed
+        if self.refuses and table.spelled(spelling) is not None:
+            require_unfreed(self.call, table, spelling, handle, freeing=True)
+        if record := self.tracker.claim(table, handle):
+            return [record]
+        if self.refuses:
+            require_unfreed(self.call, table, spelling, handle, freeing=True)
+        return []
 
     def after(self, args: Values, result: Values, state: list[Tracked]) -> None:
         for record in state:
@@ -103,6 +113,10 @@ class Destroy(Hook):
                 release(record)
             else:
                 self.tracker.restore(record)
+        if not state and self.refuses and result and result[0] in NO_SUCH_OBJECT:
+            freed = self.table.gone.get(self.read(args[0]))
+            if freed is not None:
+                raise refusal(self.call, freed)
 
 
 class DestroyStream(Destroy):
@@ -117,7 +131,7 @@ class EndContext(Destroy):
     def after(self, args: Values, result: Values, state: list[Tracked]) -> None:
         super().after(args, result, state)
         if _succeeded(result):
-            named = DESTROYS[self.call] is not kinds.PRIMARY
+            named = self.kind is not kinds.PRIMARY
             context = self.tracker.contexts.known(_number(args[0])) if named else None
             self.tracker.context_ended(self.call, state[0].home if state else context)
 

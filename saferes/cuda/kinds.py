@@ -16,6 +16,7 @@ class Kind:
     dies_with_context: bool = True
     portable: bool = False  # Other devices may be using it.
     counted: bool = False  # One handle may be acquired many times, and is released as often.
+    local: bool = False  # Each context numbers its own.
     sized: bool = False  # `free` takes the size too.
 
     @property
@@ -42,9 +43,9 @@ PHYSICAL = replace(_process_wide("physical memory", "physical", "cuMemRelease"),
 
 ARRAY = Kind("array", "array", "cuArrayDestroy")
 MIPMAP = Kind("array", "mipmap", "cuMipmappedArrayDestroy")
-TEXTURE = Kind("texture", "texture", "cuTexObjectDestroy")
+TEXTURE = Kind("texture", "texture", "cuTexObjectDestroy", local=True)
 TEXTURE_REFERENCE = Kind("texture", "texture reference", "cuTexRefDestroy")
-SURFACE = Kind("surface", "surface", "cuSurfObjectDestroy")
+SURFACE = Kind("surface", "surface", "cuSurfObjectDestroy", local=True)
 
 EVENT = Kind("event", "event", "cuEventDestroy", waits=False)
 STREAM = Kind("stream", "stream", "cuStreamDestroy", waits=False)

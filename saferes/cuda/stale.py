@@ -7,22 +7,43 @@ proves nothing. Proof is the identity of the Python object, or the driver's word
 from __future__ import annotations
 
 from saferes.cuda import kinds
+from saferes.cuda.native import NO_SUCH_OBJECT
 from saferes.cuda.table import Table
 from saferes.cuda.tracked import Tracked
 from saferes.cuda.tracker import NO_BUFFER
+from saferes.errors import Error
+
+# Calls that do nothing to a live object, and fail for a freed one that the driver can tell.
+_QUERIES = {
+    kinds.ARRAY.space: "cuArray3DGetDescriptor",
+    kinds.CONTEXT.space: "cuCtxGetId",
+    kinds.GRAPH.space: "cuGraphGetNodes",
+    kinds.MODULE.space: "cuModuleGetFunctionCount",
+    kinds.POOL.space: "cuMemPoolGetAttribute",
+    kinds.SURFACE.space: "cuSurfObjectGetResourceDesc",
+    kinds.TEXTURE.space: "cuTexObjectGetResourceDesc",
+}
+# Asking about a freed stream crashes, and asking about an event can spoil a capture. But a handle
+# that the driver gives to a new object was vacant.
+_MAKERS = {kinds.EVENT.space: "cuEventCreate", kinds.STREAM.space: "cuStreamCreate"}
+_MOST_MADE = 64
 
 
-def require_unfreed(call: str, table: Table, spelling: object, handle: int) -> None:
+def require_unfreed(
+    call: str, table: Table, spelling: object, handle: int, *, freeing: bool = False
+) -> None:
     """Raise `ReleasedError` if `handle`, given as the object `spelling`, is stale."""
     record = table.spelled(spelling)
-    if record is None or record.handle != handle or not _is_same(record, spelling):
-        record = table.find(handle)
-        if record is None or record.slot or handle in table.live:
-            return
-        if not _is_vacant(record, handle):
-            return
+    if record is not None and record.handle == handle and _is_same(record, spelling):
+        raise refusal(call, record)
+    record = table.find(handle)
+    if record is not None and not record.slot and _is_vacant(record, handle, freeing):
+        raise refusal(call, record)
+
+
+def refusal(call: str, record: Tracked) -> Error:
     error = record.released_error()
-    raise type(error)(f"{call}: {error}")
+    return type(error)(f"{call}: {error}")
 
 
 def _is_same(record: Tracked, spelling: object) -> bool:
@@ -37,16 +58,48 @@ def _is_same(record: Tracked, spelling: object) -> bool:
     return True
 
 
-def _is_vacant(record: Tracked, handle: int) -> bool:
-    """Whether nothing has taken the place of the freed `record`."""
-    if record.type.space != kinds.MEMORY:
+def _is_vacant(record: Tracked, handle: int, freeing: bool) -> bool:
+    """Whether it is certain that nothing has taken the place of the freed `record`."""
+    space = record.type.space
+    if space == kinds.MEMORY:
+        return _is_unallocated(record, handle, freeing)
+    if space in _MAKERS:
+        return _is_handed_out_again(record)
+    if space not in _QUERIES:
         return False
-    found = record.tracker.buffer_id(handle)
+    native, arguments = record.tracker.native, [handle]
+    if space == kinds.POOL.space:
+        arguments.append(native.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+    try:
+        return getattr(native, _QUERIES[space])(*arguments)[0] in NO_SUCH_OBJECT
+    except RuntimeError:  # The driver is too old for the query.
+        return False
+
+
+def _is_handed_out_again(record: Tracked) -> bool:
+    native = record.tracker.native
+    create, destroy = getattr(native, _MAKERS[record.type.space]), getattr(native, record.type.free)
+    made: list[int] = []
+    try:
+        while record.handle not in made and len(made) < _MOST_MADE:
+            status, handle = create(0)
+            if status:
+                break
+            made.append(int(handle))
+        return record.handle in made
+    finally:
+        for handle in made:
+            destroy(handle)
+
+
+def _is_unallocated(record: Tracked, address: int, freeing: bool) -> bool:
+    found = record.tracker.buffer_id(address)
     if found is None:
         return False
-    if found == record.buffer_id or (
-        found == NO_BUFFER and not _may_be_host_memory(record, handle)
-    ):
+    if found == record.buffer_id:  # Another thread is freeing it just now.
+        return True
+    # Ordinary host memory can be copied, but the driver cannot free it.
+    if found == NO_BUFFER and (freeing or not _may_be_host_memory(record, address)):
         return True
     record.table.forget(record.handle)
     return False
@@ -60,7 +113,12 @@ def _may_be_host_memory(record: Tracked, address: int) -> bool:
                 bounds, access = line.split(maxsplit=2)[:2]
                 start, end = (int(bound, 16) for bound in bounds.split(b"-"))
                 if start <= address < end:
-                    return access.startswith(b"r") and b"/dev/nvidia" not in line
+                    # Small pinned allocations share a mapping, which stays until the last goes.
+                    neighbours = record.table.overlapping(start, end - start)
+                    is_drivers = b"/dev/nvidia" in line or (
+                        access.endswith(b"s") and any(n in record.table.live for n in neighbours)
+                    )
+                    return access.startswith(b"r") and not is_drivers
     except OSError:
         return record.type is kinds.PINNED
     return False

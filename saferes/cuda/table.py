@@ -26,22 +26,23 @@ class Table:
         self.gone: OrderedDict[int, Tracked] = OrderedDict()
         # The Python objects that stood for freed handles, by id. Drivers reuse the values.
         self._spellings: OrderedDict[int, tuple[object, Tracked]] = OrderedDict()
-        self._starts: list[int] = []  # The keys of `live` and `gone` that have a size, sorted.
+        self._starts: list[int] = []  # The keys of `live` and `gone`, if they are addresses.
 
     def add(self, record: Tracked) -> list[Tracked]:
         """Make `record` live, and give the live records that it shows to be out of date."""
-        handle = record.handle
+        handle, kind = record.handle, record.type
         with lock:
-            if record.type.counted and handle in self.live:
+            if (kind.counted or kind.local) and handle in self.live:
                 self.live[handle].append(record)
                 return []
-            displaced: list[Tracked] = []
-            for start in {handle, *self.overlapping(handle, record.size)}:
-                displaced += self.live.pop(start, ())
-                self.forget(start)
-            self.live[handle] = [record]
-            if record.size and record.type.addressed:
+            displaced = self.live.pop(handle, [])
+            self.gone.pop(handle, None)
+            if kind.addressed:
+                for start in self.overlapping(handle, max(record.size, 1)):
+                    displaced += self.live.pop(start, ())
+                    self.forget(start)
                 bisect.insort(self._starts, handle)
+            self.live[handle] = [record]
             return displaced
 
     def retire(self, record: Tracked) -> None:
@@ -90,8 +91,6 @@ class Table:
 
     def overlapping(self, start: int, size: int) -> list[int]:
         """The handles of the records that share an address with this range."""
-        if not self._starts:
-            return []
         with lock:
             first = self.find(start)
             low = bisect.bisect_left(self._starts, start if first is None else first.handle)

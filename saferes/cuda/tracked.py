@@ -87,9 +87,9 @@ class Tracked(Record):
                     self.home.check("cuCtxSynchronize", status)
 
     def dispose(self) -> None:
-        self.retire()
         if not self.slot:
             return
+        self.retire()
         captures = self.tracker.captures
         if self.type.waits and self.type is not kinds.CONTEXT and captures.any_in(self.home):
             postponed = _Postponed(self)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from typing import Any
 
@@ -52,10 +51,12 @@ class Tracker:
         if kind.space == kinds.MEMORY and (found := self.buffer_id(handle)) != NO_BUFFER:
             record.buffer_id = found
         self.enter(record)
-        while "made" not in vars(record) or (record.owner is None and record.ended is None):
-            with contextlib.suppress(ReleasedError):  # Another thread has just ended the scope.
+        while True:
+            try:
                 attach(record, current_account() if owned else PROCESS)
-        return record
+            except ReleasedError:  # Another thread has just ended the scope.
+                continue
+            return record
 
     def enter(self, record: Tracked) -> None:
         if record.home is not None and record.type.dies_with_context:
@@ -66,6 +67,7 @@ class Tracker:
     def disown(self, record: Tracked) -> None:
         """Stop counting what someone else has freed or taken over."""
         record.slot.clear()
+        record.retire()
         release(record)
 
     def claim(self, table: Table, handle: int) -> Tracked | None:
@@ -75,6 +77,8 @@ class Tracker:
         """
         with lock:
             holders = table.live.get(handle)
+            if holders and holders[0].type.local and (here := self.contexts.current()):
+                holders = [record for record in holders if record.home is here]
             if not holders:
                 return None
             record = holders[0] if len(holders) == 1 else _nearest(holders)

@@ -12,7 +12,7 @@ from saferes.lifetime.owner import owner
 from saferes.lifetime.record import PROCESS
 from saferes.lifetime.release import release
 from tests.cuda_dropin.rig import Rig, ok
-from tests.cuda_dropin.samples import SAMPLES
+from tests.cuda_dropin.samples import SAMPLES, array_resource
 
 OUTLIVE_A_CONTEXT = {"pool", "library", "graph"}
 
@@ -23,7 +23,8 @@ def losses(scope):
 
 def a_reset_hides_nothing_and_nothing_is_freed_twice(cuda):
     with owner() as scope:
-        made = [(sample, sample.make(cuda)) for sample in SAMPLES[1:]]
+        ok(cuda.runtime.cudaFree(0))  # Starts the context.
+        made = [(sample, sample.make(cuda)) for sample in SAMPLES]
         before = scope.stats().live
         ok(cuda.runtime.cudaDeviceReset())
         assert scope.stats().live == before
@@ -63,6 +64,19 @@ def a_destroyed_context_takes_only_its_own(cuda):
         with pytest.raises(ReleasedError):
             cuda.driver.cuCtxDestroy(second)
     assert cuda.frees == ["cuStreamDestroy", "cuCtxDestroy"]
+
+
+def each_context_has_its_own_textures(cuda):
+    with owner() as scope:
+        textures = []
+        for _ in range(2):
+            cuda.new_context()
+            sampling = array_resource(cuda), cuda.raw.CUDA_TEXTURE_DESC(), None
+            textures.append(ok(cuda.driver.cuTexObjectCreate(*sampling)))
+        assert scope.stats().live["texture"] == 2
+        ok(cuda.driver.cuCtxPopCurrent())
+        ok(cuda.driver.cuTexObjectDestroy(int(textures[0])))
+    assert cuda.frees == ["cuTexObjectDestroy", *["cuArrayDestroy", "cuCtxDestroy"] * 2]
 
 
 def the_last_primary_release_is_a_reset(cuda):
@@ -135,6 +149,7 @@ ENDINGS = {
         a_reset_hides_nothing_and_nothing_is_freed_twice,
         a_scope_ends_its_own_contexts_last,
         a_destroyed_context_takes_only_its_own,
+        each_context_has_its_own_textures,
         the_last_primary_release_is_a_reset,
         a_reset_by_another_library_is_noticed,
         a_sticky_fault_is_reported_once,

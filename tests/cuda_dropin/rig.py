@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import inspect
 import os
 import subprocess
@@ -57,26 +58,28 @@ class Rig:
         self.raw = self.bindings.driver
         self.frees = []
         self.before_free = lambda: None
-        self._own_events = set()
+        self._own = set()
         native = SimpleNamespace(**{**vars(self.bindings.runtime), **vars(self.raw)})
         for name in DESTROYS.keys() & vars(native).keys():
             setattr(native, name, self._logged(name, getattr(native, name)))
-        native.cuEventCreate = self._own_event
+        for kind in ("Event", "Stream"):
+            setattr(native, f"cu{kind}Create", functools.partial(self._make_own, kind))
         self.tracker = Tracker(native)
         self.driver = SimpleNamespace(**drop_in(self.raw, self.tracker))
         self.runtime = SimpleNamespace(**drop_in(self.bindings.runtime, self.tracker))
         ok(self.raw.cuInit(0))
 
-    def _own_event(self, flags):
-        status, event = self.raw.cuEventCreate(flags)
+    def _make_own(self, kind, flags):
+        """What saferes makes for its own use stays out of the log."""
+        status, handle = getattr(self.raw, f"cu{kind}Create")(flags)
         if not status:
-            self._own_events.add(int(event))
-        return status, event
+            self._own.add((f"cu{kind}Destroy", int(handle)))
+        return status, handle
 
     def _logged(self, name, free):
         def call(handle, *rest):
-            if name == "cuEventDestroy" and int(handle) in self._own_events:
-                self._own_events.remove(int(handle))
+            if (name, int(handle)) in self._own:
+                self._own.remove((name, int(handle)))
                 return free(handle)
             self.before_free()
             (status,) = free(handle, *rest)

@@ -15,6 +15,10 @@ class Sample(NamedTuple):
     kind: str
     nbytes: int = 0
 
+    def prepared(self, rig):
+        """This sample with what it depends on already made, in the current scope."""
+        return self._replace(arguments=_given(*self.arguments(rig)))
+
     def make(self, rig):
         made = ok(function(rig, self.create)(*self.arguments(rig)))
         return made[0] if isinstance(made, tuple) else getattr(made, "ptr", made)

@@ -160,9 +160,16 @@ class Simulator:
             "cuMemHostRegister": lambda p, *_: self._place("registered", _address(p)),
             "cuMemHostUnregister cudaHostUnregister": lambda p: self._free("registered", p),
             "cuMemMap": lambda p, *_: self._place("mapping", int(p)),
-            "cuMemcpyHtoD cuMemcpyDtoH cuMemcpyDtoD cudaMemcpy": self._copy,
+            "cuMemcpyHtoD": lambda to, source, n: self._copy(int(to), source, n),
+            "cuMemcpyDtoH cuMemcpyDtoD cudaMemcpy": self._copy,
             "cuMemcpy2D cuMemcpy3D cudaMemcpy2D cudaMemcpy3D cuMemsetD32 cuMemsetD2D16 cudaMemset "
             "cuMemsetD8Async cuMemcpyHtoA cuInit cuGraphLaunch cudaMemset3D": lambda *_: None,
+            "cuArray3DGetDescriptor": functools.partial(self._query, "array"),
+            "cuMemPoolGetAttribute": functools.partial(self._query, "pool"),
+            "cuSurfObjectGetResourceDesc": functools.partial(self._query, "surface"),
+            "cuTexObjectGetResourceDesc": functools.partial(self._query, "texture"),
+            "cuGraphGetNodes": functools.partial(self._query, "graph"),
+            "cuModuleGetFunctionCount": functools.partial(self._query, "module"),
             "cuCtxCreate cuCtxCreate_v4": self._create_context,
             "cudaDeviceReset cuDevicePrimaryCtxReset": lambda *_: self._end_context(PRIMARY),
             "cudaStreamBeginCapture": self.cuStreamBeginCapture,
@@ -200,11 +207,17 @@ class Simulator:
 
     def _destroy(self, space, handle, *_):
         thing = self.things[space].get(int(handle))
+        if thing is None and space == "event":
+            raise Refusal(DESTROYED)
         if thing is None:
             raise Crash(f"destroyed a dead {space}")
         if thing.context is not None and self.contexts[thing.context].faulted:
             raise Refusal(FAULT)
         del self.things[space][int(handle)]
+
+    def _query(self, space, handle, *_):
+        if int(handle) not in self.things[space]:
+            raise Refusal(INVALID_VALUE)
 
     def _allocate(self, space, size, bound=True):
         if size > _SLOT:

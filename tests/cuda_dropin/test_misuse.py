@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from cuda.bindings import driver, runtime
 from saferes.cuda import stale, table
 from saferes.errors import ArgumentError, ReleasedError
 from tests.cuda_dropin.rig import Rig, ok
-from tests.cuda_dropin.samples import filled, floats
+from tests.cuda_dropin.samples import SAMPLES, filled, floats
 
 DEFAULT = runtime.cudaMemcpyKind.cudaMemcpyDefault
 DEVICE = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
@@ -168,19 +169,51 @@ def test_another_librarys_memory_at_a_reused_address(cuda, freed_by, pooled):
     assert not cuda.scope.stats().live
 
 
-@pytest.mark.parametrize("kind", ["Event", "Stream", "Graph"])
-def test_another_librarys_object_with_a_reused_handle(cuda, kind):
-    create, destroy = f"cu{kind}Create", f"cu{kind}Destroy"
-    ours = [ok(getattr(cuda.driver, create)(0)) for _ in range(50)]
-    for handle in ours:
-        ok(getattr(cuda.driver, destroy)(handle))
-    theirs = [ok(getattr(cuda.raw, create)(0)) for _ in range(50)]
-    assert set(map(int, theirs)) & set(map(int, ours))
-    for handle in theirs:
-        ok(getattr(cuda.driver, destroy)(int(handle)))
+each_sample_told_by_value = pytest.mark.parametrize(
+    "sample",
+    [sample for sample in SAMPLES if not re.search("Mipmap|Library|Link|Instant", sample.create)],
+    ids=lambda sample: sample.create,
+)
 
 
-def test_a_view_of_pinned_memory_that_the_system_has_unmapped(cuda):
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.create)
+def test_another_librarys_object_with_a_reused_handle(cuda, sample):
+    sample = sample.prepared(cuda)
+    for handle in [sample.make(cuda) for _ in range(10)]:
+        ok(sample.free(cuda, handle))
+    for handle in [sample.make(cuda.bindings) for _ in range(10)]:
+        ok(sample.free(cuda, handle))
+
+
+def test_a_stale_handle_that_only_the_free_itself_shows_up(monkeypatch):
+    monkeypatch.setattr(stale, "_MOST_MADE", 0)
+    with Rig("simulator").primary_context() as rig:
+        event = ok(rig.driver.cuEventCreate(0))
+        ok(rig.driver.cuEventDestroy(event))
+        with pytest.raises(ReleasedError):
+            rig.driver.cuEventDestroy(int(event))
+
+
+@each_sample_told_by_value
+def test_a_double_free_through_a_copy_of_the_handle(cuda, sample):
+    handle = sample.make(cuda)
+    ok(sample.free(cuda, handle))
+    with pytest.raises(ReleasedError):
+        sample.free(cuda, int(str(int(handle))))
+
+
+def test_a_view_of_freed_pinned_memory(cuda):
+    device = ok(cuda.driver.cuMemAlloc(64))
+    neighbour, pinned = (ok(cuda.driver.cuMemAllocHost(64)) for _ in range(2))
+    view = np.ctypeslib.as_array((ctypes.c_uint8 * 64).from_address(pinned))
+    ok(cuda.driver.cuMemcpyDtoH(view, device, 64))
+    ok(cuda.driver.cuMemFreeHost(pinned))
+    with pytest.raises(ReleasedError, match="pinned"):
+        cuda.driver.cuMemcpyDtoH(view, device, 64)
+    ok(cuda.driver.cuMemcpyDtoH(neighbour, device, 64))
+
+
+def test_an_address_that_the_system_has_mapped_again_is_not_refused(cuda):
     page = mmap.mmap(-1, mmap.PAGESIZE)
     address = cuda.tracker.address(page)
     record = cuda.tracker.tables["memory"].find(ok(cuda.driver.cuMemAllocHost(64)))

@@ -14,13 +14,8 @@ from saferes.lifetime.owner import owner
 from tests.cuda_dropin.rig import ok
 from tests.cuda_dropin.samples import SAMPLES, array_resource, on_device
 
+MINIMUM = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.create)
-
-
-def prepared(sample, rig):
-    """`sample` with what it depends on already made, in the current scope."""
-    arguments = sample.arguments(rig)
-    return sample._replace(arguments=lambda rig: arguments)
 
 
 def in_thread(action):
@@ -30,7 +25,7 @@ def in_thread(action):
 
 @each_sample
 def test_scope_frees_it_once_from_a_thread_without_a_context(cuda, sample):
-    sample = prepared(sample, cuda)
+    sample = sample.prepared(cuda)
     scope = owner()
     with scope.activate():
         handle = sample.make(cuda)
@@ -47,7 +42,7 @@ def test_scope_frees_it_once_from_a_thread_without_a_context(cuda, sample):
 @each_sample
 @pytest.mark.parametrize("spell", [lambda handle: handle, int], ids=["object", "int"])
 def test_what_the_program_freed_is_not_freed_again(cuda, sample, spell):
-    sample = prepared(sample, cuda)
+    sample = sample.prepared(cuda)
     with owner() as scope:
         handle = spell(sample.make(cuda))
         ok(sample.free(cuda, handle))
@@ -60,7 +55,7 @@ def test_what_the_program_freed_is_not_freed_again(cuda, sample, spell):
 
 @each_sample
 def test_reused_handles_work(cuda, sample):
-    sample = prepared(sample, cuda)
+    sample = sample.prepared(cuda)
     with owner() as scope:
         for _ in range(4):
             ok(sample.free(cuda, int(sample.make(cuda))))
@@ -122,7 +117,7 @@ def test_registered_host_memory(cuda):
 
 def test_virtual_memory(cuda):
     api, properties = cuda.driver, on_device(driver.CUmemAllocationProp(), "type")
-    page = ok(api.cuMemGetAllocationGranularity(properties, _MINIMUM))
+    page = ok(api.cuMemGetAllocationGranularity(properties, MINIMUM))
     with owner() as scope:
         start = int(ok(api.cuMemAddressReserve(3 * page, 0, 0, 0)))
         for index in range(3):
@@ -132,9 +127,6 @@ def test_virtual_memory(cuda):
         assert scope.stats().live == {"address range": 1, "physical memory": 3, "mapping": 1}
         assert scope.stats().bytes == 3 * page
     assert cuda.frees == ["cuMemUnmap", *["cuMemRelease"] * 3, "cuMemAddressFree"]
-
-
-_MINIMUM = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
 
 
 def test_nothing_is_freed_under_work_in_flight(cuda):
