@@ -76,10 +76,10 @@ def as_dtype(x: object, dialect: Dialect | None = None) -> np.dtype[Any] | None:
     return found.pop()
 
 
-def declarations(classes: Iterable[type], target: Target, language: Dialect | None = None) -> str:
-    """The text that goes in front of a source written in `language`, by default the target's."""
+def declarations(classes: Iterable[type], target: Target) -> str:
+    """The text that goes in front of a source: `SR_PTR`, and all structs that `classes` reach."""
     layouts = [layout_of(cls, target) for cls in classes]
-    return write_declarations(layouts, target, language or target.dialect)
+    return write_declarations(layouts, target)
 
 
 def declare(*classes: type, backend: str, real_pointers: bool = True) -> str:
@@ -92,7 +92,7 @@ def declare(*classes: type, backend: str, real_pointers: bool = True) -> str:
     if target == Target("cuda", real_pointers=False):
         raise ArgumentError("Pointers are always real on CUDA. Drop real_pointers=False.")
     layouts = [layout_of(cls, target) for cls in classes]
-    return write_declarations(layouts, target, target.dialect, portable=backend == "opencl")
+    return write_declarations(layouts, target, portable=backend == "opencl")
 
 
 def pack(

@@ -58,19 +58,16 @@ _OPENCL_NAMES = _LANE_NAMES | {
 _CUDA_NAMES = _OPENCL_NAMES | {"i1": "signed char", "i8": "long long", "u8": "unsigned long long"}
 
 
-def write_declarations(
-    roots: Iterable[Struct], target: Target, language: Dialect, *, portable: bool = False
-) -> str:
-    """`language` is that of the source that follows. `portable` text suits any OpenCL device."""
-    chosen = _Writer(target, language)
-    with_offsets = _Writer(Target("opencl", real_pointers=False), language)
+def write_declarations(roots: Iterable[Struct], target: Target, *, portable: bool = False) -> str:
+    """`portable` text suits any OpenCL device, since the macros that are in force choose."""
+    real, with_offsets = _Writer(Target("opencl")), _Writer(Target("opencl", real_pointers=False))
     definitions: dict[str, str] = {}
     for struct in _definition_order(roots):
         _require_declarable(struct, target.dialect)
-        text = chosen.definition(struct)
+        text = _Writer(target).definition(struct)
         if portable and contains_pointers(struct):
-            real = _Writer(Target("opencl"), language).definition(struct)
-            text = f"#ifndef SR_OFFSETS\n{real}#else\n{with_offsets.definition(struct)}#endif\n"
+            text = f"#ifndef SR_OFFSETS\n{real.definition(struct)}"
+            text += f"#else\n{with_offsets.definition(struct)}#endif\n"
         if definitions.setdefault(struct.name, text) != text:
             raise LayoutError(f"Two different structs are named {struct.name}. Rename one.")
     names = "".join(f"typedef struct {name} {name};\n" for name in definitions)
@@ -79,10 +76,10 @@ def write_declarations(
 
 
 class _Writer:
-    def __init__(self, target: Target, language: Dialect) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
         self.space = "__global " if target.dialect == "opencl" else ""
-        self.names = _CUDA_NAMES if language == "cuda" else _OPENCL_NAMES
+        self.names = _CUDA_NAMES if target.dialect == "cuda" else _OPENCL_NAMES
 
     def definition(self, struct: Struct) -> str:
         lines = [f"    {self._declare(each.type, each.name)};\n" for each in struct.members]

@@ -17,6 +17,7 @@ from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import kinds, limits
 from saferes.structs.hints import HintReader, UndefinedNameError
 from saferes.structs.kinds import Field, Kind, Measure, Spec
+from saferes.structs.layout import embedding_order
 from saferes.structs.names import require_c_name
 from saferes.structs.namespace import Namespace
 from saferes.structs.values import count_of
@@ -84,6 +85,8 @@ def struct(cls: type[C]) -> type[C]:
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
     except (TypeError, ValueError, SyntaxError) as error:
         raise LayoutError(f"{cls.__name__} cannot be a struct: {error}") from None
+    except RecursionError:
+        raise limits.too_deep(cls.__name__) from None
 
     frame = sys._getframe(1)
     namespaces = dict.fromkeys(annotations, Namespace(cls, annotations.values(), frame))
@@ -98,10 +101,20 @@ def struct(cls: type[C]) -> type[C]:
     spec = Spec(cls, partial(_read_fields, cls, namespaces))
     setattr(cls, kinds.SPEC_ATTRIBUTE, spec)
     _read_fields(cls, namespaces, patient=True)
+    _refuse_embedding_itself(spec)
     _install_markers(spec)
     if cls.__repr__ is object.__repr__:
         cls.__repr__ = _brief  # type: ignore[method-assign]
     return cls
+
+
+def _refuse_embedding_itself(spec: Spec) -> None:
+    """Early, where it can be told. Layout would refuse it too."""
+
+    def fields_of(each: Spec) -> dict[str, Field]:
+        return _read_fields(each.cls, getattr(each.cls, _NAMESPACES), patient=True)
+
+    embedding_order([spec], fields_of)
 
 
 def _own_annotations(cls: type) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from saferes.structs.ctype import (
     alignment_of,
     round_up,
 )
-from saferes.structs.kinds import Kind, Spec
+from saferes.structs.kinds import Field, Kind, Spec
 
 _building = threading.RLock()
 
@@ -39,7 +41,9 @@ def spec_layout(spec: Spec, dialect: Dialect) -> Struct:
     return spec.layouts[dialect]
 
 
-def embedding_order(specs: list[Spec]) -> list[Spec]:
+def embedding_order(
+    specs: list[Spec], fields_of: Callable[[Spec], dict[str, Field]] = attrgetter("fields")
+) -> list[Spec]:
     """`specs`, each after those that it embeds."""
     heights: dict[Spec, int] = {}
 
@@ -52,7 +56,7 @@ def embedding_order(specs: list[Spec]) -> list[Spec]:
         limits.require_nesting(path, len(around) + heights.get(spec, 1))
         if spec not in heights:
             height = 0
-            for field in spec.fields.values():
+            for field in fields_of(spec).values():
                 kind = field.kind.item if isinstance(field.kind, kinds.InlineItems) else field.kind
                 if isinstance(kind, kinds.Embedded):
                     height = max(height, visit(kind.spec, [*around, spec], f"{path}.{field.name}"))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Arrays(Leaves):
         self._block = block
         self._ctype = ctype = scalar_of(self.item.dtype, self.item.lanes, block.target.dialect)
         arrays = self._distinct()
-        if self.item.lanes > 1 or set(map(type, arrays)) != {np.ndarray}:
+        if self.item.lanes > 1 or countOf(map(type, arrays), np.ndarray) < len(arrays):
             arrays = [values.array_of(self.item, value) for value in arrays]
         self._arrays = arrays
         self._counts = counts = np.fromiter(map(_size, arrays), np.int64, len(arrays))

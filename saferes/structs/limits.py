@@ -24,7 +24,11 @@ def require_fields(name: str, count: int) -> None:
 
 def require_nesting(name: str, depth: int) -> None:
     if depth > MAX_NESTING:
-        raise LayoutError(
-            f"{name} nests types too deeply; the limit is {MAX_NESTING} levels. "
-            "A pointer to a struct (`Other | None`) starts the count again."
-        )
+        raise too_deep(name)
+
+
+def too_deep(name: str) -> LayoutError:
+    return LayoutError(
+        f"{name} nests types too deeply; the limit is {MAX_NESTING} levels. "
+        "A pointer to a struct (`Other | None`) starts the count again."
+    )
