@@ -148,6 +148,11 @@ class Record:
         watch.record = self
         self.watch = watch
 
+    def handle(self) -> Any:
+        """The holder given to `release_when_dropped`, while it lives."""
+        watch = self.watch
+        return None if watch is None else watch()
+
     def outlives(self, other: Record) -> bool:
         """Whether `other` is this record or is owned by it, however indirectly."""
         node: Record | None = other
@@ -215,6 +220,16 @@ def attach(record: Record, owner: Record, name: str | None = None) -> None:
                 account.created[kind] = account.created.get(kind, 0) + 1
             if record.nbytes:
                 account.charge(record.nbytes)
+
+
+def depend(record: Record, parent: Record) -> None:
+    """Release `record` before `parent`, if its owner has not done so by then."""
+    with record.tree.lock:
+        parent.require_live()
+        if parent.children is None:
+            parent.children = {}
+        parent.children[record] = None
+        record.parent = parent
 
 
 def detach(record: Record) -> None:

@@ -1,0 +1,148 @@
+"""Checked CUDA driver calls in one context, which is current only while they run."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from saferes.backends.owned import Owned, Registry
+from saferes.errors import DeviceError
+
+OUT_OF_MEMORY = 2
+NOT_FOUND = 500
+NOT_READY = 600
+# After one of these the driver refuses every call in the context, releases too.
+_STICKY = {4, 214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721}
+_WRONG_CONTEXT = (201, 400)
+_NEEDS_NO_CONTEXT = ("cuDevicePrimaryCtxRelease",)
+
+
+def status_name(code: int) -> str:
+    try:
+        return str(driver.CUresult(code).name)
+    except ValueError:
+        return "an unknown status"
+
+
+def ask(name: str, *arguments: Any) -> Any:
+    """The result of a call that needs no context."""
+    status, *results = getattr(driver, name)(*arguments)
+    if status:
+        raise DeviceError(f"{name} failed with {status_name(status)}", name, int(status))
+    return results[0] if results else None
+
+
+@functools.cache
+def entry_point(name: str) -> Any:
+    """A driver function for hot paths, which pass ready ctypes objects and get a status."""
+    legacy_stream = 1
+    address = ask("cuGetProcAddress", name.encode(), 12000, legacy_stream)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+class Api:
+    def __init__(self, recent: collections.deque[str]) -> None:
+        self.context: Any = None
+        self.service_stream: Any = None  # Always idle: allocations and frees are ordered on it.
+        self.lost = False
+        self.objects = Registry(self._destroy)
+        self._recent = recent
+
+    def error(self, name: str, status: int) -> DeviceError:
+        code = int(status)
+        message = f"{name} failed with {status_name(code)} ({code})"
+        if code in _STICKY:
+            self.lost = True
+            if self._recent:
+                message += f"\n  last launches, oldest first: {', '.join(self._recent)}"
+            message += (
+                "\nCUDA cannot go on in this process. If a kernel faulted, find it with "
+                "gpu.session(debug=True) or compute-sanitizer."
+            )
+        return DeviceError(message, name, code)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        self._push()
+        try:
+            yield
+        finally:
+            self._pop()
+
+    def _push(self) -> None:
+        if status := driver.cuCtxPushCurrent(self.context)[0]:
+            raise self.error("cuCtxPushCurrent", status)
+
+    def _pop(self) -> None:
+        if (status := driver.cuCtxPopCurrent()[0]) and not self.lost:
+            raise self.error("cuCtxPopCurrent", status)
+
+    def attempt(self, name: str, *arguments: Any) -> tuple[Any, ...]:
+        """The binding's tuple, whatever its status."""
+        self._push()
+        try:
+            results: tuple[Any, ...] = getattr(driver, name)(*arguments)
+        finally:
+            self._pop()
+        return results
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        results = self.attempt(name, *arguments)
+        if results[0]:
+            raise self.error(name, results[0])
+        return results[1] if len(results) == 2 else results[1:]
+
+    def retry(self, status: int, name: str, *arguments: Any) -> None:
+        """Finish a hot call that was tried without making the context current."""
+        if status in _WRONG_CONTEXT:
+            self._push()
+            try:
+                status = entry_point(name)(*arguments)
+            finally:
+                self._pop()
+        if status:
+            raise self.error(name, status)
+
+    def create(self, name: str, destroy: str, *arguments: Any) -> Owned:
+        """Its handle is `slot[0][1]`."""
+        owned = self.objects.new(destroy)
+        with self.entered():
+            owned.slot.extend(itertools.starmap(getattr(driver, name), [arguments]))
+        if status := owned.slot[0][0]:
+            self.objects.free(owned)
+            raise self.error(name, status)
+        return owned
+
+    def retain_primary(self, device: Any) -> Owned:
+        owned = self.objects.new("cuDevicePrimaryCtxRelease")
+        results, kept = itertools.tee(map(driver.cuDevicePrimaryCtxRetain, [device]))
+        owned.slot.extend(zip(map(operator.itemgetter(0), kept), [device], strict=True))
+        status, self.context = next(results)
+        if status:
+            raise self.error("cuDevicePrimaryCtxRetain", status)
+        return owned
+
+    def _destroy(self, owned: Owned) -> None:
+        held, name = owned.slot[:], owned.destroy
+        if not held or held[0][0]:
+            return
+        # Lazy, so that the slot is emptied within the C call that frees its handle.
+        handles = map(operator.itemgetter(1), map(list.pop, filter(None, (owned.slot,))))
+        more = [[self.service_stream]] if name == "cuMemFreeAsync" else []
+        calls = map(getattr(driver, name), handles, *more)
+        if self.lost and name not in _NEEDS_NO_CONTEXT:
+            owned.slot.clear()
+            return
+        with contextlib.nullcontext() if name in _NEEDS_NO_CONTEXT else self.entered():
+            statuses = list(calls)
+        if statuses and statuses[0][0] and not self.lost:
+            owned.slot += held
+            raise self.error(name, statuses[0][0])

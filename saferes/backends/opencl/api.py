@@ -1,0 +1,138 @@
+"""OpenCL calls through the loader that pyopencl uses.
+
+pyopencl cannot release most of its objects on demand, makes an event for every command, and waits
+in the destructors of some. Plain handles have none of these problems, and cost less.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import sys
+from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache, partial
+from typing import Any
+
+import pyopencl
+
+from saferes.backends.owned import Owned, Registry
+from saferes.errors import DeviceError
+from saferes.lifetime.record import call_once
+
+_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else pyopencl._cl.__file__)
+
+# The result, then the arguments: pointer, size_t, cl_uint, 64-bit flags; i is a status.
+_TYPES: dict[str, Any] = {
+    "p": c_void_p,
+    "z": c_size_t,
+    "u": c_uint,
+    "q": c_uint64,
+    "i": c_int,
+    "-": None,
+}
+_PROTOTYPES = {
+    "clCreateContext": "p pupppp",
+    "clCreateCommandQueue": "p ppqp",
+    "clCreateBuffer": "p pqzpp",
+    "clCreateSubBuffer": "p pqupp",
+    "clCreateKernel": "p ppp",
+    "clSVMAlloc": "p pqzu",
+    "clSVMFree": "- pp",
+    "clEnqueueMapBuffer": "p ppuqzzuppp",
+    "clEnqueueUnmapMemObject": "i pppupp",
+    "clEnqueueWriteBuffer": "i ppuzzpupp",
+    "clEnqueueReadBuffer": "i ppuzzpupp",
+    "clEnqueueCopyBuffer": "i pppzzzupp",
+    "clEnqueueFillBuffer": "i pppzzzupp",
+    "clEnqueueSVMMemcpy": "i puppzupp",
+    "clEnqueueSVMMemFill": "i pppzzupp",
+    "clEnqueueMarkerWithWaitList": "i pupp",
+    "clEnqueueBarrierWithWaitList": "i pupp",
+    "clSetKernelArg": "i puzp",
+    "clSetKernelExecInfo": "i puzp",
+    "clGetEventInfo": "i puzpp",
+    "clGetEventProfilingInfo": "i puzpp",
+    "clGetKernelWorkGroupInfo": "i ppuzpp",
+}
+_NO_ROOM = (-4, -5, -6, -61)
+
+
+@cache
+def function(name: str) -> Any:
+    """Calls that are not listed above take one handle and give a status."""
+    result, arguments = _PROTOTYPES.get(name, "i p").split()
+    entry = _library[name]
+    entry.restype, entry.argtypes = _TYPES[result], [_TYPES[code] for code in arguments]
+    return entry
+
+
+@cache
+def unconverted(name: str) -> Any:
+    """For hot paths, which pass ready ctypes objects."""
+    return _library[name]
+
+
+def status_name(code: int) -> str:
+    names = vars(pyopencl.status_code)
+    return next((f"CL_{name}" for name in names if names[name] == code), "an unknown status")
+
+
+class Api:
+    """Checked calls, and the objects of one backend."""
+
+    def __init__(self, recent: Any) -> None:
+        self.context = 0
+        self.objects = Registry(self._destroy)
+        self._recent = recent
+
+    def error(self, name: str, code: int) -> DeviceError:
+        message = f"{name} failed with {status_name(code)} ({code})"
+        if self._recent:
+            message += f"\n  last launches, oldest first: {', '.join(self._recent)}"
+        return DeviceError(message, name, code)
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if code := function(name)(*arguments):
+            raise self.error(name, code)
+
+    def create(self, name: str, destroy: str, *arguments: Any) -> Owned:
+        """Its handle is `slot[0]`."""
+        status = c_int()
+        if name != "clSVMAlloc":
+            arguments += (ctypes.byref(status),)
+        owned = self.objects.new(destroy)
+        owned.slot.extend(itertools.starmap(function(name), [arguments]))
+        if not owned.slot[0]:
+            self.objects.free(owned)
+            raise self.error(name, status.value or _NO_ROOM[0])
+        return owned
+
+    def allocate(self, name: str, destroy: str, *arguments: Any) -> Owned | None:
+        try:
+            return self.create(name, destroy, *arguments)
+        except DeviceError as error:
+            if error.code in _NO_ROOM:
+                return None
+            raise
+
+    def retain(self, kind: str, handle: int) -> Owned:
+        owned = self.objects.new(f"clRelease{kind}")
+        codes, kept = itertools.tee(map(function(f"clRetain{kind}"), [handle]))
+        owned.slot.extend(itertools.compress([handle], map((0).__eq__, kept)))
+        if code := next(codes):
+            self.objects.free(owned)
+            raise self.error(f"clRetain{kind}", code)
+        return owned
+
+    def _destroy(self, owned: Owned) -> None:
+        held = owned.slot[:]
+        if not any(held):
+            return
+        if owned.destroy == "close":
+            held[0].close()
+            owned.slot.clear()
+        elif owned.destroy == "clSVMFree":
+            call_once(partial(function("clSVMFree"), self.context), owned.slot)
+        elif any(codes := call_once(function(owned.destroy), owned.slot)):
+            owned.slot += held
+            raise self.error(owned.destroy, codes[0])

@@ -1,0 +1,138 @@
+"""One session's OpenCL context."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import weakref
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from ctypes import byref, c_void_p
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from saferes.backends.opencl import interop
+from saferes.backends.opencl.api import Api
+from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.backends.opencl.memory import Memories, Objects
+from saferes.backends.opencl.module import OpenCLModule, OpenCLReplay
+from saferes.backends.opencl.queue import OpenCLQueue
+from saferes.backends.owned import Owned, Spent
+from saferes.backends.protocol import Device, Foreign, Memory, Peer, Span, Step
+from saferes.errors import UnsupportedError
+from saferes.source.signature import Request
+
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+
+
+class OpenCLBackend:
+    max_pattern = 128
+    queue_depth = 2048
+    snapshot_limit = 1 << 20
+    stages = False
+    pointers_by_value = False
+    lost = False
+    dlpack_device: tuple[int, int] | None = None
+    consumers: Peer | None = None
+
+    def __init__(self, device: Device, context: int, queue: int) -> None:
+        """`context` and `queue` are handles to borrow, or 0."""
+        raw = cl.Device.from_int_ptr(device.handle)
+        self.device = device
+        self.alignment = max(128, raw.mem_base_addr_align // 8)
+        # NVIDIA reports a quarter of its memory, and allows all of it.
+        self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
+        self.recent: collections.deque[str] = collections.deque(maxlen=8)
+        self._borrowed = (context, queue)
+        self._api = Api(self.recent)
+        self._spent = Spent()
+        self._queues: weakref.WeakSet[OpenCLQueue] = weakref.WeakSet()
+        self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
+        self._memories = Memories(self._api, False, self.alignment, 0)
+
+    def open(self) -> OpenCLQueue:
+        api, (context, queue) = self._api, self._borrowed
+        if context:
+            owned = api.retain("Context", context)
+        else:
+            members = byref(c_void_p(self.device.handle))
+            owned = api.create("clCreateContext", "clReleaseContext", None, 1, members, None, None)
+        api.context = owned.slot[0]
+        service = self._new_queue()
+        self._foundation = [owned, service]
+        self._memories = Memories(api, self.device.real_pointers, self.alignment, service.slot[0])
+        if not queue:
+            return self.queue()
+        default = self._adopt_queue(api.retain("CommandQueue", queue))
+        if not default.lend().properties & _PROFILING:
+            default.clock = self.queue()
+        return default
+
+    def _new_queue(self) -> Owned:
+        arguments = (self._api.context, self.device.handle, _PROFILING)
+        return self._api.create("clCreateCommandQueue", "clReleaseCommandQueue", *arguments)
+
+    def _adopt_queue(self, owned: Owned) -> OpenCLQueue:
+        queue = OpenCLQueue(self._api, self._memories, owned, self._spent)
+        self._queues.add(queue)
+        return queue
+
+    def queue(self) -> OpenCLQueue:
+        return self._adopt_queue(self._new_queue())
+
+    def close(self, keep: Collection[Memory] = ()) -> None:
+        needed = [*self._foundation, *(memory.handle.main for memory in keep)] if keep else []
+        with contextlib.ExitStack() as steps:
+            steps.callback(self._api.objects.free_all, set(needed))
+            for memory in self._memories.pinned.difference(keep):
+                steps.callback(self._memories.free, memory)
+            for queue in list(self._queues):
+                if queue.owned.slot:
+                    steps.callback(self._api.call, "clFinish", queue.handle)
+
+    def entered(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def free_bytes(self) -> int | None:
+        return None
+
+    def allocate(self, nbytes: int) -> Memory | None:
+        return self._memories.allocate(nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> Memory | None:
+        return self._memories.allocate_pinned(nbytes)
+
+    def free(self, memory: Memory) -> None:
+        if memory.handle is not None:
+            self._memories.free(memory)
+
+    def lend(self, place: Span) -> AbstractContextManager[Any]:
+        return self._memories.lend(place)
+
+    def wrap(self, array: object) -> Foreign:
+        return interop.wrap(self._api, array)
+
+    def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
+        if not self.device.real_pointers:
+            raise UnsupportedError(
+                f"{self.device} has no shared virtual memory, and so no addresses; use wrap()"
+            )
+        return Span(Memory(address, nbytes, Objects(None)), address, nbytes), None
+
+    def replay(self, steps: Sequence[Step]) -> OpenCLReplay:
+        return OpenCLReplay(steps)
+
+    def compile(self, request: Request) -> OpenCLModule:
+        return self._module(OpenCLBuild, request)
+
+    def load(self, binary: bytes) -> OpenCLModule:
+        return self._module(OpenCLBuild.from_binary, binary)
+
+    def _module(self, build: Any, source: Request | bytes) -> OpenCLModule:
+        api, device = self._api, self.device
+        make = partial(
+            build, api.context, device.handle, source, real_pointers=device.real_pointers
+        )
+        return OpenCLModule(api, self._memories, device.handle, make)

@@ -1,0 +1,124 @@
+"""OpenCL allocations: shared virtual memory where the device has it, else buffer objects."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from ctypes import byref, c_int, c_size_t
+from typing import Any
+
+import pyopencl as cl
+
+from saferes.backends.opencl.api import Api, function
+from saferes.backends.owned import Owned
+from saferes.backends.protocol import Memory, Span
+from saferes.errors import UnsupportedError
+
+_MAX_SUB_BUFFERS = 256  # For each allocation.
+_REGION = 0x1220  # CL_BUFFER_CREATE_TYPE_REGION
+
+
+class Objects:
+    """The driver objects behind one `Memory`."""
+
+    def __init__(self, main: Owned | None, whole: Owned | None = None) -> None:
+        self.main = main
+        self.whole = whole  # A buffer object. Over shared virtual memory it is made on demand.
+        self.parts: dict[tuple[int, int], Owned] = {}
+        self.mapped = 0
+
+
+class Memories:
+    def __init__(self, api: Api, svm: bool, alignment: int, service_queue: int) -> None:
+        self._api = api
+        self._svm = svm
+        self._alignment = alignment
+        self._service_queue = service_queue  # Always idle, so blocking calls return at once.
+        self.pinned: set[Memory] = set()
+
+    def allocate(self, nbytes: int) -> Memory | None:
+        api, flags = self._api, cl.mem_flags.READ_WRITE
+        if self._svm:
+            owned = api.allocate("clSVMAlloc", "clSVMFree", api.context, flags, nbytes, 0)
+            return Memory(owned.slot[0], nbytes, Objects(owned)) if owned else None
+        owned = self._buffer(flags, nbytes)
+        return Memory(0, nbytes, Objects(owned, owned)) if owned else None
+
+    def allocate_pinned(self, nbytes: int) -> Memory | None:
+        owned = self._buffer(cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        if owned is None:
+            return None
+        memory, status = Memory(0, nbytes, Objects(owned)), c_int()
+        self.pinned.add(memory)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        memory.address = memory.handle.mapped = function("clEnqueueMapBuffer")(
+            self._service_queue, owned.slot[0], 1, access, 0, nbytes, 0, None, None, byref(status)
+        )
+        if status.value:
+            self.free(memory)
+            raise self._api.error("clEnqueueMapBuffer", status.value)
+        return memory
+
+    def _buffer(self, flags: int, nbytes: int) -> Owned | None:
+        api = self._api
+        return api.allocate(
+            "clCreateBuffer", "clReleaseMemObject", api.context, flags, nbytes, None
+        )
+
+    def free(self, memory: Memory) -> None:
+        objects: Objects = memory.handle
+        if objects.mapped and objects.main is not None:
+            mapped, objects.mapped = objects.mapped, 0
+            queue, buffer = self._service_queue, objects.main.slot[0]
+            self._api.call("clEnqueueUnmapMemObject", queue, buffer, mapped, 0, None, None)
+            self._api.call("clFinish", queue)
+        self.pinned.discard(memory)
+        for owned in (*objects.parts.values(), objects.whole, objects.main):
+            if owned is not None:
+                self._api.objects.free(owned)
+
+    def whole(self, memory: Memory) -> int:
+        """A buffer object over all of `memory`."""
+        objects: Objects = memory.handle
+        if objects.whole is None:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            arguments = (self._api.context, flags, memory.nbytes, memory.address)
+            objects.whole = self._api.create("clCreateBuffer", "clReleaseMemObject", *arguments)
+        handle: int = objects.whole.slot[0]
+        return handle
+
+    def exact(self, place: Span) -> int:
+        """A buffer object over just `place`. It lasts until many more have been asked for."""
+        memory = place.memory
+        offset = place.address - memory.address
+        if place.nbytes == memory.nbytes:
+            return self.whole(memory)
+        parts: dict[tuple[int, int], Owned] = memory.handle.parts
+        key = (offset, place.nbytes)
+        owned = parts.pop(key, None)
+        if owned is None:
+            if offset % self._alignment:
+                raise UnsupportedError(
+                    f"this view starts at byte {offset} of its allocation, and an OpenCL buffer "
+                    f"object on this device must start at a multiple of {self._alignment}; pass "
+                    "the whole buffer and an offset, or copy_from() the view into a new buffer"
+                )
+            arguments = (self.whole(memory), 0, _REGION, (c_size_t * 2)(*key))
+            owned = self._api.create("clCreateSubBuffer", "clReleaseMemObject", *arguments)
+            if len(parts) >= _MAX_SUB_BUFFERS:
+                self._api.objects.free(parts.pop(next(iter(parts))))
+        parts[key] = owned
+        handle: int = owned.slot[0]
+        return handle
+
+    @contextlib.contextmanager
+    def lend(self, place: Span) -> Iterator[cl.Buffer | None]:
+        if not place.nbytes:
+            yield None  # As in pyopencl.array: OpenCL has no empty buffers.
+            return
+        raw: Any = cl.Buffer.from_int_ptr(self.exact(place))
+        try:
+            yield raw
+        finally:
+            with contextlib.suppress(cl.LogicError):  # The borrower released it.
+                raw.release()

@@ -1,0 +1,130 @@
+"""OpenCL programs, their kernels, and prepared lists of launches."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from saferes.backends.opencl.api import Api
+from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.backends.opencl.launcher import OpenCLLauncher
+from saferes.backends.opencl.memory import Memories
+from saferes.backends.opencl.queue import OpenCLQueue
+from saferes.backends.protocol import Copy, Launch, Launcher, Span, Step
+from saferes.errors import UnsupportedError
+from saferes.source.build import Build
+from saferes.source.signature import Signature
+
+
+class OpenCLModule:
+    writes_globals = False
+    build: Build
+
+    def __init__(
+        self, api: Api, memories: Memories, device: int, make: Callable[[], OpenCLBuild]
+    ) -> None:
+        self.api = api
+        self.memories = memories
+        self.device = device
+        self._owned = api.objects.new("close")
+        try:
+            self._owned.slot.append(make())
+        except BaseException:
+            self.close()
+            raise
+        self.build = self.program = self._owned.slot[0]
+
+    def function(self, name: str) -> OpenCLFunction:
+        return OpenCLFunction(self, self.build.signature(name))
+
+    def variable(self, name: str) -> Span:
+        raise UnsupportedError(
+            f"OpenCL gives the host no access to a program's globals; pass {name!r} as a buffer"
+        )
+
+    def binary(self) -> bytes:
+        binary: bytes = self.program.binary()
+        return binary
+
+    def close(self) -> None:
+        self.api.objects.free(self._owned)
+
+
+class OpenCLFunction:
+    before: Sequence[Copy] = ()
+    after: Sequence[Copy] = ()
+    launcher: Launcher
+
+    def __init__(self, module: OpenCLModule, signature: Signature) -> None:
+        self._module = module
+        self.signature = signature
+        self.launcher = self._own = self.new_launcher()
+        device, asked = cl.Device.from_int_ptr(module.device), cl.kernel_work_group_info
+        self.max_block = tuple(device.max_work_item_sizes)
+        self.max_threads = self._ask(asked.WORK_GROUP_SIZE)
+        if "NVIDIA" in device.vendor:  # It answers 256 for every kernel, and runs more.
+            self.max_threads = device.max_work_group_size
+        self.max_shared = device.local_mem_size - self._ask(asked.LOCAL_MEM_SIZE)
+
+    def _ask(self, what: int) -> int:
+        answer, module = ctypes.c_uint64(), self._module
+        arguments = (self._own.owned.slot[0], module.device, what, 8, ctypes.byref(answer), None)
+        module.api.call("clGetKernelWorkGroupInfo", *arguments)
+        return answer.value
+
+    def new_launcher(self) -> OpenCLLauncher:
+        module = self._module
+        return OpenCLLauncher(module.api, module.memories, module.program.handle, self.signature)
+
+    def lend(self) -> cl.Kernel:
+        # A kernel of its own, since the launcher remembers the arguments of ours.
+        return cl.Kernel(cl.Program.from_int_ptr(self._module.program.handle), self.signature.name)
+
+    def close(self) -> None:
+        self._own.close()
+
+
+class OpenCLReplay:
+    """Each launch has a kernel object of its own, whose arguments stay set."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+        self.weight = len(steps)
+        self._launchers: dict[int, OpenCLLauncher] = {}
+        self._values: dict[int, list[Any]] = {}
+        self._configured: OpenCLQueue | None = None
+        for index, step in enumerate(steps):
+            if isinstance(step, Launch):
+                assert isinstance(step.function, OpenCLFunction)
+                self._launchers[index] = step.function.new_launcher()
+                self._values[index] = list(step.values)
+
+    def runner(self, queue: OpenCLQueue) -> Callable[[], None]:
+        calls: list[tuple[Callable[..., None], list[Any]]] = [
+            (self._launchers[index].fire, self._values[index])
+            if isinstance(step, Launch)
+            else (queue.run, [step])
+            for index, step in enumerate(self._steps)
+        ]
+        return partial(self._run, queue, calls)
+
+    def _run(self, queue: OpenCLQueue, calls: list[tuple[Callable[..., None], list[Any]]]) -> None:
+        if queue is not self._configured:
+            self._configured = None
+            for index, step in enumerate(self._steps):
+                if isinstance(step, Launch):
+                    self._launchers[index].configure(queue, step.geometry, step.reached)
+            self._configured = queue
+        for call, values in calls:
+            call(*values)
+
+    def update(self, index: int, values: Sequence[Any]) -> None:
+        self._values[index][:] = values
+
+    def close(self) -> None:
+        for launcher in self._launchers.values():
+            launcher.close()

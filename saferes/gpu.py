@@ -1,0 +1,133 @@
+"""The public names. Neither pyopencl nor cuda-python is loaded before a device is needed."""
+
+from saferes.backends.discovery import devices
+from saferes.backends.protocol import Device
+from saferes.errors import (
+    ArgumentError,
+    CleanupError,
+    CompileError,
+    DeviceError,
+    Error,
+    LayoutError,
+    LeakError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ReleasedError,
+    UnsupportedError,
+)
+from saferes.leaks import no_leaks, watch
+from saferes.lifetime.handle import Handle
+from saferes.lifetime.ledger import stats
+from saferes.lifetime.owner import Owner, owner
+from saferes.lifetime.pool import Pool
+from saferes.lifetime.resource import Resource
+from saferes.lifetime.stats import SiteStats, Stats
+from saferes.runtime.arena import Arena, Frame
+from saferes.runtime.buffer import Buffer
+from saferes.runtime.device_struct import DeviceStruct
+from saferes.runtime.event import Event
+from saferes.runtime.graph import Graph
+from saferes.runtime.kernel import Kernel
+from saferes.runtime.param import Param
+from saferes.runtime.pinned import HostBuffer
+from saferes.runtime.program import Program
+from saferes.runtime.scope import Scope
+from saferes.runtime.session import Session, session
+from saferes.runtime.stream import Stream
+from saferes.runtime.timer import Timer
+from saferes.runtime.values import local
+from saferes.structs import declare, dtype, inline, length_of, row_lengths_of, struct
+from saferes.structs.scalars import (
+    double2,
+    double3,
+    double4,
+    f32,
+    f64,
+    float2,
+    float3,
+    float4,
+    i8,
+    i16,
+    i32,
+    i64,
+    int2,
+    int3,
+    int4,
+    u8,
+    u16,
+    u32,
+    u64,
+    uint2,
+    uint3,
+    uint4,
+)
+
+__all__ = [
+    "Arena",
+    "ArgumentError",
+    "Buffer",
+    "CleanupError",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "DeviceStruct",
+    "Error",
+    "Event",
+    "Frame",
+    "Graph",
+    "Handle",
+    "HostBuffer",
+    "Kernel",
+    "LayoutError",
+    "LeakError",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Owner",
+    "Param",
+    "Pool",
+    "Program",
+    "ReleasedError",
+    "Resource",
+    "Scope",
+    "Session",
+    "SiteStats",
+    "Stats",
+    "Stream",
+    "Timer",
+    "UnsupportedError",
+    "declare",
+    "devices",
+    "double2",
+    "double3",
+    "double4",
+    "dtype",
+    "f32",
+    "f64",
+    "float2",
+    "float3",
+    "float4",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "inline",
+    "int2",
+    "int3",
+    "int4",
+    "length_of",
+    "local",
+    "no_leaks",
+    "owner",
+    "row_lengths_of",
+    "session",
+    "stats",
+    "struct",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "uint2",
+    "uint3",
+    "uint4",
+    "watch",
+]

@@ -1,0 +1,201 @@
+"""Checking shapes, dtypes and host data, and putting them in the one form that devices take."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from saferes import structs
+from saferes.errors import ArgumentError
+from saferes.structs.ctype import Target
+
+_MAX_DIMENSIONS = 32
+_MAX_FILL_BYTES = 4096
+_RAW_BYTES = (bytes, bytearray, mmap.mmap)
+
+
+def shape_of(shape: Any, allow_unknown: bool = False) -> tuple[int, ...]:
+    try:
+        parts = [shape] if np.ndim(shape) == 0 else list(shape)
+        sizes = tuple(operator.index(n) for n in parts if not isinstance(n, bool))
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"a shape is a whole number or a tuple of them, not {shape!r}"
+        ) from None
+    if len(sizes) != len(parts) or len(sizes) > _MAX_DIMENSIONS:
+        raise ArgumentError(f"a shape is at most {_MAX_DIMENSIONS} whole numbers, not {shape!r}")
+    if any(n < -allow_unknown for n in sizes):
+        raise ArgumentError(f"a shape cannot be negative: {shape!r}")
+    return sizes
+
+
+def element_type(dtype: Any, target: Target) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The dtype in native byte order, and the axes that a vector type adds to a shape."""
+    if dtype is None:
+        raise ArgumentError("dtype is needed, such as np.float32")
+    if (found := structs.as_dtype(dtype, target.dialect)) is None:
+        try:
+            found = np.dtype(dtype)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{dtype!r} is not a dtype: {error}") from None
+    return _fixed_size(found.base), found.shape
+
+
+def _fixed_size(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.hasobject or not dtype.itemsize:
+        raise ArgumentError(
+            f"a device needs elements of a fixed size, not dtype {dtype}; "
+            "use numbers, a structured dtype, or @gpu.struct for ragged or linked data"
+        )
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_untyped(value: object) -> bool:
+    """Whether `value` takes its dtype from where it is going."""
+    return isinstance(value, (list, tuple, range, int, float, complex, *_RAW_BYTES)) and not (
+        isinstance(value, np.generic)
+    )
+
+
+def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """`value` in C order and native byte order, converted to `dtype` if that loses no integer."""
+    array = value if type(value) is np.ndarray else _plain_array(value, dtype)
+    own = _fixed_size(array.dtype)
+    if dtype is None or dtype == own:
+        return np.asarray(array, own, order="C")
+    return _converted(array, dtype)
+
+
+def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    if isinstance(value, _RAW_BYTES):
+        element = np.dtype(np.uint8) if dtype is None else dtype
+        if len(value) % element.itemsize:
+            raise ArgumentError(f"{len(value):,} bytes are not a whole number of {element}")
+        return np.frombuffer(value, element)
+    if isinstance(value, str):
+        raise ArgumentError("text has no one form on a device; pass text.encode()")
+    if isinstance(value, structs.DeviceArray) or any(
+        hasattr(value, name) for name in ("__cuda_array_interface__", "base_data")
+    ):
+        raise ArgumentError(
+            f"this {type(value).__name__} is already on a device; use s.wrap() or copy_from()"
+        )
+    if hasattr(value, "mask") and hasattr(value, "filled") and np.any(value.mask):
+        raise ArgumentError("a masked array would lose its mask; pass array.filled(value)")
+    try:
+        if dtype is None or not is_untyped(value):
+            return np.asarray(value)
+        if dtype.kind not in "biufc":
+            return np.asarray(value, dtype)
+        array = np.asarray(value)
+        # NumPy guesses float64 or object for integers that are both large and mixed.
+        if dtype.kind in "iu" and array.dtype.kind in "fO":
+            exact = np.asarray(value, object)
+            if all(isinstance(item, int) for item in exact.flat):
+                limits = np.iinfo(dtype)
+                if not all(limits.min <= item <= limits.max for item in exact.flat):
+                    raise ValueError(f"an integer does not fit {dtype}")
+                return exact.astype(dtype)
+        return array
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ArgumentError(f"this {type(value).__name__} is not an array: {error}") from None
+
+
+def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    source = array.dtype
+    if source.names != dtype.names:
+        raise ArgumentError(f"{source} and {dtype} do not have the same fields")
+    if dtype.names:
+        result = np.zeros(array.shape, dtype)
+        for name in dtype.names:
+            if source[name].shape != dtype[name].shape:
+                raise ArgumentError(f"field {name!r} is {source[name]}, not {dtype[name]}")
+            result[name] = as_array(array[name], dtype[name].base)
+        return result
+    numbers = source.kind in "biufc" and dtype.kind in "biufc"
+    if (source.kind == "c" and dtype.kind != "c") or not (numbers or np.can_cast(source, dtype)):
+        raise ArgumentError(f"{source} cannot become {dtype} without loss; convert it yourself")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, order="C")
+        if np.can_cast(source, dtype):
+            return result
+        if dtype.kind in "fc":
+            lost = np.isinf(result) & np.isfinite(array)
+        else:
+            lost = (result.astype(source) != array) | ((result < 0) != (array < 0))
+    if lost.any():
+        raise ArgumentError(f"{array[lost].flat[0]} does not fit {dtype}")
+    return result
+
+
+def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """A flat view of a contiguous array."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def require_match(
+    role: str, shape: tuple[int, ...], dtype: np.dtype[Any], wanted: Any, owner: str
+) -> None:
+    """Copies need equal dtypes and sizes. A flat side fits any shape of that size."""
+    if dtype != wanted.dtype and dtype.newbyteorder("=") != wanted.dtype:
+        raise ArgumentError(
+            f"{role} has dtype {dtype}, and {owner} has {wanted.dtype}; copies do not convert"
+        )
+    if shape != wanted.shape:
+        given, own = ([n for n in sizes if n != 1] for sizes in (shape, wanted.shape))
+        if np.prod(given) != np.prod(own) or (len(given) > 1 < len(own) and given != own):
+            raise ArgumentError(
+                f"{role} has shape {shape}, and {owner} has {wanted.shape}; "
+                "slice or reshape one so that the sizes match"
+            )
+
+
+def fill_pattern(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...], target: Target) -> bytes:
+    if structs.is_struct_type(type(value)):
+        if structs.dtype(type(value), backend=target.dialect) != dtype:
+            raise ArgumentError(f"a {type(value).__name__} cannot fill a buffer of {dtype}")
+        return next(structs.pack(value, target).pieces(0, id))[1][: dtype.itemsize].tobytes()
+    if dtype.names and isinstance(value, int | float):
+        array = np.full((), value, dtype)
+    else:
+        array = as_array(value, dtype)
+    if array.ndim and array.shape != shape[len(shape) - array.ndim :]:
+        raise ArgumentError(f"a value of shape {array.shape} cannot fill a buffer of shape {shape}")
+    if array.nbytes > _MAX_FILL_BYTES:
+        raise ArgumentError(f"a fill value has at most {_MAX_FILL_BYTES:,} bytes; use upload()")
+    return array.tobytes()
+
+
+def select(index: Any, shape: tuple[int, ...], owner: str) -> tuple[int, tuple[int, ...]]:
+    """The offset in elements, and the shape, of a contiguous part."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    while parts and (parts[-1] is Ellipsis or (len(parts) > 1 and _is_everything(parts[-1]))):
+        parts.pop()
+    offset = 0
+    for position, part in enumerate(parts, start=1):
+        try:
+            if not shape or isinstance(part, bool):
+                raise IndexError("no such axis")
+            chosen = range(shape[0])[part]
+        except (TypeError, ValueError, IndexError) as error:
+            raise ArgumentError(f"{owner} cannot be indexed by {index!r}: {error}") from None
+        row = math.prod(shape[1:])
+        if isinstance(chosen, int):
+            offset, shape = offset + chosen * row, shape[1:]
+        elif position == len(parts) and chosen.step == 1:
+            offset, shape = offset + chosen.start * row, (len(chosen), *shape[1:])
+        else:
+            raise ArgumentError(
+                f"a view must be contiguous, and {index!r} of {owner} is not; "
+                "slice one axis, with a step of 1"
+            )
+    return offset, shape
+
+
+def _is_everything(part: object) -> bool:
+    return isinstance(part, slice) and part == slice(None)
