@@ -1,4 +1,4 @@
-"""The drop-in's `Array`: pyopencl's methods, run against the drop-in, on a subclass of its class."""
+"""The drop-in's `Array`: a subclass of pyopencl's, whose methods call the drop-in."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import pyopencl.array
 
 from saferes.cl._core import books
+from saferes.cl._core.launchers import ARRAY_TYPES
 from saferes.cl._core.queues import queue_for
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime.current import current_account
@@ -41,7 +42,7 @@ def refine_array(copy: Any) -> type:
         @property
         def data(self: Any) -> Any:
             if self.offset:
-                raise pyopencl.array.ArrayHasOffsetError()
+                raise pyopencl.array.ArrayHasOffsetError
             return self._data
 
         def add_event(self, evt: Any) -> None:
@@ -60,7 +61,9 @@ def refine_array(copy: Any) -> type:
     for name in _REFLECTED:
         if (method := vars(copy).get(f"__r{name}__")) is not None:
             namespace[f"__r{name}__"] = _after_left_operand(method)
-    return StandIn("Array", (Additions, copy, _Original), namespace)
+    array: type = StandIn("Array", (Additions, copy, _Original), namespace)
+    ARRAY_TYPES.add(array)
+    return array
 
 
 def _after_left_operand(reflected: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from sys import getrefcount
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ import pyopencl
 import pytools
 
 from saferes.cl._core import holds
-from saferes.cl._core.events import YOUNG_LIMIT, EventLog
+from saferes.cl._core.events import UNUSED, Entry, EventLog
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.record import PROCESS, Account, Record, attach
@@ -52,6 +53,7 @@ class Book(Record):
     """The oldest thing that the drop-in puts in a scope, and so the last to end."""
 
     children: dict[Record, None]
+    closed = False
 
     def __init__(self, scope: Account) -> None:
         self.scope = scope
@@ -80,8 +82,11 @@ class Book(Record):
             self.complete_user_events()
             release_dropped()
             if _open_scope_around(self.scope) is PROCESS:
-                holds.drain(lambda hold: hold.book is self)
+                # The end of one hold can drop the last array over other memory.
+                while holds.drain(lambda hold: hold.book is self):
+                    release_dropped()
         finally:
+            self.closed = True
             self._hand_over()
         while self.completed:
             message = f"a user event was still unset when its {self.scope.kind} ended; completed it"
@@ -143,8 +148,8 @@ def tidy() -> None:
     """After a wait: let go of the finished copies and of this scope's dropped events."""
     release_dropped()
     holds.reap()
-    if (book := books.get(current_account())) is not None:
-        book.log.age()
+    if (book := books.get(current_account())) is not None and book.log.is_short():
+        book.log.sweep()
 
 
 def count(value: Any, record: Record, scope: Account | None = None) -> None:
@@ -158,18 +163,24 @@ def count(value: Any, record: Record, scope: Account | None = None) -> None:
 
 
 def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> Book:
-    """Count `event`, which the call in `frame` asked for."""
-    if scope is None:
-        scope = current_account()
+    """Count `event`, which the call in `frame` asked for. Every launch comes through here."""
+    scope = scope or current_account()
     book = books.get(scope) or open_book(scope)
-    young = book.log.young
-    code = frame.f_code
-    if code.co_filename.startswith(_LIBRARY) or book.tree.debug:
-        young.append((event, *sites.caller(), sites.callers() if book.tree.debug else ()))
+    log, code = book.log, frame.f_code
+    entry: Entry
+    if code is log.user_code:
+        entry = event, code, frame.f_lasti, ()
     else:
-        young.append((event, code, frame.f_lasti, ()))
-    if len(young) > YOUNG_LIMIT:
-        book.log.age(spare=1)
+        entry = event, *sites.caller(), sites.callers() if book.tree.debug else ()
+        if entry[1] is code and not entry[3]:
+            log.user_code = code
+    # No call comes between reading and writing each of these, so no other thread does.
+    previous, log.newest = log.newest, entry
+    log.uncounted += 1
+    if previous is not None and getrefcount(previous[0]) > UNUSED:
+        log.earlier.append(previous)
+    if log.uncounted > log.interval:
+        log.sweep()
         release_dropped()
     return book
 

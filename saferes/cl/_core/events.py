@@ -1,13 +1,12 @@
 """Counting events.
 
 pyopencl's `Event` takes no attributes, subclass or weak reference, so nothing tells when one
-dies. A log keeps each event and lets go once its own reference is the last. Most events are
-dropped at once and never get a record. Every launch comes through here, so it is tight.
+dies. A log keeps each event and lets go once its own reference is the last. An event gets a record
+only if it is in use when somebody reads the ledger.
 """
 
 from __future__ import annotations
 
-import collections
 import os
 from sys import getrefcount
 from types import CodeType
@@ -18,8 +17,8 @@ from saferes.cl._core import holds
 from saferes.lifetime.record import Record
 from saferes.lifetime.sites import Site
 
-YOUNG_LIMIT = 16
-_UNUSED = 2  # The log's reference, and the argument of getrefcount.
+UNUSED = 2  # The log's reference, and the argument of getrefcount.
+_LEAST_INTERVAL = 32
 
 # An event, where it was made, and the stack if the scope keeps them.
 Entry = tuple[pyopencl.Event, CodeType, int, tuple[Site, ...]]
@@ -36,42 +35,51 @@ class EventLog(Record):
     """The events of one scope. Reading `children` brings them up to date."""
 
     def __init__(self) -> None:
-        self.young: collections.deque[Entry] = collections.deque()
+        # `books.count_event` writes these without a lock.
+        self.newest: Entry | None = None
+        self.earlier: list[Entry] = []
+        self.uncounted = 0
+        self.user_code: CodeType | None = None  # Code known to be the program's own.
+
+        self.interval = _LEAST_INTERVAL
         self.in_arrays: set[int] = set()
-        self._old: dict[EventRecord, None] = {}
-        self._since_sweep = 0
+        self._records: dict[EventRecord, None] = {}
         self._pid = os.getpid()
 
     @property
     def children(self) -> dict[EventRecord, None]:  # type: ignore[override]
         if self._pid == os.getpid():
             holds.reap()
-            self.age()
-            self._sweep()
-        return self._old
+            self.sweep(make_records=True)
+        return self._records
 
-    def age(self, spare: int = 0) -> None:
-        """Count all but the `spare` newest events, and give those still in use a record."""
-        young, copies, account = self.young, holds.holds, self.account
-        if account is None:
-            young.clear()
-            return
+    def is_short(self) -> bool:
+        return len(self.earlier) + len(self._records) <= _LEAST_INTERVAL + 2 * self.uncounted
+
+    def sweep(self, make_records: bool = False) -> None:
+        """Bring the count up to date, and let go of the events that nobody else has."""
         with self.tree.lock:
-            count = 0
-            while len(young) > spare:
-                count += 1
-                entry = young.popleft()
-                extra = getrefcount(entry[0]) - _UNUSED
-                if extra and (extra > holds.REFERENCES or id(entry[0]) not in copies):
-                    self._promote(entry)
+            count, self.uncounted = self.uncounted, 0
+            if count and (account := self.account) is not None:
+                account.created["event"] = account.created.get("event", 0) + count
+            newest, self.newest = self.newest, None
+            earlier = self.earlier
+            if newest is not None:
+                earlier.append(newest)
+            entries = earlier[:]
+            del earlier[: len(entries)]  # Another thread may be appending.
+            entries = [entry for entry in entries if getrefcount(entry[0]) > UNUSED]
             if self.in_arrays:
-                self.in_arrays.intersection_update([id(entry[0]) for entry in list(young)])
-            account.created["event"] = account.created.get("event", 0) + count
-            self._since_sweep += count
-        if self._old and (self._since_sweep >= len(self._old) or len(self._old) <= YOUNG_LIMIT):
-            self._sweep()
+                self.in_arrays &= {id(entry[0]) for entry in entries}
+            if make_records:
+                while entries:
+                    self._make_record(entries.pop())
+            earlier += entries
+            for record in list(self._records):
+                self._check(record)
+            self.interval = max(_LEAST_INTERVAL, len(earlier) + len(self._records))
 
-    def _promote(self, entry: Entry) -> None:
+    def _make_record(self, entry: Entry) -> None:
         record = EventRecord()
         record.event, record.made, record.stack = entry[0], entry[1:3], entry[3]
         record.in_array = id(entry[0]) in self.in_arrays
@@ -79,25 +87,25 @@ class EventLog(Record):
 
     def _take(self, record: EventRecord) -> None:
         record.owner, record.account, record.tree = self, self.account, self.tree
-        self._old[record] = None
+        self._records[record] = None
 
-    def _sweep(self) -> None:
-        with self.tree.lock:
-            self._since_sweep = 0
-            for record in list(self._old):
-                if record.owner is not self:
-                    continue
-                users = getrefcount(record.event) - _UNUSED
-                if id(record.event) in holds.holds:
-                    users -= holds.REFERENCES
-                record.cached = record.in_array and users == 1
-                if users <= 0:
-                    record.owner = record.account = None
-                    del self._old[record], record.event
+    def _check(self, record: EventRecord) -> None:
+        if record.owner is self:
+            users = getrefcount(record.event) - UNUSED
+            if id(record.event) in holds.holds:
+                users -= holds.REFERENCES
+            record.cached = record.in_array and users == 1
+            if users <= 0:
+                record.owner = record.account = None
+                del self._records[record], record.event
 
     def hand_over(self, heir: EventLog) -> None:
         with self.tree.lock:
-            survivors, self._old = self._old, {}
+            survivors, self._records = self._records, {}
         with heir.tree.lock:
             for record in survivors:
                 heir._take(record)
+            # A loop of scopes may never count an event in the heir itself.
+            heir.interval -= len(survivors) // 2 + 1
+            if heir.interval <= 0:
+                heir.sweep()

@@ -66,6 +66,12 @@ def is_running(event: Any) -> bool:
     return status > 0
 
 
+def flush(queue: pyopencl.CommandQueue) -> None:
+    """Start the queued work. Some drivers run it right here, and would wait for a user event."""
+    if not _unset:
+        queue.flush()
+
+
 def add(hold: Hold) -> None:
     holds[id(hold.kept)] = hold
     if not _polling.locked() and not exiting and _polling.acquire(blocking=False):
@@ -112,20 +118,26 @@ def _try_to_end(key: int) -> bool:
     return True
 
 
-def drain(wanted: Callable[[Hold], bool]) -> None:
-    """Wait for the `wanted` holds, unless an unset user event could make that a deadlock."""
-    reap()
+def drain(wanted: Callable[[Hold], bool]) -> bool:
+    """Wait for the `wanted` holds, unless an unset user event could make that a deadlock.
+
+    The result says whether there were any, and all have ended.
+    """
     waiting = {key: id(hold) for key, hold in holds.copy().items() if wanted(hold)}
+    if not waiting:
+        return False
     for key in waiting:
         for event in getattr(holds.get(key), "events", ()):
             with contextlib.suppress(pyopencl.Error):
-                event.command_queue.flush()
+                flush(event.command_queue)
     pause = _POLL_SECONDS / 64
-    while waiting and not _unset:
-        time.sleep(pause)
-        pause = min(2 * pause, _POLL_SECONDS)
+    while True:
         reap()
         waiting = {key: was for key, was in waiting.items() if id(holds.get(key)) == was}
+        if not waiting or _unset:
+            return not waiting
+        time.sleep(pause)
+        pause = min(2 * pause, _POLL_SECONDS)
 
 
 def _poll() -> None:

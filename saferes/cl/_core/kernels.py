@@ -1,4 +1,4 @@
-"""Programs and kernels. A kernel call is a hot path, so the usual arguments skip `Loan`."""
+"""Programs and kernels."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ from collections.abc import Callable, Sequence
 from sys import _getframe, getrefcount
 from typing import Any, ParamSpec, Self
 
-import numpy as np
 import pyopencl
 
 from saferes.cl._core import books
 from saferes.cl._core.books import count_event
+from saferes.cl._core.launchers import BY_VALUE, Launcher, decline, launcher_for
 from saferes.cl._core.loan import (
-    PLAIN_TYPES,
     Loan,
     Queue,
     is_plain_wait_list,
     lend_all,
     record_of,
 )
-from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK, MemoryRecord
+from saferes.cl._core.owned import LAUNCH_LOCK, MemoryRecord
 from saferes.cl._core.queues import CommandQueue
 from saferes.cl._core.standin import StandIn
 from saferes.errors import ReleasedError
@@ -31,9 +30,8 @@ from saferes.lifetime.resource import Resource
 P = ParamSpec("P")
 
 _Raw: Any = pyopencl.Kernel
-_set_arg, _set_bytes = _Raw.set_arg, _Raw._set_arg_buf
+_set_arg = _Raw.set_arg
 _enqueue: Any = pyopencl.enqueue_nd_range_kernel
-_BY_VALUE = frozenset({np.ndarray, *np.sctypeDict.values()})
 _KERNELS_KEPT = 8  # For each name; more than one is for threads.
 
 
@@ -43,7 +41,8 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
     _arguments: Sequence[object] = ()
     _typed_call: Callable[..., pyopencl.Event] | None = None
     _shared_by: Callable[[], Program | None] | None = None
-    _count: int
+    _count: int  # How many arguments a call takes.
+    _launch: Launcher
 
     def __init__(self, program: Any, name: str, /) -> None:
         pyopencl.Kernel.__init__(self, program, name)
@@ -59,56 +58,21 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
         **options: Any,
     ) -> pyopencl.Event:
         event = None
-        if (type(queue) is CommandQueue or "_lane" in getattr(queue, "__dict__", ())) and (
-            wait_for is None or is_plain_wait_list(wait_for)
+        if (
+            not options
+            and (type(queue) is CommandQueue or "_lane" in getattr(queue, "__dict__", ()))
+            and (wait_for is None or is_plain_wait_list(wait_for))
         ):
-            records: list[object] = []
-            with LAUNCH_LOCK:
-                for value in args:
-                    kind = type(value)
-                    if kind in CHECKED_TYPES:
-                        record = value._record
-                        if record.ended is not None:
-                            break
-                        records.append(record)
-                    elif kind in PLAIN_TYPES:
-                        records.append(None)
-                    else:
-                        break
-                else:
-                    self._arguments = records
-                    call = self._typed_call
-                    if call is None:
-                        if not options and self._set_quickly(args):
-                            event = _enqueue(queue, self, global_size, local_size, None, wait_for)
-                    elif wait_for is None and not options:
-                        event = call(self, queue, global_size, local_size, *args)
-                    else:
-                        options["wait_for"] = wait_for
-                        event = call(self, queue, global_size, local_size, *args, **options)
+            event = self._launch(self, queue, global_size, local_size, args, wait_for)
+            if event is None and len(args) == self._count:
+                launch = self._launch = launcher_for(args, self._typed_call is not None)
+                event = launch(self, queue, global_size, local_size, args, wait_for)
         if event is None:
             if wait_for is not None:
                 options["wait_for"] = wait_for
             event = self._call_with_loan(queue, (global_size, local_size), args, options)
         count_event(event, _getframe(1))
         return event
-
-    def _set_quickly(self, args: tuple[Any, ...]) -> bool:
-        """Whether all went well. If not, pyopencl's own route words the error."""
-        if len(args) != self._count:
-            return False
-        index = 0
-        try:
-            for value in args:
-                # set_arg finds out that it has a scalar by way of six C++ exceptions.
-                if type(value) in _BY_VALUE:
-                    _set_bytes(self, index, value)
-                else:
-                    _set_arg(self, index, value)
-                index += 1  # noqa: SIM113 (quicker than enumerate)
-        except pyopencl.Error:
-            return False
-        return True
 
     def _call_with_loan(
         self, queue: Queue, sizes: tuple[Any, Any], args: tuple[Any, ...], options: dict[str, Any]
@@ -145,7 +109,8 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
         """pyopencl's `set_arg_types` ends here."""
         self._stop_sharing()
         _Raw._set_enqueue_and_set_args(self, call, set_args)
-        self._typed_call = call
+        # Its parameters are the kernel, the queue, two sizes, the arguments and four options.
+        self._typed_call, self._launch, self._count = call, decline, call.__code__.co_argcount - 8
 
     def _stop_sharing(self) -> None:
         """A kernel with settings of its own must not be handed out again by its program."""
@@ -176,7 +141,7 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
 
 
 def _count_kernel(kernel: Kernel) -> None:
-    kernel._count = kernel.num_args
+    kernel._count, kernel._launch = kernel.num_args, decline
     record = books.Counted("kernel")
     record.cached = books.called_by_cache()
     books.count(kernel, record)
@@ -190,7 +155,7 @@ def _adopt_kernel(made: Any) -> Kernel:
 
 
 def _keep(value: object) -> object:
-    return None if type(value) in _BY_VALUE else value
+    return None if type(value) in BY_VALUE else value
 
 
 def _note(value: object) -> object:

@@ -35,7 +35,7 @@ class Lane:
         """An event for the work queued so far. Queues on the device take no markers."""
         with contextlib.suppress(pyopencl.Error):
             marker = pyopencl.enqueue_marker(self.queue)
-            self.queue.flush()
+            holds.flush(self.queue)
             return [marker]
         return []
 

@@ -6,13 +6,13 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeAlias, cast
 
 import numpy as np
 import pyopencl
 import pyopencl.array
 
-from saferes.cl._core import books, lanes
+from saferes.cl._core import books, holds, lanes
 from saferes.cl._core.owned import MemoryRecord
 from saferes.errors import ArgumentError
 from saferes.lifetime.resource import Resource
@@ -74,13 +74,14 @@ class Loan:
         if stream is not None:
             _require(stream, "stream")
             self._stream = stream
-            given = self._enter(stream.native())  # type: ignore[union-attr]
+            given = self._enter(stream.native())
         elif not isinstance(given, pyopencl.CommandQueue):
             raise ArgumentError(
                 f"the queue must be a CommandQueue or a saferes stream, not {type(given).__name__}"
             )
         self.queue = given  # type: ignore[assignment]
-        lanes.lane_of(given)
+        if stream is None or lanes.fenced:  # A stream lends a new object each time.
+            lanes.lane_of(given)
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -128,6 +129,7 @@ class Loan:
 
 def _require(resource: Any, *kinds: str) -> str:
     """Which of `kinds` the saferes `resource` is."""
+    # Imported late, so that a program without sessions does not load them.
     from saferes.runtime.buffer import Buffer
     from saferes.runtime.event import Event
     from saferes.runtime.stream import Stream
@@ -165,7 +167,7 @@ def _in_step(queue: pyopencl.CommandQueue, stream: Any) -> Iterator[None]:
 
 def _follow(later: pyopencl.CommandQueue, earlier: pyopencl.CommandQueue) -> None:
     marker = pyopencl.enqueue_marker(earlier)
-    earlier.flush()
+    holds.flush(earlier)
     pyopencl.enqueue_barrier(later, [marker])
 
 
@@ -181,7 +183,7 @@ def queueing(
         books.count_event(event, sys._getframe(1))
         return event
 
-    return enqueue
+    return cast("Callable[Concatenate[Queue, P], pyopencl.Event]", enqueue)
 
 
 def lend_all(loan: Loan, kwargs: dict[str, Any]) -> dict[str, Any]:

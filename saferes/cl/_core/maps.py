@@ -6,12 +6,12 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
 import numpy as np
 import pyopencl
 
-from saferes.cl._core import books, lanes
+from saferes.cl._core import books, holds, lanes
 from saferes.cl._core.loan import Loan, Queue, lend_all, record_of
 from saferes.cl._core.owned import Export, MemoryRecord, Owned, adopt
 from saferes.cl._core.standin import StandIn
@@ -44,7 +44,7 @@ class MapRecord(MemoryRecord):
             else:
                 unmapped = value._unmap(self.lane.queue, None)
                 self.unmapped = True
-                self.lane.queue.flush()
+                holds.flush(self.lane.queue)
                 self.hold([unmapped], unmapped, None)
         super().free(None)
         self.lane = self.memory = None
@@ -104,7 +104,7 @@ def _mapping(function: Callable[Concatenate[Any, P], Any]) -> Callable[Concatena
         books.count_event(result[1], sys._getframe(1))
         return result
 
-    return enqueue_map
+    return cast("Callable[Concatenate[Queue, P], Any]", enqueue_map)
 
 
 enqueue_map_buffer = _mapping(pyopencl.enqueue_map_buffer)

@@ -56,6 +56,7 @@ def adopt_memory(value: Any, parent: Any = None) -> Any:
 class _Memory(Owned):
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Any:
+        books.catch_up()
         value = pyopencl.MemoryObject.from_int_ptr(int_ptr_value, retain)
         if type(value) not in (pyopencl.Buffer, pyopencl.Image):
             return value
@@ -97,10 +98,21 @@ class Buffer(_Memory, pyopencl.Buffer, metaclass=StandIn):
 
 @checks_use
 class Image(_Memory, pyopencl.Image, metaclass=StandIn):
-    @functools.wraps(pyopencl.Image.__init__)
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        parent = _buffer_behind(*args, **kwargs)
-        allocate(pyopencl.Image.__init__, self, *args, **kwargs)
+    def __init__(
+        self,
+        context: pyopencl.Context,
+        flags: int,
+        format: pyopencl.ImageFormat,
+        shape: tuple[int, ...] | None = None,
+        pitches: tuple[int, ...] | None = None,
+        hostbuf: Any = None,
+        is_array: bool = False,
+        buffer: pyopencl.Buffer | None = None,
+        **options: Any,
+    ) -> None:
+        args: Any = context, flags, format, shape, pitches, hostbuf, is_array, buffer
+        parent = _buffer_behind(*args)
+        allocate(pyopencl.Image.__init__, self, *args, **options)
         own(self, record_for(self, "image", parent))
 
 

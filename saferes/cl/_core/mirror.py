@@ -80,6 +80,16 @@ def mirror(namespace: Namespace, **refiners: Callable[[type], type]) -> None:
             )
 
 
+class _Forwarding(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Replacing one of pyopencl's settings or functions must reach the code that reads it."""
+        theirs = vars(_original(vars(self)))
+        forwarded = name in theirs and name in vars(self) and theirs[name] is vars(self)[name]
+        if forwarded and not name.startswith("__"):
+            theirs[name] = value
+        super().__setattr__(name, value)
+
+
 def forward(namespace: Namespace, rebind: Sequence[str] = ()) -> None:
     """Give a module's `namespace` pyopencl's own objects, for the names that it lacks.
 
@@ -102,6 +112,7 @@ def forward(namespace: Namespace, rebind: Sequence[str] = ()) -> None:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         return getattr(original, name)
 
+    sys.modules[namespace["__name__"]].__class__ = _Forwarding
     namespace["__getattr__"] = find
     namespace["__dir__"] = lambda: sorted({*namespace, *submodules})
     if rebind:

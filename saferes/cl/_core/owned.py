@@ -83,7 +83,7 @@ class MemoryRecord(Record):
     def hold(
         self, events: list[pyopencl.Event], kept: object, finish: Callable[[Any], object] | None
     ) -> None:
-        book = self.book if self.book.ended is None else books.open_book(self.book.scope)
+        book = books.open_book(self.book.scope) if self.book.closed else self.book
         holds.add(holds.Hold(events, kept, finish, book, self.nbytes))
         holds.reap_if_done(kept)
 
@@ -92,7 +92,7 @@ class MemoryRecord(Record):
 
 
 def release_raw(value: Any) -> None:
-    original = next(cls for cls in type(value).__mro__ if cls.__module__ == "pyopencl._cl")
+    original: Any = next(cls for cls in type(value).__mro__ if cls.__module__ == "pyopencl._cl")
     try:  # noqa: SIM105 (once for each buffer)
         original.release(value)
     except pyopencl.LogicError:

@@ -73,7 +73,7 @@ class PooledBuffer(Owned, tools.PooledBuffer, metaclass=StandIn):
 
 
 @checks_use
-class PooledSVM(Allocation, tools.PooledSVM, metaclass=StandIn):  # type: ignore[misc]
+class PooledSVM(Allocation, tools.PooledSVM, metaclass=StandIn):
     def enqueue_release(self) -> None:
         self.release()
 

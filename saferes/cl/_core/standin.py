@@ -69,7 +69,7 @@ def _front_metaclass(base: Any) -> Any:
         setattr(front._behind, name, value)
         base.__setattr__(front, name, value)
 
-    methods = {
+    methods: dict[str, Any] = {
         "__new__": create,
         "__call__": lambda front, /, *args, **kwargs: front._behind(*args, **kwargs),
         "__instancecheck__": _is_instance,

@@ -1,4 +1,4 @@
-"""Shared virtual memory. The driver frees it at once, whatever work is queued, so a release waits."""
+"""Shared virtual memory. The driver would free it under queued work, so a release is put off."""
 
 from __future__ import annotations
 
@@ -112,12 +112,12 @@ class _Pointer:
 _NOT_OURS = MemoryRecord("svm")
 
 
-class SVM(_Pointer, pyopencl.SVM, metaclass=StandIn):  # type: ignore[type-arg, misc]
+class SVM(_Pointer, pyopencl.SVM, metaclass=StandIn):  # type: ignore[type-arg]
     def __init__(self, mem: Any, /) -> None:
         pyopencl.SVM.__init__(self, mem)
         self._record = record_of(self) or _NOT_OURS
 
-    def map(
+    def map(  # type: ignore[override]
         self, queue: Queue, flags: int, is_blocking: bool = True, wait_for: Any = None
     ) -> SVMMap:
         return self._map(pyopencl.SVM.map, queue, flags, is_blocking, wait_for)
@@ -182,7 +182,7 @@ class _DriverAllocation(Allocation):
 
 
 @checks_use
-class SVMAllocation(_DriverAllocation, pyopencl.SVMAllocation, metaclass=StandIn):  # type: ignore[misc]
+class SVMAllocation(_DriverAllocation, pyopencl.SVMAllocation, metaclass=StandIn):
     def __init__(
         self,
         context: pyopencl.Context,
@@ -202,7 +202,7 @@ else:
 
 
 @checks_use
-class _ArrayAllocation(_DriverAllocation, _ArrayBase, metaclass=StandIn):  # type: ignore[misc]
+class _ArrayAllocation(_DriverAllocation, _ArrayBase, metaclass=StandIn):
     pass
 
 

@@ -1,0 +1,32 @@
+import gc
+
+import pyopencl
+import pytest
+
+import saferes.cl as cl
+from tests.cl.support import SOURCE, Ledger
+
+
+@pytest.fixture(scope="module")
+def context(opencl_device):
+    present = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    return cl.Context([next(d for d in present if d.name.strip() == opencl_device.name.strip())])
+
+
+@pytest.fixture
+def queue(context):
+    made = cl.CommandQueue(context)
+    yield made
+    pyopencl.CommandQueue.finish(made)
+
+
+@pytest.fixture(scope="module")
+def program(context):
+    return cl.Program(context, SOURCE).build()
+
+
+@pytest.fixture
+def ledger(queue, program):
+    """What the process has gained since the test began."""
+    gc.collect()
+    return Ledger()

@@ -1,0 +1,55 @@
+import sys
+import time
+
+import numpy as np
+
+import saferes.cl as cl
+from saferes.lifetime.ledger import stats
+
+SOURCE = """
+__kernel void add(__global int *x, int n) { x[get_global_id(0)] += n; }
+__kernel void copy(__global int *to, __global const int *from) {
+    to[get_global_id(0)] = from[get_global_id(0)];
+}
+"""
+N = 256
+VALUES = np.arange(N, dtype=np.int32)
+RW = cl.mem_flags.READ_WRITE
+COMPLETE = cl.command_execution_status.COMPLETE
+
+
+def upload(context, values=VALUES):
+    return cl.Buffer(context, RW | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+
+
+def download(queue, memory, count=N):
+    host = np.empty(count, np.int32)
+    cl.enqueue_copy(queue, host, memory)
+    return host
+
+
+def line():
+    return sys._getframe(1).f_lineno
+
+
+def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class Ledger:
+    def __init__(self):
+        self.before = stats()
+
+    @property
+    def live(self):
+        return dict(stats().live - self.before.live)
+
+    @property
+    def created(self):
+        return dict(stats().created - self.before.created)
+
+    def __getattr__(self, total):
+        return getattr(stats(), total) - getattr(self.before, total)
