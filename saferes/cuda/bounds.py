@@ -40,14 +40,14 @@ def check_operand(tracker: Tracker, call: str, operand: Operand) -> None:
         require_unfreed(call, table, value, address)
     if record is None or not record.slot or not record.size:
         return
-    excess = address + reach - record.handle - record.size
+    excess = address + reach - record.number - record.size
     if excess > 0:
         if record.is_replaced():
             tracker.disown(record)
             return
         raise ArgumentError(
             f"{call} would run {excess:,} bytes past the end of its {role}: it needs {reach:,} "
-            f"bytes from offset {address - record.handle:,} of a {record.kind} allocation of "
+            f"bytes from offset {address - record.number:,} of a {record.kind} allocation of "
             f"{record.size:,}\n  made at      {sites.show(record.made)}\n{_ADVICE}"
         )
 

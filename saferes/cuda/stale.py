@@ -34,7 +34,7 @@ def require_unfreed(
 ) -> None:
     """Raise `ReleasedError` if `handle`, given as the object `spelling`, is stale."""
     record = table.spelled(spelling)
-    if record is not None and record.handle == handle and _is_same(record, spelling):
+    if record is not None and record.number == handle and _is_same(record, spelling):
         raise refusal(call, record)
     record = table.find(handle)
     if record is not None and not record.slot and _is_vacant(record, handle, freeing):
@@ -51,10 +51,10 @@ def _is_same(record: Tracked, spelling: object) -> bool:
     if type(spelling).__eq__ is object.__eq__ and not record.type.counted:
         return True
     # A dict or a set keeps its first key, so an old object may stand in for an equal new one.
-    if record.handle in record.table.live:
+    if record.number in record.table.live:
         return False
     if record.type.space == kinds.MEMORY:
-        return record.tracker.buffer_id(record.handle) in (NO_BUFFER, record.buffer_id, None)
+        return record.tracker.buffer_id(record.number) in (NO_BUFFER, record.buffer_id, None)
     return True
 
 
@@ -81,12 +81,12 @@ def _is_handed_out_again(record: Tracked) -> bool:
     create, destroy = getattr(native, _MAKERS[record.type.space]), getattr(native, record.type.free)
     made: list[int] = []
     try:
-        while record.handle not in made and len(made) < _MOST_MADE:
+        while record.number not in made and len(made) < _MOST_MADE:
             status, handle = create(0)
             if status:
                 break
             made.append(int(handle))
-        return record.handle in made
+        return record.number in made
     finally:
         for handle in made:
             destroy(handle)
@@ -101,7 +101,7 @@ def _is_unallocated(record: Tracked, address: int, freeing: bool) -> bool:
     # Ordinary host memory can be copied, but the driver cannot free it.
     if found == NO_BUFFER and (freeing or not _may_be_host_memory(record, address)):
         return True
-    record.table.forget(record.handle)
+    record.table.forget(record.number)
     return False
 
 

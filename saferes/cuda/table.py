@@ -30,7 +30,7 @@ class Table:
 
     def add(self, record: Tracked) -> list[Tracked]:
         """Make `record` live, and give the live records that it shows to be out of date."""
-        handle, kind = record.handle, record.type
+        handle, kind = record.number, record.type
         with lock:
             if (kind.counted or kind.local) and handle in self.live:
                 self.live[handle].append(record)
@@ -47,13 +47,13 @@ class Table:
 
     def retire(self, record: Tracked) -> None:
         with lock:
-            holders = self.live.get(record.handle, [])
+            holders = self.live.get(record.number, [])
             if record not in holders:
                 return
             holders.remove(record)
             if not holders:
-                del self.live[record.handle]
-                self.gone[record.handle] = record
+                del self.live[record.number]
+                self.gone[record.number] = record
                 self.remember(record.spelling, record)
                 if len(self.gone) > REMEMBERED:
                     self.forget(next(iter(self.gone)))
@@ -85,7 +85,7 @@ class Table:
             record = self._at(handle)
             if record is None and (index := bisect.bisect(self._starts, handle)):
                 record = self._at(self._starts[index - 1])
-                if record is not None and handle >= record.handle + record.size:
+                if record is not None and handle >= record.number + record.size:
                     return None
             return record
 
@@ -93,7 +93,7 @@ class Table:
         """The handles of the records that share an address with this range."""
         with lock:
             first = self.find(start)
-            low = bisect.bisect_left(self._starts, start if first is None else first.handle)
+            low = bisect.bisect_left(self._starts, start if first is None else first.number)
             return self._starts[low : bisect.bisect_left(self._starts, start + size)]
 
     def _at(self, handle: int) -> Tracked | None:

@@ -30,7 +30,7 @@ class Tracked(Record):
         self.tracker = tracker
         self.type = kind
         self.kind = kind.name
-        self.handle = handle
+        self.number = handle  # The handle or address.
         self.size = size
         self.nbytes = 0 if kind.sized else size  # A range of addresses holds no memory.
         self.home = home
@@ -38,7 +38,7 @@ class Tracked(Record):
         self.slot = [handle]  # Empty once freeing it is no longer up to us.
 
     def detail(self) -> str:
-        return f"{show_bytes(self.size)}, {self.handle:#x}" if self.size else f"{self.handle:#x}"
+        return f"{show_bytes(self.size)}, {self.number:#x}" if self.size else f"{self.number:#x}"
 
     def released_error(self) -> Error:
         if self.lost_to is None:
@@ -67,7 +67,7 @@ class Tracked(Record):
         """Whether the driver says that this memory was freed behind our back."""
         if self.buffer_id is None:
             return False
-        return self.tracker.buffer_id(self.handle) not in (self.buffer_id, None)
+        return self.tracker.buffer_id(self.number) not in (self.buffer_id, None)
 
     def settle(self) -> None:
         if self.slot and self.type.waits:
@@ -97,7 +97,7 @@ class Tracked(Record):
             captures.postponed.append(postponed)
         elif self.type is kinds.STREAM:
             if self.home is None or self.home.exists():
-                captures.abandon(self.handle)
+                captures.abandon(self.number)
             self._free()
             captures.resume()
         else:
@@ -120,7 +120,7 @@ class Tracked(Record):
                 status = self._call_free()
         if home is None and status in NO_CONTEXT:
             with spare_context(self.tracker.native):
-                self.slot.append(self.handle)
+                self.slot.append(self.number)
                 status = self._call_free()
         if kind.name == "context":
             self.tracker.context_ended(kind.free, home)

@@ -89,7 +89,7 @@ class Tracker:
     def restore(self, record: Tracked) -> None:
         """Undo a claim: the driver refused the free."""
         if record.ended is None:
-            record.slot.append(record.handle)
+            record.slot.append(record.number)
             self.enter(record)
 
     def context_ended(self, call: str, context: Context | None) -> None:
