@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 
 from saferes import structs
+from saferes.backends.cuda.compiler import CudaBuild
+from saferes.source.signature import Request
 from saferes.structs.ctype import Target
 
 CUDA, OPENCL, OFFSETS = Target("cuda"), Target("opencl"), Target("opencl", real_pointers=False)
@@ -68,3 +70,13 @@ def assert_same_graph(got, expected):
             np.testing.assert_array_equal(a, b, strict=True)
         else:
             assert a == b and type(a) is type(b)
+
+
+def target_of(s):
+    return Target(s.backend, s.device.real_pointers)
+
+
+def kernels_for_cuda(source, classes, language="opencl"):
+    """Compile with NVRTC, which needs no GPU."""
+    request = Request(source, language, declarations=structs.declarations(classes, CUDA))
+    return CudaBuild(request, 90).names()

@@ -1,0 +1,60 @@
+"""Generated types and graphs: on the host, under NVRTC, and walked by a kernel."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from saferes import structs
+from saferes.structs import gather, leaves
+from tests.structs.generated import MAX_NODES, families
+from tests.structs.support import CUDA, TARGETS, HostBlock, assert_same_graph, kernels_for_cuda
+
+seeds = st.integers(0, 2**32)
+seeded = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize("bulk", [False, True], ids=["small", "bulk"])
+@settings(seeded, max_examples=40)
+@given(family=families(), seed=seeds)
+def test_a_round_trip_keeps_values_and_sharing(target, bulk, monkeypatch, family, seed):
+    if bulk:  # Send small graphs down the paths that large ones take.
+        monkeypatch.setattr(gather, "TRIAL", 2)
+        monkeypatch.setattr(leaves, "_FEW", 1)
+        monkeypatch.setattr(leaves, "LARGE_BYTES", 16)
+    root, _ = family.graph(seed)
+    assert_same_graph(HostBlock(root, target).download(), root)
+
+
+@settings(seeded, max_examples=10, phases=[Phase.generate])
+@given(family=families(), seed=seeds)
+def test_a_kernel_reads_what_python_reads(s, family, seed):
+    with s.scope() as inner:
+        walk = inner.kernel(family.kernel(), structs=family.classes)
+        queue, out = inner.empty(MAX_NODES, np.int64), inner.empty(1, np.uint64)
+        for variant in range(4):
+            root, arrays = family.graph(seed + variant)
+            expected = family.checksum(root)
+            on_device = inner.upload(root)
+            for array in arrays:  # PoCL would happily follow a pointer to the host.
+                array.view(np.uint8)[...] = 1
+            walk(on_device, queue, out, threads=1)
+            assert int(out.download()[0]) == expected
+            assert_same_graph(on_device.download(), family.graph(seed + variant)[0])
+
+
+@settings(seeded, max_examples=10, phases=[Phase.generate])
+@given(family=families())
+def test_nvrtc_agrees_with_the_cuda_layout(family):
+    source = "__global__ void unused() {}\n"
+    for cls in family.classes:
+        layout = structs.layout_of(cls, CUDA)
+        source += f"static_assert(sizeof({layout.name}) == {layout.size});\n"
+        for member in layout.members:
+            offset = f"__INTADDR__(&(({layout.name} *)0)->{member.name})"
+            source += f"static_assert({offset} == {member.offset});\n"
+    assert kernels_for_cuda(source, family.classes, "cuda") == ["unused"]
+    assert kernels_for_cuda(family.kernel(), family.classes) == ["walk"]
