@@ -28,6 +28,10 @@ _DEADLOCK_SECONDS = 120
 _real_stderr = pytest.StashKey[int]()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="inject faults at many more places")
+
+
 def pytest_configure(config):
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import types
 
 
 def label(device):
@@ -56,10 +57,17 @@ def checked(result):
 
 
 @functools.cache
-def hold_primary_contexts():
-    """Keep CUDA's contexts for the whole run: making one anew takes longer than most tests."""
+def unwatched_driver():
+    """`cuda.bindings.driver` as it was at the first call, for calls that no witness should see."""
     from cuda.bindings import driver
 
+    return types.SimpleNamespace(**vars(driver))
+
+
+@functools.cache
+def hold_primary_contexts():
+    """Keep CUDA's contexts for the whole run: making one anew takes longer than most tests."""
+    driver = unwatched_driver()
     checked(driver.cuInit(0))
     return [
         checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(ordinal))))

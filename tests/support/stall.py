@@ -5,7 +5,7 @@ import ctypes
 import itertools
 import threading
 
-from tests.support.devices import checked
+from tests.support.devices import checked, unwatched_driver
 
 # Spins until *flag is set or `limit` nanoseconds have passed. The limit is the kernel's own, so it
 # holds even when no Python thread can run.
@@ -37,8 +37,7 @@ _cuda_latches = {}
 
 
 def _hold_cuda(stream, seconds):
-    from cuda.bindings import driver
-
+    driver = unwatched_driver()
     context = checked(driver.cuStreamGetCtx(stream))
     checked(driver.cuCtxPushCurrent(context))
     try:
