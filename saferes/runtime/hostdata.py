@@ -72,6 +72,10 @@ def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
 
 
 def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    if isinstance(value, str | bytes) and dtype is not None and dtype.kind in "SU":
+        return np.asarray(value)
     if isinstance(value, _RAW_BYTES):
         element = np.dtype(np.uint8) if dtype is None else dtype
         if len(value) % element.itemsize:
