@@ -1,4 +1,4 @@
-"""What `saferes.cl` adds to pyopencl: python -m benchmarks.dropin_cl [--device NAME] [--json FILE]"""
+"""The cost of `saferes.cl`: python -m benchmarks.dropin_cl [--device NAME] [--json FILE]"""
 
 import argparse
 import importlib

@@ -50,8 +50,7 @@ create_program_with_built_in_kernels = _kernels.program_maker(
 link_program = _kernels.program_maker(_pyopencl.link_program)
 
 if TYPE_CHECKING:
-    # The rest add no methods, so pyopencl's types fit them and its objects fit annotations.
-    from pyopencl import *  # type: ignore[assignment]  # noqa: F403
+    from saferes.cl._core.unchanged import *  # noqa: F403
 else:
     from saferes.cl._core.loan import p2p_copying as _p2p_copying
     from saferes.cl._core.memory import MemoryObject  # noqa: F401

@@ -7,6 +7,14 @@ import saferes.cl as cl
 from tests.cl.support import SOURCE, Ledger
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quiet_compiler():
+    """NVIDIA's compiler logs a remark for every kernel, and pyopencl warns of any log."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cl, "compiler_output", lambda text: None)
+        yield
+
+
 @pytest.fixture(scope="module")
 def context(opencl_device):
     present = [device for platform in cl.get_platforms() for device in platform.get_devices()]

@@ -75,6 +75,7 @@ def test_pooled_memory_is_scoped_and_its_idle_blocks_are_cached(queue, ledger):
         pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
         kept = cla.zeros(queue, N, np.int32, allocator=pool)
         pool.allocate(4096)
+        pool.allocate(0)
         assert isinstance(kept.data, tools.PooledBuffer)
         assert (pool.active_blocks, ledger.bytes) == (1, VALUES.nbytes)
         assert ledger.cached_bytes >= 4096

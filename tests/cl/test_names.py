@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import pkgutil
+import re
+from pathlib import Path
 
 import numpy as np
 import pyopencl
@@ -40,6 +42,13 @@ def test_every_public_name_is_there(suffix):
             assert name in dir(ours)
             if inspect.isclass(value):
                 assert not {member for member in dir(value) if member[0] != "_"} - set(dir(mine))
+
+
+def test_every_exported_name_is_declared_for_type_checkers():
+    folder = Path(cl.__file__).parent
+    text = (folder / "__init__.py").read_text() + (folder / "_core/unchanged.pyi").read_text()
+    declared = {*re.findall(r" as (\w+)", text), *re.findall(r"(\w+) = ", text)}
+    assert set(getattr(pyopencl, "__all__", ())) - declared == set()
 
 
 def test_every_function_that_queues_work_is_ours():

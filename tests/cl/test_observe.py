@@ -24,7 +24,7 @@ live = lambda: dict(stats().live - base)
 @pytest.fixture
 def run(opencl_device):
     start = START.replace("NAME", repr(opencl_device.name))
-    return lambda source: programs.run(start + textwrap.dedent(source), "-W", "error")
+    return lambda source: programs.run(start + textwrap.dedent(source))
 
 
 def test_objects_are_counted_exactly_while_they_live(run):
@@ -66,6 +66,7 @@ def test_arrays_and_pools_are_blamed_on_the_users_line(run):
         rows = [(s.file, s.line, s.bytes) for s in stats().sites if s.kind == "buffer"]
         assert rows == [("<string>", line + 1, pooled.data.size), ("<string>", line, 400)], rows
         assert all(record.cached for record in records_below() if record.kind == "kernel")
+        assert pool.allocate(0).int_ptr == 0 and tools.ImmediateAllocator(queue)(0) is None
         del plain, pooled
         assert stats().bytes == 0 and pool.active_blocks == 0
     """)

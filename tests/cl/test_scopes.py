@@ -1,5 +1,6 @@
 """What scopes release and count."""
 
+import gc
 import threading
 
 import numpy as np
@@ -154,6 +155,13 @@ def test_events_are_counted_exactly_and_by_line(queue, program, ledger):
         kept.clear()
         assert "event" not in ledger.live
     np.testing.assert_array_equal(download(queue, buffer), VALUES + 500)
+
+
+def test_a_collection_frees_the_last_dropped_event(queue):
+    with OpenCLWitness() as witness:
+        cl.enqueue_marker(queue).wait()
+        gc.collect()
+    witness.assert_clean()
 
 
 @pytest.mark.stalls

@@ -1,5 +1,6 @@
 """Shared virtual memory, on the devices that have it: those that can stall."""
 
+import gc
 import weakref
 
 import numpy as np
@@ -128,6 +129,19 @@ def test_enqueue_release_follows_its_events(queue):
         assert witness.live["svm"] == 1
         gate.set_status(COMPLETE)
         event.wait()
+        queue.finish()
+        assert witness.live["svm"] == 0
+
+
+def test_memory_in_a_reference_cycle_is_freed_after_its_work(queue, program, make, stall):
+    with OpenCLWitness() as witness:
+        with stall(queue):
+            cycle = [make(queue.context)]
+            program.add(queue, (N,), None, cycle[0], np.int32(1))
+            cycle.append(cycle)
+            del cycle
+            gc.collect()
+            assert witness.live["svm"] == 1
         queue.finish()
         assert witness.live["svm"] == 0
 

@@ -9,10 +9,9 @@ import pyopencl.array
 
 from saferes.cl._core import books
 from saferes.cl._core.launchers import ARRAY_TYPES
-from saferes.cl._core.queues import queue_for
+from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime.current import current_account
-from saferes.lifetime.resource import Resource
 
 _Original: Any = pyopencl.array.Array
 _REFLECTED = ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor")
@@ -22,28 +21,28 @@ def refine_array(copy: Any) -> type:
     """The final class, given the `copy` that was built from pyopencl's code."""
 
     class Additions:
-        _data: Any
+        _base_data: Any
 
         def __init__(self, cq: Any, *args: Any, **kwargs: Any) -> None:
-            copy.__init__(self, queue_for(cq) if isinstance(cq, Resource) else cq, *args, **kwargs)
+            copy.__init__(self, lasting_queue(cq), *args, **kwargs)
 
         @property
         def base_data(self) -> Any:
             # pyopencl's own functions read this before they hand the memory to the driver.
-            record = getattr(self._data, "_record", None)
+            record = getattr(self._base_data, "_record", None)
             if record is not None and record.ended is not None:
                 raise record.released_error()
-            return self._data
+            return self._base_data
 
         @base_data.setter
         def base_data(self, data: Any) -> None:
-            self._data = data
+            self._base_data = data
 
         @property
         def data(self: Any) -> Any:
             if self.offset:
                 raise pyopencl.array.ArrayHasOffsetError
-            return self._data
+            return self._base_data
 
         def add_event(self, evt: Any) -> None:
             if (book := books.books.get(current_account())) is not None:
@@ -51,7 +50,7 @@ def refine_array(copy: Any) -> type:
             copy.add_event(self, evt)
 
         def __repr__(self: Any) -> str:
-            if getattr(self._data, "released", False):
+            if getattr(self._base_data, "released", False):
                 return f"<cl.Array {self.shape} of {self.dtype}, released>"
             text: str = copy.__repr__(self)
             return text

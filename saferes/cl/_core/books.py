@@ -5,6 +5,8 @@ When a scope ends, whatever of this is still in use passes to the scope around i
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -69,6 +71,15 @@ class Book(Record):
     def expect(self, event: pyopencl.UserEvent, made: sites.Site) -> None:
         """Complete `event` when the scope ends, unless the program has by then."""
         self.user_events[event] = made
+        if "settle" not in vars(self.scope):
+            # The scope's newer children end before this book, and may wait for what it holds up.
+            settle = self.scope.settle
+
+            def complete_first() -> None:
+                self.complete_user_events()
+                settle()
+
+            vars(self.scope)["settle"] = complete_first
 
     def complete_user_events(self) -> None:
         for event, made in self.user_events.copy().items():
@@ -112,6 +123,7 @@ class Book(Record):
 
     def dispose(self) -> None:
         books.pop(self.scope, None)
+        vars(self.scope).pop("settle", None)
 
 
 books: dict[Account, Book] = {}
@@ -198,6 +210,22 @@ def called_by_cache() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _sweep_after_collection(phase: str, info: dict[str, int]) -> None:
+    """A full garbage collection frees dropped events too, even if no further call comes."""
+    if phase == "stop" and info["generation"] == 2:
+        for book in list(books.values()):
+            lock = book.tree.lock
+            if not lock._is_owned() and lock.acquire(blocking=False):
+                try:
+                    book.log.sweep()
+                finally:
+                    lock.release()
+
+
+gc.callbacks.append(_sweep_after_collection)
+atexit.register(gc.callbacks.remove, _sweep_after_collection)
 
 
 def _forget_after_fork() -> None:

@@ -49,12 +49,12 @@ class Unset:
     """Kept by a user event until it is set. Meanwhile any wait could last for ever."""
 
     def __init__(self) -> None:
-        _unset.add(self)
+        unset.add(self)
 
 
 # By the id of what is kept, oldest first.
 holds: dict[int, Hold] = {}
-_unset: weakref.WeakSet[Unset] = weakref.WeakSet()
+unset: weakref.WeakSet[Unset] = weakref.WeakSet()
 
 _reaping = threading.RLock()
 _polling = threading.Lock()
@@ -68,7 +68,7 @@ def is_running(event: Any) -> bool:
 
 def flush(queue: pyopencl.CommandQueue) -> None:
     """Start the queued work. Some drivers run it right here, and would wait for a user event."""
-    if not _unset:
+    if not unset:
         queue.flush()
 
 
@@ -134,7 +134,7 @@ def drain(wanted: Callable[[Hold], bool]) -> bool:
     while True:
         reap()
         waiting = {key: was for key, was in waiting.items() if id(holds.get(key)) == was}
-        if not waiting or _unset:
+        if not waiting or unset:
             return not waiting
         time.sleep(pause)
         pause = min(2 * pause, _POLL_SECONDS)

@@ -6,6 +6,7 @@ for every queue of the context, not only for those that were seen to use the mem
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import weakref
@@ -62,6 +63,13 @@ def fence(context: int | None) -> list[pyopencl.Event]:
         if context in (None, lane.context):
             events += lane.mark()
     return events
+
+
+@atexit.register
+def _keep_blocked_queues() -> None:
+    """Some drivers wait for a queue's work when it is released, and this work may never run."""
+    if holds.unset:
+        holds.keep_for_ever([reference() for reference in list(_lanes.values())])
 
 
 def _forget_after_fork() -> None:

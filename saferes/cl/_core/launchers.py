@@ -66,7 +66,7 @@ def decline(*call: object) -> None:
 def launcher_for(args: tuple[Any, ...], declared: bool) -> Launcher:
     kinds = []
     for value in args:
-        data = type(value._data) if declared and type(value) in ARRAY_TYPES else None
+        data = type(value._base_data) if declared and type(value) in ARRAY_TYPES else None
         if (data or type(value)) not in CHECKED_TYPES and (data or type(value)) not in PLAIN_TYPES:
             return decline
         kinds.append(_Kind(type(value), data))
@@ -89,7 +89,7 @@ def _generate(kinds: tuple[_Kind, ...], declared: bool) -> Launcher:
         memory = name = f"a{index}"
         same_types.append(f"type({name}) is type{index}")
         if kind.data is not None:
-            memory += "._data"
+            memory += "._base_data"
             same_types.append(f"type({memory}) is data{index}")
         checked = (kind.data or kind.type) in CHECKED_TYPES
         if checked:

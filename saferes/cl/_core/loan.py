@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyopencl
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from saferes.runtime.stream import Stream
 
 P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 Queue: TypeAlias = "pyopencl.CommandQueue | Stream"
 
 # Arguments of these exact types need no care.
@@ -67,10 +68,10 @@ class Loan:
         return cls(_NO_QUEUE)
 
     def __enter__(self) -> Self:
-        given = self._given
+        given: Any = self._given
         if given is _NO_QUEUE:
             return self
-        stream = given if isinstance(given, Resource) else getattr(given, "_stream", None)
+        stream: Any = given if isinstance(given, Resource) else getattr(given, "_stream", None)
         if stream is not None:
             _require(stream, "stream")
             self._stream = stream
@@ -79,7 +80,7 @@ class Loan:
             raise ArgumentError(
                 f"the queue must be a CommandQueue or a saferes stream, not {type(given).__name__}"
             )
-        self.queue = given  # type: ignore[assignment]
+        self.queue = given
         if stream is None or lanes.fenced:  # A stream lends a new object each time.
             lanes.lane_of(given)
         return self
@@ -134,7 +135,7 @@ def _require(resource: Any, *kinds: str) -> str:
     from saferes.runtime.event import Event
     from saferes.runtime.stream import Stream
 
-    classes = {"buffer": Buffer, "event": Event, "stream": Stream}
+    classes: dict[str, Any] = {"buffer": Buffer, "event": Event, "stream": Stream}
     for kind in kinds:
         if isinstance(resource, classes[kind]):
             if resource.session.backend != "opencl":
@@ -171,9 +172,13 @@ def _follow(later: pyopencl.CommandQueue, earlier: pyopencl.CommandQueue) -> Non
     pyopencl.enqueue_barrier(later, [marker])
 
 
+class Enqueue(Protocol[P, R]):
+    def __call__(self, queue: Queue, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
 def queueing(
     function: Callable[Concatenate[pyopencl.CommandQueue, P], pyopencl.Event],
-) -> Callable[Concatenate[Queue, P], pyopencl.Event]:
+) -> Enqueue[P, pyopencl.Event]:
     """The drop-in's form of a function that takes a queue first and returns an event."""
 
     @functools.wraps(function)
@@ -183,7 +188,7 @@ def queueing(
         books.count_event(event, sys._getframe(1))
         return event
 
-    return cast("Callable[Concatenate[Queue, P], pyopencl.Event]", enqueue)
+    return enqueue
 
 
 def lend_all(loan: Loan, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,13 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 import pyopencl
 
 from saferes.cl._core import books, holds, lanes
-from saferes.cl._core.loan import Loan, Queue, lend_all, record_of
+from saferes.cl._core.loan import Enqueue, Loan, Queue, lend_all, record_of
 from saferes.cl._core.owned import Export, MemoryRecord, Owned, adopt
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime.release import release
@@ -90,7 +90,7 @@ class MemoryMap(Mapping, pyopencl.MemoryMap, metaclass=StandIn):
         return pyopencl.MemoryMap.release(self, queue, wait_for)
 
 
-def _mapping(function: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Queue, P], Any]:
+def _mapping(function: Callable[Concatenate[Any, P], Any]) -> Enqueue[P, Any]:
     @functools.wraps(function)
     def enqueue_map(queue: Queue, *args: Any, **kwargs: Any) -> Any:
         books.catch_up()
@@ -104,7 +104,7 @@ def _mapping(function: Callable[Concatenate[Any, P], Any]) -> Callable[Concatena
         books.count_event(result[1], sys._getframe(1))
         return result
 
-    return cast("Callable[Concatenate[Queue, P], Any]", enqueue_map)
+    return enqueue_map
 
 
 enqueue_map_buffer = _mapping(pyopencl.enqueue_map_buffer)

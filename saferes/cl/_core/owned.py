@@ -63,11 +63,17 @@ class MemoryRecord(Record):
 
     def dispose(self) -> None:
         with LAUNCH_LOCK:
-            if self.anchor is not None and not self.pins:
-                anchor = self.anchor()
-                self.free(anchor.get() if anchor is not None else None)
-                self.anchor = self.host = None
-                lanes.fenced.discard(self)
+            if self.anchor is None or self.pins:
+                return
+            claimed, anchor = self.anchor, self.anchor()
+            value, self.anchor = None if anchor is None else anchor.get(), None
+        try:
+            self.free(value)
+        except (KeyboardInterrupt, SystemExit):
+            self.anchor = claimed
+            raise
+        self.host = None
+        lanes.fenced.discard(self)
 
     def free(self, value: Any) -> None:
         """Give back the handle of `value`, which is None if pyopencl's destructor has done so."""

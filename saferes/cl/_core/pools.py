@@ -13,8 +13,10 @@ import pyopencl
 from pyopencl import tools
 
 from saferes.cl._core import books, lanes
+from saferes.cl._core.loan import Queue
 from saferes.cl._core.memory import adopt_memory, allocate
 from saferes.cl._core.owned import MemoryRecord, Owned, adopt, checks_use, release_raw
+from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
 from saferes.cl._core.svm import Allocation, SVMAllocation, SVMRecord
 
@@ -30,7 +32,8 @@ class DeferredAllocator(_BufferAllocator, tools.DeferredAllocator, metaclass=Sta
 
 
 class ImmediateAllocator(_BufferAllocator, tools.ImmediateAllocator, metaclass=StandIn):
-    pass
+    def __init__(self, queue: Queue, mem_flags: int = pyopencl.mem_flags.READ_WRITE) -> None:
+        tools.ImmediateAllocator.__init__(self, lasting_queue(queue), mem_flags)
 
 
 class _PoolRecord(books.Counted):
@@ -100,9 +103,9 @@ class SVMAllocator(tools.SVMAllocator, metaclass=StandIn):
         context: pyopencl.Context,
         alignment: int = 0,
         flags: int = pyopencl.svm_mem_flags.READ_WRITE,
-        queue: pyopencl.CommandQueue | None = None,
+        queue: Queue | None = None,
     ) -> None:
-        tools.SVMAllocator.__init__(self, context, alignment, flags, queue)
+        tools.SVMAllocator.__init__(self, context, alignment, flags, lasting_queue(queue))
         self._context = context
 
     def __call__(self, size: int) -> SVMAllocation:

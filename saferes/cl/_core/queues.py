@@ -12,6 +12,7 @@ from saferes.cl._core.loan import EVENT_TYPES, PLAIN_TYPES, Loan
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime import sites
 from saferes.lifetime.record import PROCESS
+from saferes.lifetime.resource import Resource
 
 T = TypeVar("T")
 
@@ -64,13 +65,15 @@ class _StreamQueue(pyopencl.CommandQueue, metaclass=StandIn):
     _stream: object
 
 
-def queue_for(stream: object) -> pyopencl.CommandQueue:
-    with Loan(stream) as loan:
+def lasting_queue(given: Any) -> Any:
+    """A queue for `given` if that is a saferes stream, else `given` itself."""
+    if not isinstance(given, Resource):
+        return given
+    with Loan(given) as loan:
         queue: Any = pyopencl.CommandQueue.from_int_ptr(loan.queue.int_ptr)
     queue.__class__ = _StreamQueue
-    queue._stream = stream
-    made: _StreamQueue = queue
-    return made
+    queue._stream = given
+    return queue
 
 
 class Sampler(pyopencl.Sampler, metaclass=StandIn):

@@ -26,6 +26,7 @@ from saferes.cl._core.owned import (
     own,
     release_raw,
 )
+from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime.record import dropped
 
@@ -36,7 +37,7 @@ _bytes_of: Any = vars(pyopencl.SVMPointer)["buf"].fget
 
 
 class SVMRecord(MemoryRecord):
-    orphan: Any = None  # The object itself, once the program has dropped it.
+    freeing = False  # An export or a hold has taken over the object.
 
     def __init__(self, value: Any, context: pyopencl.Context | None) -> None:
         super().__init__("svm", _size_of(value))
@@ -50,10 +51,9 @@ class SVMRecord(MemoryRecord):
         views[key] = weakref.ref(view, lambda _: views.pop(key, None))
 
     def free(self, value: Any) -> None:
-        value = self.orphan if value is None else value
-        self.orphan = None
         if value is None:
             return
+        self.freeing = True
         for reference in list(self.views.values()):
             if (view := reference()) is not None:
                 export = Export(self.nbytes, functools.partial(self.free, value))
@@ -172,13 +172,14 @@ class _DriverAllocation(Allocation):
             self.release()
         return books.counted_event(event)
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         Owned.__del__(self)
         record = self.__dict__.get("_record")
-        if record is not None and record.anchor is not None:
-            # pyopencl's destructor would free it now, so the object lives on in its record.
-            record.orphan = self
+        if record is not None and not record.freeing and not is_finalizing():
+            # pyopencl's destructor would free it now, so the object lives on in a hold.
+            record.freeing = True
             dropped.append(record)
+            record.give_back(self)
 
 
 @checks_use
@@ -189,8 +190,9 @@ class SVMAllocation(_DriverAllocation, pyopencl.SVMAllocation, metaclass=StandIn
         size: int,
         alignment: int,
         flags: int,
-        queue: pyopencl.CommandQueue | None = None,
+        queue: Queue | None = None,
     ) -> None:
+        queue = lasting_queue(queue)
         allocate(pyopencl.SVMAllocation.__init__, self, context, size, alignment, flags, queue)
         own(self, SVMRecord(self, context))
 
@@ -211,6 +213,8 @@ def array_maker(make: Callable[P, NDArray[Any]]) -> Callable[P, NDArray[Any]]:
 
     @functools.wraps(make)
     def make_array(*args: P.args, **kwargs: P.kwargs) -> NDArray[Any]:
+        if "queue" in kwargs:
+            kwargs["queue"] = lasting_queue(kwargs["queue"])
         array = allocate(make, *args, **kwargs)
         context: Any = args[0] if args else kwargs["ctx"]
         record = SVMRecord(array.base, context)
