@@ -42,8 +42,10 @@ class DebugTypes:
         ctype = self._convert(integer or held)
         while self._unfilled:
             self._fill(self._unfilled.pop())
-        kind = "pointer" if by_address else "value"
-        return Parameter(name, _spell(record.type), kind, ctype, read_only)  # type: ignore[arg-type]
+        spelling = _spell(record.type)
+        if by_address:
+            return Parameter(name, spelling, "pointer", ctype, read_only)
+        return Parameter(name, spelling, "unknown" if isinstance(ctype, Opaque) else "value", ctype)
 
     def _convert(self, record: Record | None) -> CType:
         record = resolved(record)
@@ -58,6 +60,8 @@ class DebugTypes:
                 count = extent.attributes.get(Attribute.COUNT, bound + 1)
                 ctype = Array(ctype, count, count * ctype.size)
             return ctype
+        if record.tag in _STRUCTS and record.name.startswith("__nv_"):
+            return Opaque(record.name, record.size)  # bfloat16 and the like: NumPy has none.
         if record.tag in _STRUCTS:
             return _built_in(record) or self._struct(record)
         kind = _KINDS.get(record.attributes.get(Attribute.ENCODING, 0))
@@ -140,7 +144,9 @@ def _built_in(record: Record) -> Scalar | None:
     names = [member.name for member in _members(record)]
     if scalar is None or record.size not in (0, scalar.size):
         return None
-    return scalar if not names or names in _LANES or record.name.startswith("__half") else None
+    # A user may have a struct of such a name in a namespace.
+    is_cudas = not names or names in _LANES or record.name.startswith(("__half", "complex<"))
+    return scalar if translated or is_cudas else None
 
 
 def _spell(record: Record | None) -> str:

@@ -125,6 +125,8 @@ class _Comparison:
                 given.pop()
             elif ours and theirs:
                 self._step(declared, given)
+            elif ours and isinstance(ours.type, Struct):  # It may be empty.
+                declared += _split(declared.pop())
             elif ours:
                 raise _MismatchError(f"the source has {ours.path} ({ours}), which it lacks")
             elif theirs:

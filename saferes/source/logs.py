@@ -15,6 +15,7 @@ _DIAGNOSTIC = re.compile(
     r"(?P<file>\S.*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<row>\d+)\))(?: <Spelling=[^>]*>+)?: "
     r"(?P<message>.*)"
 )
+_SEVERITY = re.compile(r"^\S.*?: (?:\w+ )?(warning|error)\b")
 _CARET = re.compile(r"[\s|]*[~^][\s~^]*")
 _NOISE = re.compile(r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build")
 _LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
@@ -24,7 +25,7 @@ _UNNAMED = ("input.cl", "<kernel>")  # What compilers that ignore `#line` call t
 def compile_error(request: Request, log: str, compiled: str = "", advice: str = "") -> CompileError:
     """`compiled` is the text that the compiler saw."""
     tidied = _tidy(request, log, compiled)
-    shown = tidied[:_SHOWN_LINES]
+    shown = _without_warnings(tidied)[:_SHOWN_LINES] or tidied[:_SHOWN_LINES]
     if len(tidied) > len(shown):
         shown.append(f"({len(tidied) - len(shown)} more lines are in this error's .log)")
     message = "\n".join([f"{request.filename} did not compile:", *shown, advice])
@@ -54,6 +55,16 @@ def _tidy(request: Request, log: str, compiled: str) -> list[str]:
         if 0 < line <= len(sources[file]):
             tidied.append(f"{line:5} | {sources[file][line - 1][:200]}")
     return tidied
+
+
+def _without_warnings(tidied: list[str]) -> list[str]:
+    kept, in_warning = [], False
+    for text in tidied:
+        if match := _SEVERITY.search(text):
+            in_warning = match[1] == "warning"
+        if not in_warning:
+            kept.append(text)
+    return kept
 
 
 def _origins(compiled: str) -> list[tuple[str, int]]:

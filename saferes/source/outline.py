@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from saferes.errors import CompileError
 from saferes.source.declarators import KERNEL_WORDS, SPACES, Specifiers, Type, TypeReader
@@ -36,9 +37,9 @@ class Argument:
             return Parameter(self.name, self.spelling, "value", self.type.ctype)
         while isinstance(held.ctype, Array) and held.inner:  # Rows are checked as their elements.
             held = held.inner
-        kind = "local" if held.space == "local" else "pointer"
+        kind: Literal["local", "pointer"] = "local" if held.space == "local" else "pointer"
         read_only = held.const or held.space == "constant"
-        return Parameter(self.name, self.spelling, kind, held.ctype, read_only)  # type: ignore[arg-type]
+        return Parameter(self.name, self.spelling, kind, held.ctype, read_only)
 
 
 @dataclass(frozen=True)

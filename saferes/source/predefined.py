@@ -38,9 +38,13 @@ _MATHS = {
 }
 
 
-@cache
-def standard_macros() -> dict[str, Macro]:
+def standard_values() -> dict[str, str]:
     values = dict(entry.split("=") for entry in _LIMITS.split())
     for name, value in _MATHS.items():
         values |= {name: repr(value), f"{name}_F": f"{value!r}f"}
-    return {name: Macro(tokenize(value)) for name, value in values.items()}
+    return values
+
+
+@cache
+def standard_macros() -> dict[str, Macro]:
+    return {name: Macro(tokenize(value)) for name, value in standard_values().items()}

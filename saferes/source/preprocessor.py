@@ -65,9 +65,9 @@ class Preprocessor:
             waiting = []
             word, rest = tokens[1], tokens[2:]
             if word.text == "line" or word.text.isdigit():
-                number, *named = self.macros.expand(rest if word.text == "line" else tokens[1:])
-                shift = evaluate([number], word) - last - 1
-                shown = named[0].text[1:-1] if named else shown
+                place = self.macros.expand(rest if word.text == "line" else tokens[1:])
+                shift = evaluate(place[:1], word) - last - 1
+                shown = place[1].text[1:-1] if place[1:] else shown
             elif (inserted := self._directive(word, rest, file, depth)) is not None:
                 resume = line_directive(last + 1 + shift, shown).rstrip()
                 pasted[first - 1 : last] = [""] * (last - first) + [f"{inserted}\n{resume}"]

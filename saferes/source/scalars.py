@@ -23,7 +23,12 @@ _CODES = {
     "double": "f8",
 }
 _OPENCL_ALIASES = {"size_t": "ulong", "uintptr_t": "ulong", "ptrdiff_t": "long", "intptr_t": "long"}
-_CUDA_ALIASES = {"__half": "half", "__half2": "half2", "cuFloatComplex": "float2"}
+_CUDA_ALIASES = {
+    "__half": "half",
+    "__half2": "half2",
+    "complex<float>": "float2",
+    "complex<double>": "double2",
+}
 _VECTOR = re.compile(r"([a-z]+?)(1|2|3|4|8|16)?(?:_(?:16|32)a)?")
 
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})

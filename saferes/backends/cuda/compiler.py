@@ -30,7 +30,7 @@ _INSTANCE = re.compile(
 )
 # String literals, tables of the maths library, statics of functions, the toolkit's own objects.
 _TOOLKIT_SYMBOL = re.compile(r"\$|__|_Z[ZTG]")
-_TOOLKIT_NAME = re.compile(r"(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
+_TOOLKIT_NAME = re.compile(r"__|(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,13 @@ _INVALID_OPTION, _COMPILATION = 5, 6
 _INSTALL = "pip install 'saferes[cuda]' (or 'saferes[cuda12]' for a CUDA 12 driver)"
 
 
+class Job(NamedTuple):
+    text: str
+    flags: list[str]
+    expression: str  # Names an instance of a template to make, or is empty.
+    headers: dict[str, str]  # Texts by name.
+
+
 class Output(NamedTuple):
     binary: bytes  # A cubin, or PTX with a final NUL.
     ptx: str
@@ -80,20 +87,18 @@ def _major_of(folder: str) -> int | None:
     return None
 
 
-def compile_text(
-    text: str, flags: Sequence[str], expression: str, depends: Sequence[str] | None
-) -> Output:
+def compile_job(job: Job, depends: Sequence[str] | None) -> Output:
     """`depends` is whatever else decides the result, or None where that is not known.
 
     A `CompileError` from here carries the raw log.
     """
     if depends is None:
-        return _compile(text, flags, expression)
-    key = disk_cache.key_of([_FORMAT, _identity(), text, repr(list(flags)), expression, *depends])
+        return _compile(job)
+    key = disk_cache.key_of([_FORMAT, _identity(), repr(job), *depends])
     if stored := disk_cache.load(key):
         described, _, binary = stored.partition(b"\0")
         return Output(binary, *json.loads(described))
-    output = _compile(text, flags, expression)
+    output = _compile(job)
     disk_cache.store(key, json.dumps(output[1:]).encode() + b"\0" + output.binary)
     return output
 
@@ -104,8 +109,12 @@ def _identity() -> str:
     return repr((version(), [os.stat(folder).st_mtime_ns for folder in toolkit_folders()]))
 
 
-def _compile(text: str, flags: Sequence[str], expression: str) -> Output:
-    [program] = _call("nvrtcCreateProgram", text.encode(errors="replace"), b"program.cu", 0, [], [])
+def _compile(job: Job) -> Output:
+    text, flags, expression, headers = job
+    included = [[part.encode() for part in parts] for parts in (headers.values(), headers)]
+    [program] = _call(
+        "nvrtcCreateProgram", text.encode(errors="replace"), b"program.cu", len(headers), *included
+    )
     try:
         if expression:
             _call("nvrtcAddNameExpression", program, expression.encode())
@@ -118,7 +127,7 @@ def _compile(text: str, flags: Sequence[str], expression: str) -> Output:
             raise CompileError(log, log) from None
         ptx = _fetch("PTX", program)
         if not ptx.strip(b"\0"):
-            raise ArgumentError(f"the options {list(flags)} make NVRTC give no code that can run")
+            raise ArgumentError(f"the options {flags} make NVRTC give no code that can run")
         lowered = (
             _call("nvrtcGetLoweredName", program, expression.encode()) if expression else [b""]
         )

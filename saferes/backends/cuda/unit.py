@@ -12,6 +12,7 @@ from saferes.source.logs import compile_error
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
 from saferes.source.signature import Request
+from saferes.source.standard_headers import stand_ins
 from saferes.source.tokens import line_directive
 from saferes.source.translation.rewriter import RENAMED
 from saferes.source.translation.translate import NAMESPACE, translate
@@ -23,7 +24,7 @@ _OUTSIDE_SUBSET = (
 _MISSING_HEADER = (
     "Name the folder of your own headers in include_dirs=. The toolkit's come with the packages "
     "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has no "
-    "standard library: use <cuda/std/...>."
+    "C++ standard library: use <cuda/std/...>."
 )
 _ARCH = re.compile(r"(?:-arch|--gpu-architecture)(?:=|$)")
 _NOT_WITH_DEBUG = re.compile(
@@ -38,6 +39,7 @@ class Unit:
         self.outline: Outline | None = None  # Of OpenCL C.
         self.headers: dict[str, str] = {}
         options = parse_options(request)
+        self._stand_ins: dict[str, str] = {}
         self._depends: list[str] | None = []
         if request.language == "opencl":
             try:
@@ -63,6 +65,9 @@ class Unit:
             self.headers, complete = reachable_headers(
                 request.text, os.path.abspath("program.cu"), options.include_dirs
             )
+            own = {os.path.basename(path) for path in self.headers}
+            offered = stand_ins([request.text, *self.headers.values()])
+            self._stand_ins = {name: text for name, text in offered.items() if name not in own}
             complete &= not any(map(_READS_FILES.fullmatch, flags))
             self._depends = [repr(self.headers)] if complete else None
         folders = (*options.include_dirs, *nvrtc.toolkit_folders())
@@ -83,13 +88,25 @@ class Unit:
 
     def _run(self, text: str, flags: list[str], expression: str) -> nvrtc.Output:
         try:
-            return nvrtc.compile_text(text, flags, expression, self._depends)
+            return nvrtc.compile_job(
+                nvrtc.Job(text, flags, expression, self._stand_ins), self._depends
+            )
         except CompileError as error:
             raise self._error(error.log) from None
 
     def _error(self, log: str) -> CompileError:
         if self.request.language == "opencl":
+            log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
             log = re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)
             return compile_error(self.request, log, advice=_OUTSIDE_SUBSET)
         advice = _MISSING_HEADER if "open source file" in log else ""
         return compile_error(self.request, log, advice=advice)
+
+
+def _at_the_users_line(diagnostic: str) -> str:
+    """An error inside a built-in function belongs to the line that uses it."""
+    inside, _, message = diagnostic.partition("\n")[0].partition(": ")
+    uses = re.findall(r"at line (\d+) of (.+)", diagnostic)
+    if inside.startswith("<saferes>") and uses:
+        return f"{uses[-1][1]}({uses[-1][0]}): {message}"
+    return diagnostic

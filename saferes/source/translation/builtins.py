@@ -48,7 +48,7 @@ _FLOAT_FUNCTIONS = """
     T clamp(T x, T low, T high) ::fmin#(::fmax#(x, low), high)
     T mix(T x, T y, T a) x + (y - x) * a
     T step(T edge, T x) x < edge ? 0 : 1
-    T smoothstep(T a, T b, T x) { T t = ::fmin#(::fmax#((x - a) / (b - a), 0), 1); \
+    T smoothstep(T a, T b, T x) { T t = ::fmin#(::fmax#((x - a) / (b - a), (T)0), (T)1); \
 return t * t * (3 - 2 * t); }
     T sign(T x) x > 0 ? 1 : x < 0 ? -1 : x == 0 ? x : 0
     T degrees(T x) x * (T)57.295779513082323
@@ -78,7 +78,7 @@ _SCALAR_FLOAT_FUNCTIONS = """
     T modf(T x, T *whole) ::modf#(x, whole)
     T sincos(T x, T *cosine) { T sine; ::sincos#(x, &sine, cosine); return sine; }
     T fract(T x, T *whole) { *whole = ::floor#(x); return x != x || x == 0 ? x : \
-::isinf(x) ? ::copysign#(0, x) : ::fmin#(x - *whole, ::nextafter#(1, 0)); }
+::isinf(x) ? ::copysign#((T)0, x) : ::fmin#(x - *whole, ::nextafter#((T)1, (T)0)); }
     T dot(T x, T y) x * y
     T length|fast_length(T x) ::fabs#(x)
     T distance|fast_distance(T x, T y) ::fabs#(x - y)

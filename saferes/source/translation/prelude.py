@@ -28,6 +28,9 @@ inline bool saferes_surplus(const saferes_sizes &sizes) {
   return saferes_global_id(0) >= sizes.x || saferes_global_id(1) >= sizes.y
       || saferes_global_id(2) >= sizes.z;
 }
+template <class T> struct saferes_object { typedef T type; };
+template <class T> struct saferes_object<T &> { typedef T type; };
+#define __typeof__(value) typename saferes_object<decltype(value)>::type
 template <class A> constexpr A saferes_as_c(A a) { return a; }
 constexpr int saferes_as_c(bool a) { return a; }
 """

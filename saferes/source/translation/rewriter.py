@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +10,6 @@ from saferes.source.declarators import KERNEL_WORDS, SPACES
 from saferes.source.outline import Function, Outline
 from saferes.source.tokens import CLOSING, Token, closing, line_directive, outermost
 from saferes.source.translation.builtins import UNSUPPORTED
-from saferes.source.translation.vectors import VECTOR_NAMES
 from saferes.structs.ctype import Scalar
 
 RENAMED = "saferes_word_"  # Goes before names that C++ reserves.
@@ -24,6 +24,7 @@ _RESERVED = frozenset(
 _SPELLINGS = {
     "restrict": "__restrict__",
     "register": "",
+    "typeof": "__typeof__",
     "_Bool": "bool",
     "_Static_assert": "static_assert",
     **dict.fromkeys(KERNEL_WORDS, "__global__"),
@@ -34,6 +35,7 @@ _HINTS = frozenset(
     {"reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "opencl_unroll_hint"}
     | {"always_inline", "overloadable", "unused", "const", "pure", "nosvm", "convergent"}
 )
+_BEFORE_EXPRESSION = frozenset({"return", "else", "do", "case"})
 _NEED_SIZES = ("get_global_size", "get_work_dim")
 _SIZES = "saferes_global_size"
 _ENDS_ASSIGNMENT = CLOSING | {",", ";"}
@@ -46,7 +48,7 @@ class Rewriter:
     def __init__(self, tokens: Sequence[Token], outline: Outline) -> None:
         self._tokens = tokens
         self._outline = outline
-        self._words = [token.text for token in tokens] + ["", ""]  # So that neighbours exist.
+        self._words = [token.text for token in tokens] + [""] * 2  # So that neighbours exist.
         self._new = self._words[:]
         self._after = [""] * len(self._words)
         self._sized = {*_NEED_SIZES, *outline.reaching(_NEED_SIZES)} - outline.kernels.keys()
@@ -79,20 +81,23 @@ class Rewriter:
 
     def _rewrite(self, index: int, word: str, in_parentheses: bool) -> None:
         words, new = self._words, self._new
+        before = words[index - 1]
         called = words[index + 1] == "(" and word.isidentifier()
         if word in SPACES:
             new[index] = self._space(index, SPACES[word], in_parentheses)
         elif word in _SPELLINGS:
             new[index] = _SPELLINGS[word]
+        elif (word, words[index + 1]) in (("signed", "char"), ("long", "long")):
+            new[index] = ""  # Types of their own in C++, for which there are no overloads.
         elif word in _RESERVED:
             new[index] = RENAMED + word
-        elif word in _COMPONENTS and words[index - 1] in (".", "->"):
+        elif word in _COMPONENTS and before in (".", "->"):
             if word not in self._outline.types.member_names:
                 new[index] = _COMPONENTS[word]
         elif word in ("<<", ">>", "<<=", ">>="):
             self._shift(index)
-        elif word == "(" and words[index + 2] == ")" and self._is_vector(words[index + 1]):
-            self._literal(index)
+        elif word == "(" and (before in _BEFORE_EXPRESSION or not before.isidentifier()):
+            self._cast(index)
         elif word.startswith("__attribute") and called:
             self._attribute(index)
         elif word.startswith("#pragma"):
@@ -202,25 +207,27 @@ class Rewriter:
                 return at
         return len(self._tokens)
 
-    def _is_vector(self, word: str) -> bool:
-        if alias := self._outline.types.typedefs.get(word):
-            return isinstance(alias.ctype, Scalar) and alias.ctype.lanes > 1
-        return word in VECTOR_NAMES
-
-    def _literal(self, index: int) -> None:
-        """`(float4)(1, 2, 3, 4)` would be a cast of a comma expression."""
-        words, value = self._words, index + 3
-        if words[index - 1] in ("sizeof", "vec_step", "__alignof__"):
-            return
-        if words[value] == "(":
-            if words[closing(self._tokens, value) + 1] in (".", "->", "["):
+    def _cast(self, index: int) -> None:
+        """A parenthesis that is not a call's may hold the type of a literal."""
+        words, new = self._words, self._new
+        end = closing(self._tokens, index)
+        name = words[end - 1]
+        if words[end + 1] == "{" and name.isidentifier():
+            # `(struct Point){1, 2}` is `Point{1, 2}` in C++.
+            new[index : end - 1], new[end] = [""] * (end - 1 - index), ""
+        elif words[end + 1] == "(" and not (name == "*" or self._lanes(name) == 1):
+            last = closing(self._tokens, end + 1)
+            if self._lanes(name) and words[last + 1] in (".", "->", "["):  # Compilers differ here.
                 raise self._tokens[index].error("put this vector literal in parentheses")
-        elif words[value][:1].isdigit():
-            self._after[index + 2] += "("
-            self._after[value] += ")"
-        else:
-            return
-        self._new[index], self._new[index + 2] = "saferes_literal<", ">"
+            values = itertools.takewhile(last.__gt__, outermost(self._tokens, end + 2))
+            # `(float4)(1, 2, 3, 4)` would be a cast of a comma expression.
+            if any(words[at] == "," for at in values):
+                new[index], new[end] = "saferes_literal<", ">"
+
+    def _lanes(self, name: str) -> int:
+        """0 unless `name` is known as a number or a vector."""
+        ctype = self._outline.types.named(name).ctype
+        return ctype.lanes if isinstance(ctype, Scalar) else 0
 
     def _attribute(self, index: int) -> None:
         """NVRTC ignores attributes that it does not know, so each one is judged here."""

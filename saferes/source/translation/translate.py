@@ -14,7 +14,7 @@ from saferes.source.signature import Request
 from saferes.source.tokens import line_directive
 from saferes.source.translation.prelude import prelude
 from saferes.source.translation.rewriter import Rewriter
-from saferes.source.translation.vectors import VECTOR_NAMES
+from saferes.source.translation.vectors import CUDA_LAYOUT_DIFFERS, VECTOR_NAMES
 
 # The user's names hide the built-in ones, which hide CUDA's.
 _BUILT_IN, _USER = "saferes_opencl", "saferes_program"
@@ -46,7 +46,7 @@ _IGNORED = re.compile(
     r"|fp32-correctly-rounded-divide-sqrt|uniform-work-group-size)"
 )
 # Narrowing in braces, a jump past an initialisation, and unused names are all fine in C.
-_FLAGS = ("-default-device", "-std=c++17", "-w", "--diag-suppress=2361,2362,2363,2364,546")
+_FLAGS = ("-default-device", "-std=c++20", "-w", "--diag-suppress=2361,2362,2363,2364,546")
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,14 @@ def translate(request: Request, options: Options) -> Translation:
     outline.types.member_names |= declared
     words = {token.text for token in preprocessor.tokens}
     # OpenCL's `long` and `char` are one type each, where C++ has two of the same size.
-    declarations = re.sub(r"\blong long\b", "long", request.declarations)
+    declarations = request.declarations.replace("long long ", "long ")
     declarations = re.sub(r"\bsigned char\b", "char", declarations)
+    declarations = re.sub(rf"\b(?:{'|'.join(CUDA_LAYOUT_DIFFERS)})\b", r"::\g<0>", declarations)
     text = (
-        f"{line_directive(1, '<structs>')}{declarations}\n{line_directive(1, '<saferes>')}"
+        f"{line_directive(1, '<saferes>')}"
         f"namespace {_BUILT_IN} {{{prelude(words, bool(declared & VECTOR_NAMES))}"
-        f"namespace {_USER} {{{Rewriter(preprocessor.tokens, outline).text()}\n}}}}\n"
+        f"namespace {_USER} {{\n{line_directive(1, '<structs>')}{declarations}\n"
+        f"{Rewriter(preprocessor.tokens, outline).text()}\n}}}}\n"
     )
     flags = [*_FLAGS, *_flags(options.flags)]
     if any(word.split()[2:] == ["FP_CONTRACT", "OFF"] for word in words if word.startswith("#")):

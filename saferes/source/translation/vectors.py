@@ -1,7 +1,7 @@
 """OpenCL's vectors of 2, 3 and 4 lanes in C++.
 
-CUDA's own types serve where their layout is OpenCL's, so that generated structs fit. Swizzles and
-comparisons are left undefined, which makes them errors.
+CUDA's own vectors will not do: some have another layout, and C++ fills them lane by lane where
+OpenCL spreads one number over all lanes. Swizzles and comparisons are left undefined, so they fail.
 """
 
 from __future__ import annotations
@@ -10,9 +10,12 @@ from saferes.source.scalars import built_in_type
 
 ELEMENTS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
 VECTOR_NAMES = frozenset(f"{element}{lanes}" for element in ELEMENTS for lanes in (2, 3, 4))
+# Generated structs hold CUDA's own for these, as they have the backend's layout.
+CUDA_LAYOUT_DIFFERS = ("int3", "uint3", "float3", "double3", "double4")
 
 _TRAITS = """
 template <class V> struct saferes_lanes { typedef V element; static constexpr int count = 0; };
+template <class V> struct saferes_lanes<const V> : saferes_lanes<V> {};
 template <class T, int N> struct saferes_vector {};
 template <class... A> struct saferes_first {};
 template <bool Found, class A, class... Rest> struct saferes_pick : saferes_first<Rest...> {};
@@ -25,14 +28,17 @@ struct saferes_first<A, Rest...> : saferes_pick<(saferes_lanes<A>::count > 0), A
 template <class A, class B> struct saferes_same { static constexpr bool value = false; };
 template <class A> struct saferes_same<A, A> { static constexpr bool value = true; };
 """
-_OWN_TYPE = """
-struct alignas({size}) saferes_{name} {{ {element} {members}; {conversions} }};
-typedef saferes_{name} {name};
-"""
-# Generated structs hold CUDA's kind, which is smaller or less aligned.
-_CONVERSIONS = """
+_TYPE = """
+struct alignas({size}) saferes_{name} {{
+  {element} {members}{spare};
   saferes_{name}() = default;
   constexpr saferes_{name}({parameters}) : {stored} {{}}
+  constexpr saferes_{name}({element} all) : saferes_{name}({spread}) {{}}
+  {conversions}
+}};
+typedef saferes_{name} {name};
+"""
+_CONVERSIONS = """
   constexpr saferes_{name}(::{name} v) : saferes_{name}({copied}) {{}}
   constexpr operator ::{name}() const {{ return {{{members}}}; }}
 """
@@ -69,15 +75,14 @@ template <class R, class F, class... A> constexpr auto saferes_map(F f, A... a) 
 template <class T, class A> constexpr void saferes_append(T *lanes, int &used, const A &a) {
   for (int i = 0; i == 0 || i < saferes_lanes<A>::count; i++) lanes[used++] = saferes_lane<T>(a, i);
 }
-template <class V, class... A> constexpr V saferes_literal(A... a) {
+template <class V, class... A> constexpr auto saferes_literal(A... a) {
   typedef typename saferes_lanes<V>::element T;
   constexpr int given = ((saferes_lanes<A>::count ? saferes_lanes<A>::count : 1) + ...);
-  static_assert(given == 1 || given == saferes_lanes<V>::count,
-                "a vector literal takes one value, or one for each lane");
+  static_assert(given == saferes_lanes<V>::count, "a vector literal takes a value for each lane");
   T lanes[given] = {};
   int used = 0;
   (saferes_append(lanes, used, a), ...);
-  return saferes_each<T, saferes_lanes<V>::count>([&](int i) { return lanes[i % given]; });
+  return saferes_each<T, saferes_lanes<V>::count>([&](int i) { return lanes[i]; });
 }
 """
 _BINARY = """
@@ -120,13 +125,15 @@ def _type(element: str, lanes: int) -> str:
         "size": scalar.size,
         "members": ", ".join(axes),
         "parameters": ", ".join(f"{element} {axis}" for axis in axes),
-        "stored": ", ".join(f"{axis}({axis})" for axis in axes),
+        # With a gap in place of a fourth lane, the compiler would copy byte by byte.
+        "spare": ", saferes_spare" * (lanes == 3),
+        "stored": ", ".join(
+            [f"{axis}({axis})" for axis in axes] + ["saferes_spare()"] * (lanes == 3)
+        ),
+        "spread": ", ".join(["all"] * lanes),
         "copied": ", ".join(f"v.{axis}" for axis in axes),
     }
-    text = ""
-    if element == "char":  # CUDA's hold `signed char`, which C++ tells from `char`.
-        text = _OWN_TYPE.format(**fields, conversions="")
-    elif lanes == 3 or scalar.size > 16:
-        text = _OWN_TYPE.format(**fields, conversions=_CONVERSIONS.format(**fields))
-        text += _LANES.format(**fields | {"name": f"::{name}"})
+    twin = name in CUDA_LAYOUT_DIFFERS
+    text = _TYPE.format(**fields, conversions=_CONVERSIONS.format(**fields) if twin else "")
+    text += _LANES.format(**fields | {"name": f"::{name}"}) if twin else ""
     return text + _LANES.format(**fields) + _VECTOR.format(**fields)

@@ -1,0 +1,83 @@
+"""Stand-ins for the C headers that CUDA source includes by habit, and that NVRTC lacks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from saferes.source.predefined import standard_values
+
+_INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](?:(\w+)\.h|c(\w+))[>"]', re.MULTILINE)
+_MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin
+    cos tan asin acos atan atan2 sinh cosh tanh erf erfc tgamma lgamma ceil floor trunc round rint
+    copysign isnan isinf isfinite"""
+_SIZED = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+
+
+def _macros(values: dict[str, str], pattern: str = "") -> str:
+    return "".join(
+        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
+        for name, value in values.items()
+        if re.match(pattern, name)
+    )
+
+
+def _in_std(names: Iterable[str]) -> str:
+    return f"namespace std {{ {' '.join(f'using ::{name};' for name in names)} }}\n"
+
+
+def _integers() -> str:
+    names = [*_SIZED, "intptr_t", "uintptr_t"]
+    own = "".join(
+        f"typedef signed {word} int{bits}_t; typedef unsigned {word} uint{bits}_t;\n"
+        for bits, word in _WIDTHS.items()
+    )
+    limits = {}
+    for bits in _WIDTHS:
+        limits[f"INT{bits}_MAX"] = str(2 ** (bits - 1) - 1)
+        limits[f"INT{bits}_MIN"] = f"(-INT{bits}_MAX - 1)"
+        limits[f"UINT{bits}_MAX"] = f"{2**bits - 1}{'U' * (bits > 16)}"
+    # The toolkit's own, where it is installed, so that the two never disagree.
+    return (
+        "#if __has_include(<cuda/std/cstdint>)\n#include <cuda/std/cstdint>\n"
+        + "".join(f"using cuda::std::{name};\n" for name in names)
+        + f"#else\n{own}typedef int64_t intptr_t; typedef uint64_t uintptr_t;\n#endif\n"
+        + _in_std(names)
+        + _macros(limits)
+    )
+
+
+def _texts() -> dict[str, str]:
+    special = {"INFINITY": "__builtin_bit_cast(float, 0x7f800000)", "HUGE_VALF": "INFINITY"}
+    special["NAN"] = "__builtin_bit_cast(float, 0x7fffffff)"
+    wide = {"LLONG_MAX": "0x7fffffffffffffffLL", "LLONG_MIN": "(-LLONG_MAX - 1)"}
+    wide["ULLONG_MAX"] = "0xffffffffffffffffULL"
+    values = standard_values()
+    return {
+        "assert": "",
+        "stdbool": "",
+        "stdio": _in_std(["printf"]),
+        "stdlib": _in_std(["abs", "malloc", "free", "size_t"]),
+        "string": _in_std(["memcpy", "memset", "size_t"]),
+        "stddef": _in_std(["size_t", "ptrdiff_t"]),
+        "stdint": _integers(),
+        "float": _macros(values, "FLT_|DBL_"),
+        "limits": _macros(values | wide, r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"),
+        "math": _macros(values, r"M_(?!.*_F$)") + _macros(special) + _in_std(_MATHS.split()),
+    }
+
+
+def stand_ins(sources: Iterable[str]) -> dict[str, str]:
+    """The text of each such header that `sources` include, by its name."""
+    asked = {match for source in sources for match in _INCLUDED.findall(source)}
+    if ("cuda", "") in asked:  # The toolkit's <cuda.h> includes these.
+        asked |= {("stdlib", ""), ("stdint", "")}
+    texts = _texts() if asked else {}
+    return {
+        f"{plain}.h" if plain else f"c{prefixed}": (
+            f"#ifndef SAFERES_{stem}\n#define SAFERES_{stem}\n{texts[stem]}#endif\n"
+        )
+        for plain, prefixed in sorted(asked)
+        if (stem := plain or prefixed) in texts
+    }

@@ -1,0 +1,215 @@
+"""CUDA C++ through NVRTC, without a GPU."""
+
+import numpy as np
+import pytest
+
+from saferes.backends.cuda import nvrtc
+from saferes.backends.cuda.compiler import CudaBuild, nvrtc_problem
+from saferes.errors import ArgumentError, CompileError, UnsupportedError
+from saferes.source import mangling, ptx
+from saferes.source.mangling import loaded_signature, plain_name
+from saferes.source.signature import Request
+from saferes.structs.ctype import Opaque, Pointer
+from tests.source.test_signatures import number
+
+SOURCE = """
+#include <cuda_fp16.h>
+using real = float;
+enum class Small : unsigned char { big = 200 };
+__device__ int counter;
+namespace dsp {
+__constant__ float taps[8];
+static __device__ int hidden;
+template <class T, int N = 2> __global__ void __launch_bounds__(64) fir(const T *x, T gain) {}
+template __global__ void fir<int, 3>(const int *, int);
+namespace inner { __global__ void nested(int *p) { static int own; *p = own++ + hidden++; } }
+}
+namespace { __global__ void unnamed(float *p) { printf("%f", sinf(*p)); } }
+extern "C" __global__ void types(const real *__restrict__ a, __half *b, float *const *c, void *d,
+                                 float3 *e, __half f, bool, char h, size_t i, Small j, int2 k) {}
+__global__ void twice(float *p) {}
+__global__ void twice(int *p, int n) {}
+"""
+
+
+@pytest.fixture(scope="module")
+def build(cuda):
+    return cuda(SOURCE)
+
+
+def test_names(build):
+    assert sorted(build.names()) == [
+        "dsp::fir",
+        "dsp::fir<int, 3>",
+        "dsp::inner::nested",
+        "twice(float*)",
+        "twice(int*, int)",
+        "types",
+        "unnamed",
+    ]
+    assert build.binary.startswith(b"\x7fELF")
+    for name in ("dsp::inner::nested", "nested", "::types", "unnamed", "twice(int *,int)"):
+        assert build.entry(name).binary is build.binary
+        assert build.entry(name).symbol.encode() in build.binary
+
+
+def test_types(build):
+    signature = build.signature("types")
+    assert not signature.exact_threads
+    assert [(p.name, p.kind, p.type, p.read_only) for p in signature.parameters] == [
+        ("a", "pointer", number("f4"), True),
+        ("b", "pointer", number("f2"), False),
+        ("c", "pointer", Pointer(number("f4")), True),
+        ("d", "pointer", Opaque("void"), False),
+        ("e", "pointer", number("f4", 3), False),
+        ("f", "value", number("f2"), False),
+        ("argument 7", "value", number("?"), False),
+        ("h", "value", number("i1"), False),
+        ("i", "value", number("u8"), False),
+        ("j", "value", number("u1"), False),
+        ("k", "value", number("i4", 2), False),
+    ]
+    assert signature.parameters[0].spelling == "const real *"
+
+
+def test_templates(build):
+    entry = build.entry("dsp::fir<double,8>")
+    assert entry is build.entry("dsp::fir< double, 8 >")
+    assert entry.signature.name == "dsp::fir<double, 8>"
+    assert [p.type for p in entry.signature.parameters] == [number("f8")] * 2
+    assert entry.symbol.encode() in entry.binary
+    assert entry.symbol.encode() not in build.binary
+    assert all(symbol.encode() in entry.binary for symbol, _ in build.variables)
+    assert build.signature("fir<__half>").name == "dsp::fir<__half, 2>"
+    assert build.entry("fir<int, 1 + 2>").binary is build.binary
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "message"),
+    [
+        ("fir", ArgumentError, "is a template"),
+        ("twice", ArgumentError, r"ambiguous.*twice\(float\*\)"),
+        ("gone", ArgumentError, "no kernel 'gone'.*'types'"),
+        ("gone<int>", ArgumentError, "no kernel"),
+        ("fir<int>; int x<1>", ArgumentError, "no kernel"),
+        ("fir<flaot>", CompileError, "flaot"),
+    ],
+)
+def test_wrong_names(build, name, error, message):
+    with pytest.raises(error, match=message):
+        build.entry(name)
+
+
+def test_variables(build):
+    found = {plain_name(symbol): constant for symbol, constant in build.variables}
+    assert found == {"counter": False, "dsp::taps": True, "dsp::hidden": False}
+    assert build.variable("dsp::taps") == build.variable("taps") == "_ZN3dsp4tapsE"
+    with pytest.raises(ArgumentError, match=r"global 'tap'.*'counter'"):
+        build.variable("tap")
+
+
+def test_errors_point_into_the_users_file(cuda):
+    source = "__device__ void f() { int unused; }\n\n__global__ void k() { oops; }"
+    with pytest.raises(CompileError, match=r"k\.cu:3: error: .*oops.*\n    3 \| __global__"):
+        cuda(source, filename="k.cu", options=("-DN=1",))
+    with pytest.raises(CompileError, match="include_dirs="):
+        cuda("#include <vector>")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--use_fast_math", "-lineinfo"),
+        ("-G",),
+        ("-arch=sm_80",),
+        ("-std=c++20 --maxrregcount=32",),
+    ],
+)
+def test_options(cuda, options):
+    build = cuda("__global__ void k(short *p) {}", options=options)
+    assert build.signature("k").parameters[0].type == number("i2")
+
+
+HABITS = """
+#include <assert.h>
+#include <cfloat>
+#include <climits>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+static_assert(INT32_MIN == INT_MIN && UINT64_MAX == ULLONG_MAX && FLT_MAX < INFINITY, "");
+__global__ void k(uint16_t *p, std::int64_t n) { assert(n); *p = std::sqrt(M_PI * n); }
+"""
+
+
+@pytest.mark.parametrize("toolkit", [True, False])
+def test_c_headers_that_nvrtc_lacks(cuda, monkeypatch, toolkit):
+    if not toolkit:
+        monkeypatch.setattr(nvrtc, "toolkit_folders", tuple)
+    parameters = cuda(HABITS).signature("k").parameters
+    assert [p.type for p in parameters] == [number("u2"), number("i8")]
+
+
+def test_host_headers_of_the_toolkit(cuda):
+    assert cuda("#include <cuda.h>\n#include <cuda_runtime.h>\n__global__ void k() {}").names() == [
+        "k"
+    ]
+
+
+def test_the_users_header_of_a_standard_name_wins(cuda, tmp_path):
+    (tmp_path / "math.h").write_text("__global__ void mine() {}")
+    assert cuda('#include "math.h"', include_dirs=(str(tmp_path),)).names() == ["mine"]
+
+
+def test_gpus_that_nvrtc_does_not_know():
+    request = Request("__global__ void k(int n) {}", "cuda")
+    build = CudaBuild(request, 990)
+    assert list(ptx.kernels(build.binary.decode())) == [build.entry("k").symbol]
+    assert build.binary.endswith(b"\0")
+    with pytest.raises(UnsupportedError, match=r"compute capability 3\.0"):
+        CudaBuild(request, 30)
+
+
+def test_a_missing_library_is_explained(monkeypatch):
+    def missing():
+        raise RuntimeError("Failure finding libnvrtc.so\nand much more")
+
+    assert nvrtc_problem() is None
+    monkeypatch.setattr(nvrtc, "version", missing)
+    assert "libnvrtc.so); pip install 'saferes[cuda]'" in nvrtc_problem()
+
+
+def test_loaded_symbols_give_their_types(build):
+    signature = loaded_signature(build.entry("fir<float, 8>").symbol, [8, 4])
+    assert signature.name == "dsp::fir<float, 8>"
+    assert [(p.kind, p.type, p.read_only) for p in signature.parameters] == [
+        ("pointer", number("f4"), True),
+        ("value", number("f4"), False),
+    ]
+    # k(float *const *, const float **, S, S *, float4, unsigned long long)
+    signature = loaded_signature("_Z1kPKPfPPKf1SPS5_6float4y", [8, 8, 24, 8, 16, 8])
+    assert [(p.kind, p.type, p.read_only) for p in signature.parameters] == [
+        ("pointer", Pointer(number("f4")), True),
+        ("pointer", Pointer(number("f4")), False),
+        ("unknown", Opaque("S", 24), False),
+        ("pointer", Opaque("S"), False),
+        ("value", number("f4", 4), False),
+        ("value", number(np.uint64), False),
+    ]
+
+
+@pytest.mark.parametrize("symbol", ["saxpy", "_Zzz"])
+def test_other_symbols_give_only_sizes(symbol):
+    signature = loaded_signature(symbol, [8, 4])
+    assert signature.name == symbol
+    assert [(p.kind, p.type.size) for p in signature.parameters] == [("unknown", 8), ("unknown", 4)]
+
+
+def test_names_without_a_cpp_runtime(monkeypatch):
+    monkeypatch.setattr(mangling, "_demangler", lambda: lambda symbol: None)
+    assert [plain_name(s) for s in ("_Z5saxpyPf", "_ZN3dsp4tapsE")] == ["saxpy", "dsp::taps"]

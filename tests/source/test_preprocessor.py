@@ -1,0 +1,99 @@
+import pytest
+
+from saferes.errors import ArgumentError, CompileError
+from saferes.source import macros
+from saferes.source.preprocessor import Preprocessor
+from saferes.source.tokens import tokenize
+
+
+def run(text, folders=()):
+    preprocessor = Preprocessor([str(folder) for folder in folders], {"__VERSION": "120"}.get)
+    preprocessor.feed(text, "main.cl")
+    return preprocessor.tokens
+
+
+def words(tokens):
+    return [token.text for token in tokens]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("#define A B\n#define B A\nA B", "A B"),
+        ("#define F(x) (x + x)\nF(F(1)) F", "((1 + 1) + (1 + 1)) F"),
+        ("#define F (x)\nF(1)", "(x)(1)"),
+        ("#define f(a) a*g\n#define g(a) f(a)\nf(2)(9)", "2*9*g"),
+        ("#define J(a, b) a##b\n#define K(a, b) J(a, b)\n#define N 4\nJ(v, N) K(v, N)", "vN v4"),
+        ("#define T(a, b, c) x a##b##c\nT(1,,3) T(,,) T(,2,)", "x 13 x x 2"),
+        ('#define S(x) #x\nS( a  +b "c" )', r'"a +b \"c\""'),
+        ("#define V(a, ...) f(a, __VA_ARGS__)\nV(1, 2, (3, 4))", "f(1, 2, (3, 4))"),
+        ("#define V(a, ...) f(a, ##__VA_ARGS__)\nV(1) V(1, 2)", "f(1) f(1, 2)"),
+        ("#define V(...) f(1, ##__VA_ARGS__)\nV() V(2)", "f(1) f(1, 2)"),
+        ("#define L a \\\n b /* c\n */ d\nL __LINE__", "a b d 4"),
+        ("#define A 1\nA\n#undef A\nA", "1 A"),
+        ("#if 0\n#if 1\na\n#else\nb\n#endif\n#elif 1\nc\n#elif 1\nd\n#else\ne\n#endif", "c"),
+        ("#if 0\nit's\n#nonsense\n#endif\n#\nx", "x"),
+        ("#line 70\n__LINE__ __FILE__", '70 "main.cl"'),
+    ],
+)
+def test_expansion(text, expected):
+    assert words(run(text)) == words(tokenize(expected))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "1 + 2 * 3 == 7 && (1 << 4 | 1) == 0x11 && 010 == 8",
+        "-7 / 2 == -3 && -7 % 2 == -1",
+        "-1 < 0 && !(-1 < 0u) && ~0u == 0xffffffffffffffff",
+        "0 && 1 / 0 || (0 ? 0 : 1 ? 2 : 0) == 2",
+        "'a' == 97 && UNKNOWN == 0 && !defined UNKNOWN",
+        "defined(__VERSION) && __VERSION >= CL_VERSION_1_2 && INT_MAX == 2147483647",
+    ],
+)
+def test_conditions(condition):
+    assert words(run(f"#if {condition}\nyes\n#endif\n#if !({condition})\nno\n#endif")) == ["yes"]
+
+
+def test_tokens_keep_their_file_and_line(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "a.h").write_text('#pragma once\n#include "b.h"\na')
+    (tmp_path / "sub" / "b.h").write_text("\n\n\nb")
+    tokens = run('#define H "sub/a.h"\n#include H\n#include <sub/a.h>\nc', [tmp_path])
+    assert [(t.text, t.file.rpartition("/")[2], t.line) for t in tokens] == [
+        ("b", "b.h", 4),
+        ("a", "a.h", 3),
+        ("c", "main.cl", 4),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n#if 1\n", "main.cl:2: .*no #endif"),
+        ("#endif", "no #if"),
+        ("#if 1 +\n#endif", "not an integer constant"),
+        ("#define F(a) a\nF(1, 2)", "takes 1 argument"),
+        ("#define F(a) a\nF(1", "do not end"),
+        ('#include "gone.h"', "include_dirs"),
+        ("#error too small", "too small"),
+        ("#line", "not an integer"),
+        ("#define P(a) ## a\nP(1)\n#include", "header"),
+    ],
+)
+def test_mistakes(text, message):
+    with pytest.raises(CompileError, match=message):
+        run(text)
+
+
+def test_a_header_that_includes_itself(tmp_path):
+    (tmp_path / "a.h").write_text('#include "a.h"')
+    with pytest.raises(CompileError, match="nested over"):
+        run('#include "a.h"', [tmp_path])
+
+
+def test_macros_that_double_are_stopped(monkeypatch):
+    monkeypatch.setattr(macros, "MAX_EXPANDED_TOKENS", 10_000)
+    text = "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(60)) + "M0"
+    with pytest.raises(ArgumentError, match=r"main\.cl:61: macros expand to more"):
+        run(text)

@@ -1,0 +1,69 @@
+"""What of OpenCL C compiles for CUDA. test_subset.py checks the values."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from saferes.errors import CompileError
+from saferes.source.translation import builtins
+from tests.source.subset import GROUPS, PROGRAM
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_expression_compiles(translated, group):
+    assert translated(GROUPS[group].source).names() == ["run"]
+
+
+def test_every_statement_compiles(translated):
+    build = translated(PROGRAM)
+    assert set(build.names()) == {"sizes", "groups", "mirror", "atomics", "vectors", "template"}
+    assert [p.kind for p in build.signature("mirror").parameters] == ["pointer", "local", "local"]
+    assert [p.name for p in build.signature("template").parameters] == ["new", "this"]
+    assert build.variables == []
+
+
+def test_every_function_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    names = {re.sub(r"^(native|half|fast|atom|atomic)_", "", name) for name in builtins.NAMES}
+    assert names <= set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page))))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "v[0].xy = v[1].zw;",
+        "v[0].x = v[1].lo.x;",
+        "n[0] = v[0] < v[1];",
+        "n[0] = n[1] == n[2];",
+        "n[0] = !n[1];",
+        "n[0] = n[1] && n[2];",
+        "v[0] = n[0] ? v[1] : v[2];",
+        "v[0] = select(v[1], v[2], n[0]);",
+        "n[0] = isnan(v[0]);",
+        "n[0].x = any(n[1].x);",
+        "n[0]++;",
+        "v[0] = (float4)(v[1]).x;",
+        "float8 wide = (float8)(0);",
+        "v[0].x = convert_float_rtz(n[0].x);",
+        "n[0].x = ilogb(v[0].x);",
+        "v[0].x = vload_half(0, (__global half *)v);",
+        'printf("%2.1v4hlf", v[0]);',
+        "__local int a, *b;",
+        "__global int *__local shared;",
+        "typedef __local int cell; cell a;",
+        "typedef int pair __attribute__((ext_vector_type(2)));",
+        "v[0] = (float4)(1, 2, 3);",
+        "v[0] = v[1] + n[0];",
+    ],
+)
+def test_the_rest_is_refused(translated, statement):
+    source = f"__kernel void k(__global float4 *v, __global int4 *n) {{\n{statement}\n}}"
+    with pytest.raises(CompileError, match=r"(?s)<source>:2: .*cuda=.*backend=") as caught:
+        translated(source)
+    assert statement in caught.value.log
+
+
+def test_an_option_that_changes_results_is_refused(translated):
+    with pytest.raises(CompileError, match="single-precision-constant is not translated"):
+        translated("__kernel void k() {}", options=("-cl-single-precision-constant",))
