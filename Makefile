@@ -27,5 +27,5 @@ lint:
 	$(RUN) -m mypy --strict saferes
 
 bench:
-	$(BOOTSTRAP) --extras bench --device
+	$(BOOTSTRAP) --extras bench --device --compiler
 	$(RUN) -m benchmarks $(ARGS)
