@@ -199,7 +199,7 @@ def binary_tree(s, checks):
         "download": lambda scope: large_there.download(),
         "small download": lambda scope: small_there.download(),
     }
-    took = medians(s, 5, **work)
+    took = medians(s, 4, **work)
     yield ratio("1,000,000 nodes: upload / a hand-written packer", took["upload"], took["hand"], 2)
     yield ratio("1,000,000 nodes: download / upload", took["download"], took["upload"], 3)
     for way in ("upload", "download"):
@@ -220,7 +220,7 @@ def large_arrays(s, checks):
         there = ours(scope)
         for name, array in arrays.items():
             require(np.array_equal(there.buffer(name).download(), array), f"the array {name}")
-    took = medians(s, 7, ours=ours, plain=lambda scope: list(map(scope.upload, arrays.values())))
+    took = medians(s, 5, ours=ours, plain=lambda scope: list(map(scope.upload, arrays.values())))
     yield ratio("Three 256 MiB arrays: upload / plain uploads", took["ours"], took["plain"], 1.15)
     title = "Three 256 MiB arrays: host memory used / their size"
     yield ratio(title, peak_host_bytes(s, ours), 3 * LARGE_BYTES, 0.01, unit="bytes")

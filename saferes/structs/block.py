@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -104,7 +105,7 @@ class Block:
     def shape_at(self, offset: int, count: int) -> tuple[int, ...]:
         """The shape that was uploaded, as long as the array is still whole."""
         shape = self.shapes.get(offset)
-        return shape if shape is not None and np.prod(shape) == count else (count,)
+        return shape if shape is not None and math.prod(shape) == count else (count,)
 
     def _extents(self, item: CType) -> tuple[list[int], list[int]]:
         found = self._sorted.get(item)

@@ -17,6 +17,7 @@ from saferes.structs.schema import Schema
 from saferes.structs.table import Table, all_differ, ids_of
 
 TRIAL = 1024
+_BATCH = 2048  # So few that they are still in the processor's cache when their ids are taken.
 
 
 class Structs(Table):
@@ -24,7 +25,7 @@ class Structs(Table):
 
     Looking each one up in a dict would double the time of a large tree. So if the first `TRIAL`
     have no repeats, the rest are read on trust and checked in bulk, whenever their count has
-    doubled. Once a repeat turns up, the dict is back for good.
+    quadrupled. Once a repeat turns up, the dict is back for good.
     """
 
     read: Callable[[int, int, dict[int, int] | None], int]
@@ -32,15 +33,17 @@ class Structs(Table):
     def __init__(self, schema: Schema) -> None:
         super().__init__()
         self.schema = schema
-        self.records = bytearray(schema.record.itemsize)  # By number.
+        self.records = bytearray(schema.record_size)  # By number.
         self.numbers.append(0)
         self.done = 1  # The positions before this have been read.
         self._seen: dict[int, int] | None = {id(None): 0}
         self._next_check = TRIAL
-        self._ids: NDArray[np.int64] | None = None  # Of those that were checked in bulk.
+        self._ids = array("q")  # Of the first values, while they are read on trust.
 
     def advance(self) -> None:
-        self.done = self.read(self.done, self._next_check, self._seen)
+        self.done = self.read(self.done, min(self._next_check, self.done + _BATCH), self._seen)
+        if self._seen is None and self.done - len(self._ids) >= _BATCH:
+            self._note_ids()
         if self.done < self._next_check:
             return
         if self._seen is None:
@@ -48,25 +51,32 @@ class Structs(Table):
         elif len(self._seen) == self.done:
             self._seen = None
             del self.numbers[:]
-        self._next_check = 2 * self.done if self._seen is None else sys.maxsize
+        self._next_check = 4 * self.done if self._seen is None else sys.maxsize
 
     def verify(self) -> None:
         """Check what was read on trust. Records of repeats stay, but nothing refers to them."""
         if self._seen is not None:
             return
-        checked = np.empty(0, np.int64) if self._ids is None else self._ids
-        self._ids = np.concatenate((checked, ids_of(self.values[len(checked) : self.done])))
-        if not all_differ(self._ids):
+        self._note_ids()
+        if not all_differ(np.frombuffer(self._ids, np.int64)):
             self._seen = {}
             self.numbers.extend(map(self._seen.setdefault, map(id, self.values), range(self.done)))
+
+    def _note_ids(self) -> None:
+        self._ids.frombytes(ids_of(self.values[len(self._ids) : self.done]).tobytes())
 
     def finish(self) -> None:
         self.verify()
         del self.values, self.read, self._seen, self._ids
 
+    def column(self, offset: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """By number, a view of what lies at `offset` in each record."""
+        size = self.schema.record_size
+        return np.ndarray(len(self.records) // size, dtype, self.records, offset, (size,))
+
     def in_use(self) -> NDArray[np.bool_]:
         """By number, whether the record is that of a distinct struct."""
-        used = np.full(len(self.records) // self.schema.record.itemsize, not self.numbers)
+        used = np.full(len(self.records) // self.schema.record_size, not self.numbers)
         used[np.frombuffer(self.numbers, np.int64)] = True
         used[0] = False
         return used

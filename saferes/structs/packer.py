@@ -39,6 +39,8 @@ def pack_graph(spec: Spec, value: Any, target: Target) -> Packed:
         schema=schema,
     )
     try:
+        if not (is_list or schema.references):
+            return _pack_flat(schema, value, image)
         return _Packer(schema, value if is_list else [value], image).packed
     except (values.BadValueError, struct.error, OverflowError, AttributeError):
         # The fast loops keep no paths, so a slow walk finds the field.
@@ -46,6 +48,15 @@ def pack_graph(spec: Spec, value: Any, target: Target) -> Packed:
         if fault is None:
             raise
     raise fault
+
+
+def _pack_flat(schema: Schema, value: object, image: GraphImage) -> Packed:
+    """A struct of numbers is its own record. Launches pack these, so they take a short cut."""
+    table = Structs(schema)
+    position = table.add_all((value,))
+    schema.make_reader(table)(position, position + 1, None)
+    image.block.reserve(schema.layout.size, 1)
+    return Packed(image, np.frombuffer(table.records, np.uint8, offset=schema.record_size))
 
 
 class _Packer:
@@ -98,7 +109,7 @@ class _Packer:
     def _place_structs(self, table: Structs) -> None:
         """A struct that lies in a list or in another struct is pointed to there, not copied."""
         schema, layout = table.schema, table.schema.layout
-        records = np.frombuffer(table.records, schema.record)
+        records = table.column(0, np.dtype(f"V{layout.size}"))
         table.addresses = homes = np.full(len(records), NULL, np.int64)
         spots = self.spots.pop(schema.spec, [])
         for offsets, numbers in reversed(spots):  # The last write wins: that of the first spot.
@@ -114,15 +125,14 @@ class _Packer:
         if len(spots) > 1:
             offsets, numbers = map(np.concatenate, zip(*spots, strict=True))
         index = _index(numbers)
-        records = records[index] if isinstance(index, slice) else records.take(index)
-        self.writes.append((offsets, records["own"]))
+        self.writes.append((offsets, records[index]))
         links = {}
         for reference in schema.references:
-            columns = reference.columns
-            slots = offsets[:, None] + _evenly(reference.offset, len(columns), reference.step)
-            linked = records["links"][:, columns.start : columns.stop].ravel()
+            slots = offsets[:, None] + _evenly(reference.offset, reference.count, reference.step)
+            linked = table.column(reference.recorded_at, np.dtype((np.int64, (reference.count,))))
+            linked = linked[index].reshape(-1)
             links[reference.field.name] = (reference.kind, linked)
-            self._refer(reference.kind, slots.ravel(), linked)
+            self._refer(reference.kind, slots.reshape(-1), linked)
         for field in schema.spec.fields.values():
             if field.measure:
                 kind, linked = links[field.measure.of]

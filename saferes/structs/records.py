@@ -21,6 +21,9 @@ _CODES = {"b1": "?", "i1": "b", "i2": "h", "i4": "i", "i8": "q", "f4": "f", "f8"
 _CODES |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
 _PYTHON_TYPES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
+# None has the position 0 for these, so a null pointer needs no further work.
+IN_PLACE = (kinds.Link, kinds.Numbers, kinds.Text, kinds.OnDevice)
+
 
 class _Format:
     """A `struct` format that grows member by member, with the gaps as padding."""
@@ -63,8 +66,9 @@ def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[..., 
 
     It adds to `own.records` a record for each struct of `own.values[start:stop]`, a list that grows
     meanwhile. With a dict as `seen` it passes over repeats, and notes their numbers.
-    A record is the struct's C layout with only its numbers filled in, then an int64 for each value
-    referred to: its position in its table. There is a table for each of the `referring_fields`.
+    A record is the struct's C layout with its numbers filled in. A value that it refers to stands
+    as an int64, its position in its table: `IN_PLACE` of the pointer, or else after the struct.
+    There is a table for each of the `referring_fields`.
     """
     names: dict[str, Any] = {"cls": spec.cls, "require": partial(values.require_instance, spec)}
     form = _Format()
@@ -103,8 +107,12 @@ def compile_reader(spec: Spec, dialect: Dialect) -> Callable[..., Callable[..., 
         else:
             setup.append(f"met{i} = table{i}.values")
             body += [f"if {v} is None: {v} = 0", f"else: met{i}.append({v}); {v} = len(met{i}) - 1"]
-        links.append(v)
-        link_count += 1
+        if isinstance(kind, IN_PLACE):
+            form.add(member.offset, "q")
+            numbers.append(v)
+        else:
+            links.append(v)
+            link_count += 1
     form.add(spec_layout(spec, dialect).size, f"{link_count}q")
     names |= {"pack": struct.Struct(form.text).pack, "size": struct.calcsize(form.text)}
     lines = [

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from saferes.structs import kinds, records
 from saferes.structs.block import Elsewhere, Rule, Rules
 from saferes.structs.ctype import Dialect, Target, contains_pointers
@@ -18,13 +16,14 @@ from saferes.structs.layout import embedding_order, spec_layout
 
 @dataclass(frozen=True)
 class Reference:
-    """A field that refers to other values, whose positions are `columns` of the record's links."""
+    """A field that refers to other values `count` times, `step` bytes apart."""
 
     field: Field
     kind: kinds.Kind  # Of each value: that of the items, for an inline list.
     offset: int
     step: int
-    columns: range
+    count: int
+    recorded_at: int  # The offset in a record of their positions.
 
 
 class Schema:
@@ -37,16 +36,17 @@ class Schema:
         self.members = {member.name: member for member in self.layout.members}
         self.references: list[Reference] = []
         self._builders: dict[Target, Callable[..., Callable[[], None]]] = {}
-        width = 0
+        end = self.layout.size
         for field in records.referring_fields(spec):
             kind, member = field.kind, self.members[field.name]
             item, count = (kind, 1)
             if isinstance(kind, kinds.InlineItems):
                 item, count = kind.item, kind.count
-            columns, step = range(width, width + count), member.type.size // count
-            self.references.append(Reference(field, item, member.offset, step, columns))
-            width += count
-        self.record = np.dtype([("own", f"V{self.layout.size}"), ("links", np.int64, (width,))])
+            at, step = member.offset, member.type.size // count
+            if not isinstance(kind, records.IN_PLACE):
+                at, end = end, end + 8 * count
+            self.references.append(Reference(field, item, member.offset, step, count, at))
+        self.record_size = end
 
     @cached_property
     def make_reader(self) -> Callable[..., Callable[..., int]]:
