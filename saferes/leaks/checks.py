@@ -81,7 +81,7 @@ class _Watcher:
             if done == due:
                 due += self._check(done)
         if done >= _SHORTEST_LOOP and self._sampled < _FIRST_VERDICT:
-            if done - self._sampled > done // 16:
+            if done > self._sampled:
                 self._measure(done)
             self._judge_ledger(WHOLE_RUN, lately=False, done=done)
             self._judge_outside(WHOLE_RUN)
@@ -108,7 +108,7 @@ class _Watcher:
             self._judge_outside(shares[:2])
         # A sample costs in proportion to the ledger, so a large one is sampled less often.
         # Going by its recent minimum keeps a new leak from slowing its own discovery.
-        return max(_STRIDE, min(self._ledger_sizes))
+        return max(_STRIDE, 2 * min(self._ledger_sizes))
 
     def _judge_ledger(self, shares: tuple[float, ...], lately: bool, done: int) -> None:
         growing = self._tracker.growing(shares, lately=lately)

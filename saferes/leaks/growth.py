@@ -11,6 +11,7 @@ import bisect
 import collections
 import gc
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -35,6 +36,7 @@ Window = Sequence[Point[Tally]]
 
 _NOTHING = (0, 0)
 _EXCUSED = -math.inf
+_nbytes = operator.attrgetter("nbytes")
 
 
 @dataclass(frozen=True)
@@ -57,21 +59,21 @@ class Tracker:
     def __init__(self, least_objects: int = PARTS) -> None:
         self._least = least_objects
         self._confirmed: set[Origin] = set()
-        self._first_seen: dict[Record, tuple[Origin, float]] = {}
+        self._origins: dict[Record, Origin] = {}
+        self._born: dict[Origin, dict[Record, float]] = {}
         self._timeline: Timeline[Tally] = Timeline()
         self._recent: collections.deque[Point[Tally]] = collections.deque(maxlen=PARTS + 1)
 
     def sample(self, position: float, records: Iterable[Record]) -> None:
         """Note the ledger's `records` at `position`, which must be past the last one."""
-        earlier = self._first_seen
-        self._first_seen = {
-            record: earlier.get(record) or (Origin.of(record), position)
-            for record in in_use(records)
-        }
-        tally: Tally = {}
-        for record, (origin, _) in self._first_seen.items():
-            objects, nbytes = tally.get(origin, _NOTHING)
-            tally[origin] = (objects + 1, nbytes + record.nbytes)
+        live = set(in_use(records))
+        # Set operations keep the cost per record low where most records stay, as weights do.
+        for record in self._origins.keys() - live:
+            self._forget(record)
+        for record in live.difference(self._origins):
+            origin = self._origins[record] = Origin.of(record)
+            self._born.setdefault(origin, {})[record] = position
+        tally = {o: (len(born), sum(map(_nbytes, born))) for o, born in self._born.items()}
         self._recent.append((position, tally))
         if self._timeline.wants(position):
             self._timeline.add(position, tally)
@@ -105,15 +107,21 @@ class Tracker:
                     found[origin] = growth
         return sorted(found.values(), key=lambda g: (-g.bytes_rate, -g.objects_rate, g.origin))
 
+    def _forget(self, record: Record) -> None:
+        origin = self._origins.pop(record)
+        del self._born[origin][record]
+        if not self._born[origin]:
+            del self._born[origin]
+
     def _forget_garbage(self) -> None:
         if gc.isenabled():  # Otherwise garbage does pile up.
             collect_garbage()
-        left = set(records_below())
-        self._first_seen = {r: seen for r, seen in self._first_seen.items() if r in left}
+        for record in self._origins.keys() - records_below():
+            self._forget(record)
 
     def _excuse_bounded(self) -> None:
-        for record in bounded.waiting_for_eviction(self._first_seen):
-            self._first_seen[record] = (self._first_seen[record][0], _EXCUSED)
+        for record in bounded.waiting_for_eviction(self._origins):
+            self._born[self._origins[record]][record] = _EXCUSED
 
     def _windows(self, shares: Sequence[float], lately: bool) -> Iterator[Window]:
         if self._timeline.points and self._timeline.points[-1][0] == self._recent[-1][0]:
@@ -122,7 +130,7 @@ class Tracker:
             yield list(self._recent)
 
     def _survivors(self, origin: Origin) -> list[tuple[float, Record]]:
-        found = [(born, r) for r, (source, born) in self._first_seen.items() if source == origin]
+        found = [(born, record) for record, born in self._born.get(origin, {}).items()]
         return sorted(found, key=lambda entry: entry[0])
 
     def _more_objects(self, origin: Origin, window: Window) -> Growth | None:

@@ -100,10 +100,9 @@ class Monitor:
                 if self._gauge.timeline.wants(self._elapsed()):
                     self._sample_memory(records)
 
-    def report_so_far(self) -> Report | None:
-        """None once the program has ended."""
+    def report_so_far(self) -> Report:
         with self._lock:
-            return None if self.ended else self._report(records_below())
+            return self._report(records_below())
 
     def program_ended(self) -> None:
         """Take the last sample, while the program's variables still hold what they held."""

@@ -67,8 +67,13 @@ class Gauge:
             own = last.own_device_bytes if last else None  # NVML is slow, and nothing has moved.
         else:
             own = usage.own_bytes()
-        objects = sum(1 for record in records if record.kind)
-        held = sum(record.nbytes + sum(record.spare_bytes()) for record in records)
+        objects = held = 0
+        for record in records:
+            objects += bool(record.kind)
+            try:
+                held += record.nbytes + sum(record.spare_bytes())
+            except Error:  # A failed device, as in free_bytes.
+                held += record.nbytes
         self.timeline.add(position, Reading(objects, held, host_bytes(), own, free))
 
     def growing(self, shares: Sequence[float]) -> list[OutsideGrowth]:

@@ -81,8 +81,9 @@ def _keep_sampling(monitor: Monitor, publisher: _Publisher, every: float | None)
             _SAMPLE_SECONDS, min((time.thread_time() - began) * _IDLE_PER_BUSY, _LONGEST_PAUSE)
         )
         if every and time.monotonic() >= next_report:
+            report = monitor.report_so_far()
             with publisher.lock:
-                if (report := monitor.report_so_far()) is not None:
+                if not monitor.ended:
                     publisher.publish(report)
             next_report = time.monotonic() + every
         time.sleep(min(pause, max(0.0, next_report - time.monotonic())))

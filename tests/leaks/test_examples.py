@@ -1,0 +1,66 @@
+import re
+
+import pytest
+
+from tests.support.programs import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def place(example, text):
+    """`example.py:N` for the line that holds `text`."""
+    lines = (EXAMPLES / example).read_text().splitlines()
+    return f"{example}:{next(n for n, line in enumerate(lines, 1) if text in line)}"
+
+
+def test_which_objects_were_not_released(folder, device):
+    output = folder.python(EXAMPLES / "leak_unreleased.py", device=device).stdout
+    where = place("leak_unreleased.py", "Kept by mistake")
+    assert f"{where}  buffer: 1 object, 3.9 KiB, named 'result'" in output
+    assert output.count(where) == 2
+    assert output.endswith(f"no leak, and the squares add up to {999 * 1000 * 1999 // 6}.\n")
+
+
+def test_a_leak_inside_a_long_loop(folder, device):
+    output = folder.python(EXAMPLES / "leak_in_loop.py", device=device).stdout
+    assert f"{place('leak_in_loop.py', 's.empty(')}  buffer: +0.097 objects, 1.6 KiB per" in output
+    assert output.endswith("no leak, and the newest is of step 1990.\n")
+
+
+def test_decoders_restarted_by_threads(folder):
+    output = folder.python(EXAMPLES / "leak_in_threads.py").stdout
+    assert "LeakWarning: this process's host memory grows by 1." in output
+    assert f"{place('leak_in_threads.py', 'nbytes=')}  decoder: +1 object, 1.0 MiB per" in output
+    assert output.endswith("no leak, and 0 more decoders are open.\n")
+
+
+def test_a_plain_pyopencl_program(folder):
+    example = EXAMPLES / "leak_plain_pyopencl.py"
+    leaky = folder.run("--fail-on-leak", example, status=1)
+    assert f"{place(example.name, 'frame + 1')}  buffer: +" in leaky.stderr
+    mended = folder.run("--fail-on-leak", example, "--mended")
+    assert leaky.stdout == mended.stdout == "last frame: 300.0\n"
+
+
+@pytest.mark.needs("dask")
+def test_the_stats_of_dask_workers_add_up(folder):
+    output = folder.python(EXAMPLES / "dask_stats.py").stdout
+    assert output.startswith(f"total {sum(range(20)) * 2 * 1024} from 2 workers\n")
+    assert re.search(r"^session +2 +2$", output, re.MULTILINE)
+    assert re.search(r"^buffer +2 +22$", output, re.MULTILINE)
+    assert re.search(rf"{place('dask_stats.py', 'self.weights =')} +buffer +2 +8.0 KiB", output)
+
+
+@pytest.mark.cuda
+def test_real_decoders_keep_memory_flat_and_a_pool_makes_fewer(folder):
+    output = folder.python(EXAMPLES / "nvdec_decoders.py", "--threads=3", "--waves=4").stdout
+    one = int(re.search(r"one decoder holds (-?\d+) MiB", output)[1])
+    rows = re.findall(r"(\w+): [\d.]+ s, (\d+) decoders made, MiB after each wave: (.*)", output)
+    assert [row[:2] for row in rows] == [("adopt", "12"), ("pool", "3")]
+    adopted, pooled = ([int(level) for level in row[2].split()] for row in rows)
+    after = int(re.search(r"after the pool's end: (\S+) MiB", output)[1])
+    assert one >= 10, "the measure must be able to see one leaked decoder"
+    assert max(adopted) - adopted[0] < one / 2
+    assert max(pooled) - pooled[0] < one / 2
+    assert pooled[-1] - after > 2 * one
+    assert after - adopted[-1] < one / 2
