@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from saferes.errors import ArgumentError
 from saferes.source.tokens import Token, closing, quote, spell, tokenize
 
-MAX_EXPANDED_TOKENS = 2_000_000
+MAX_EXPANDED_TOKENS = 1_000_000
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from saferes.errors import CompileError
@@ -63,7 +64,7 @@ class Outline:
         self.functions: list[Function] = []
         self.problems: list[CompileError] = []  # Why a declaration with a body was passed over.
         self._tokens = tokens
-        self._mentions: dict[str, set[str]] = {}
+        self._users: dict[str, set[str]] = {}
         while (start := self.types.at) < len(tokens):
             try:
                 if not (self.types.pragma() or self.types.take(";")):
@@ -71,12 +72,7 @@ class Outline:
             except CompileError as error:
                 self._skip(start, error.with_traceback(None))
         self.kernels = {f.name: f for f in self.functions if f.is_kernel and f.body}
-        self._grouped = self.reaching(
-            word
-            for words in self._mentions.values()
-            for word in words
-            if NEEDS_BLOCK.fullmatch(word)
-        )
+        self._grouped = self.reaching(filter(NEEDS_BLOCK.fullmatch, self._users))
 
     def needs_block(self, kernel: str) -> bool:
         return kernel in self._grouped
@@ -84,20 +80,21 @@ class Outline:
     def reaching(self, names: Iterable[str]) -> set[str]:
         """The functions and typedefs that use any of `names`, directly or through others."""
         reached: set[str] = set()
-        new = set(names)
-        while new := {n for n, words in self._mentions.items() if words & new} - reached:
+        waiting = list(names)
+        while waiting:
+            new = self._users.get(waiting.pop(), set()) - reached
             reached |= new
+            waiting += new
         return reached
 
     def _mention(self, name: str, start: int, end: int) -> None:
         """Only calls and types count: a variable may share its name with some other function."""
-        tokens, typedefs = self._tokens, self.types.typedefs
-        self._mentions.setdefault(name, set()).update(
-            word
-            for token, after in zip(tokens[start:end], tokens[start + 1 : end], strict=False)
-            if (word := token.text) != name
-            and (after.text == "(" or word in SPACES or word in typedefs)
-        )
+        for token, after in pairwise(self._tokens[start:end]):
+            word = token.text
+            if word != name and (
+                after.text == "(" or word in SPACES or word in self.types.typedefs
+            ):
+                self._users.setdefault(word, set()).add(name)
 
     def _declaration(self) -> None:
         reader, start = self.types, self.types.at

@@ -56,6 +56,7 @@ def _texts() -> dict[str, str]:
     values = standard_values()
     return {
         "assert": "",
+        "cuda": "",  # The driver's host functions, which NVRTC refuses.
         "stdbool": "",
         "stdio": _in_std(["printf"]),
         "stdlib": _in_std(["abs", "malloc", "free", "size_t"]),
@@ -71,8 +72,6 @@ def _texts() -> dict[str, str]:
 def stand_ins(sources: Iterable[str]) -> dict[str, str]:
     """The text of each such header that `sources` include, by its name."""
     asked = {match for source in sources for match in _INCLUDED.findall(source)}
-    if ("cuda", "") in asked:  # The toolkit's <cuda.h> includes these.
-        asked |= {("stdlib", ""), ("stdint", "")}
     texts = _texts() if asked else {}
     return {
         f"{plain}.h" if plain else f"c{prefixed}": (

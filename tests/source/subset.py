@@ -122,7 +122,7 @@ def _conversion_cases(name):
         "isequal(x, y) + 2 * isnotequal(x, y)": lambda x, y, z: (x == y) + 2 * (x != y),
         "isless(x, y) + 2 * islessequal(x, y)": lambda x, y, z: (x < y) + 2 * (x <= y),
         "isgreater(x, y) + 2 * isgreaterequal(x, y)": lambda x, y, z: (x > y) + 2 * (x >= y),
-        "isnan(NAN) + (x < INFINITY)": lambda x, y, z: 1 + (x < math.inf),
+        "isnan(NAN) + isnan(nan(0u)) + (x < INFINITY)": lambda x, y, z: 2 + (x < math.inf),
     }
     yield from (Case(name, expression, f) for expression, f in table.items())
 

@@ -110,8 +110,12 @@ def test_variables(build):
 
 def test_errors_point_into_the_users_file(cuda):
     source = "__device__ void f() { int unused; }\n\n__global__ void k() { oops; }"
-    with pytest.raises(CompileError, match=r"k\.cu:3: error: .*oops.*\n    3 \| __global__"):
+    with pytest.raises(
+        CompileError, match=r"k\.cu:3: error: .*oops.*\n    3 \| __global__"
+    ) as caught:
         cuda(source, filename="k.cu", options=("-DN=1",))
+    assert "k.cu:1: warning" in caught.value.log
+    assert "warning" not in str(caught.value)
     with pytest.raises(CompileError, match="include_dirs="):
         cuda("#include <vector>")
 

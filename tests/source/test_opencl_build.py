@@ -77,6 +77,12 @@ def test_bad_binary(opencl, binary):
     witness.assert_clean()
 
 
+def test_truncated_binary(opencl):
+    binary = opencl(SOURCE).binary()
+    with pytest.raises(CompileError, match="refused the binary"):
+        load(opencl, binary[: len(binary) // 2])
+
+
 def test_cuda_source_points_to_the_other_backend(opencl):
     with pytest.raises(CompileError, match='backend="cuda"'):
         opencl("__global__ void k() {}", "cuda")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 
 from saferes.backends.opencl.device_macros import device_macro
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
@@ -29,6 +30,8 @@ _ARG_INFO = "-cl-kernel-arg-info"
 # Some compilers count their warnings on stderr, even under `-w`.
 _QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
 _RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in function's.
+# PoCL crashes on a damaged binary of its own, so those get a checksum in front.
+_POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
 _OBJECT_TYPE = re.compile(r"\b(?:image\dd\w*|sampler|queue|clk_event)_t\b|\bpipe\b")
 
 
@@ -58,7 +61,8 @@ class OpenCLBuild:
         build = cls.__new__(cls)
         build._start(context, device, real_pointers)
         try:
-            log = build._program.load(binary, _ARG_INFO) if binary else "it is empty"
+            image = _unsealed(binary)
+            log = build._program.load(image, _ARG_INFO) if image else "it is empty or damaged"
             if log is not None:
                 raise CompileError(
                     f"the device refused the binary: {log}\nA binary runs only on the kind of "
@@ -121,7 +125,8 @@ class OpenCLBuild:
         return self._program.handle
 
     def binary(self) -> bytes:
-        return self._program.binary()
+        image = self._program.binary()
+        return _SEAL + sha256(image).digest() + image if image.startswith(_POCL_BINARY) else image
 
     def close(self) -> None:
         self._program.close()
@@ -195,6 +200,14 @@ class OpenCLBuild:
                 "SR_PTR()."
             )
         require_same_layout(declared, given, kernel, parameter.name)
+
+
+def _unsealed(binary: bytes) -> bytes:
+    """The driver's own bytes, or none if their checksum is wrong."""
+    if not binary.startswith(_SEAL):
+        return binary
+    start = len(_SEAL) + sha256().digest_size
+    return binary[start:] if sha256(binary[start:]).digest() == binary[len(_SEAL) : start] else b""
 
 
 def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:

@@ -170,6 +170,8 @@ for _name, _definition in (
     *_table(_WORDS, True, _WORD_FUNCTIONS),
     *_table(_ATOMIC, False, _ATOMICS),
     *_table(("float",), False, "T atomic_xchg(volatile T *p, T v) ::atomicExch((T *)p, v)"),
+    *_table(("float",), False, 'T nan(uint) ::nanf("")'),
+    *_table(("double",), False, 'T nan(ulong) ::nan("")'),
     *_table(("ulong",), False, _WORK_ITEMS),
     *_table(ELEMENTS, False, "T select(T a, T b, long c) c ? b : a"),
     *_table(ELEMENTS, False, _MEMORY),
@@ -177,7 +179,7 @@ for _name, _definition in (
     _DEFINITIONS.setdefault(_name, []).append(_definition)
 
 # CUDA has functions of these names too, which must not stand in for OpenCL's.
-UNSUPPORTED = frozenset({"ilogb", "nan", "remquo", "any", "all", "ctz", "shuffle", "prefetch"})
+UNSUPPORTED = frozenset({"ilogb", "remquo", "any", "all"})
 NAMES = frozenset(_DEFINITIONS)
 
 _LANEWISE = """
