@@ -1,0 +1,1 @@
+"""Launches, temporaries, replays and transfers, against the libraries that saferes replaces."""
