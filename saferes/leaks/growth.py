@@ -180,6 +180,5 @@ def _is_levelling_off(counts: Sequence[Point[float]]) -> bool:
 def _oldest_are_leaving(born_by: Sequence[Point[float]]) -> bool:
     """Whether the early parts have clearly fewer survivors than the later ones."""
     first, second, middle, last = born_by[0], born_by[1], born_by[len(born_by) // 2], born_by[-1]
-    return slope(first, second) < 0.5 * slope(first, last) or slope(first, middle) < 0.6 * slope(
-        middle, last
-    )
+    few_of_the_oldest = slope(first, second) < 0.5 * slope(first, last)
+    return few_of_the_oldest or slope(first, middle) < 0.6 * slope(middle, last)
