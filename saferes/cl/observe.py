@@ -105,17 +105,11 @@ def _called_by_saferes() -> bool:
 def _count(value: Any, kind: str, sized: bool = False) -> None:
     release_dropped()
     token = books.Token()
-    token.record = record = books.Counted(kind, _size_of(value) if sized else 0)
+    token.record = record = books.Counted(kind, value.size if sized else 0)
     record.cached = kind in ("kernel", "program") and books.called_by_cache()
     record.release_when_dropped(token)
     attach(record, PROCESS)
     value._token = token
-
-
-def _size_of(memory: Any) -> int:
-    """A pool's empty buffer has no handle to ask."""
-    size: int = memory.size if getattr(memory, "int_ptr", True) else 0
-    return size
 
 
 def _constructed(kind: str, sized: bool) -> Watcher:

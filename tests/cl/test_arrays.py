@@ -1,5 +1,6 @@
 """`saferes.cl.array`, the pools, and pyopencl's own arrays beside them."""
 
+import abc
 import operator
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_arrays_are_scoped_and_blamed_on_the_users_line(queue):
         assert {site.file for site in found} == {__file__}
         assert {site.line for site in found if site.kind == "buffer"} == {made, made + 1}
     assert witness.live["mem"] == 0
-    assert second.data.released and "released" in repr(second)
+    assert second.data.released and second.base_data.released and "released" in repr(second)
     for use in (second.get, lambda: first + 1, lambda: pyopencl.array.maximum(first, first)):
         with pytest.raises(ReleasedError):
             use()
@@ -52,6 +53,15 @@ def test_functions_of_either_module_take_arrays_of_the_other(queue):
     assert cla.ArrayHasOffsetError is pyopencl.array.ArrayHasOffsetError
 
 
+def test_a_subclass_may_have_abstract_bases(queue):
+    class Tagged(cla.Array, abc.ABC):
+        pass
+
+    array = Tagged(queue, 4, np.float32).fill(2)
+    assert type(array + 1) is Tagged and (array + 1).get().tolist() == [3] * 4
+    assert not isinstance(cla.zeros(queue, 4, np.float32), Tagged)
+
+
 def test_pyopencls_array_over_a_released_buffer_raises_in_our_kernels(queue):
     double = ElementwiseKernel(queue.context, "int *x", "x[i] *= 2")
     with upload(queue.context) as buffer:
@@ -68,6 +78,16 @@ def test_the_caches_of_arrays_are_no_leak(queue):
         array += 1
     with pytest.raises(LeakError, match="event"), no_leaks():
         kept.append(array.get_async()[1])
+
+
+@pytest.mark.stalls  # Oclgrind would take long.
+def test_scans_of_the_two_modules_do_not_share_their_cache_on_disk(queue, ledger):
+    pytest.importorskip("mako")
+    ours, theirs = cla.to_device(queue, VALUES), pyopencl.array.to_device(queue, VALUES)
+    np.testing.assert_array_equal(pyopencl.array.cumsum(theirs).get(), VALUES.cumsum())
+    assert "program" not in ledger.created
+    np.testing.assert_array_equal(cla.cumsum(ours).get(), VALUES.cumsum())
+    assert ledger.created["program"] > 0
 
 
 def test_pooled_memory_is_scoped_and_its_idle_blocks_are_cached(queue, ledger):

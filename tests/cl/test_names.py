@@ -24,16 +24,17 @@ SUBMODULES = [
 def import_or_missing_package(name):
     try:
         return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        assert "pyopencl" not in error.name and "saferes" not in error.name
-        return error.name
+    except ImportError as error:
+        missing = (error.__cause__ or error).name
+        assert missing.partition(".")[0] in ("IPython", "mako")
+        return missing
 
 
 @pytest.mark.parametrize("suffix", ["", *SUBMODULES])
 def test_every_public_name_is_there(suffix):
     theirs = import_or_missing_package(f"pyopencl{suffix}")
     ours = import_or_missing_package(f"saferes.cl{suffix}")
-    if isinstance(theirs, str):  # It needs IPython, say.
+    if isinstance(theirs, str):
         assert ours == theirs
         return
     for name, value in list(vars(theirs).items()):

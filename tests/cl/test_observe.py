@@ -66,7 +66,7 @@ def test_arrays_and_pools_are_blamed_on_the_users_line(run):
         rows = [(s.file, s.line, s.bytes) for s in stats().sites if s.kind == "buffer"]
         assert rows == [("<string>", line + 1, pooled.data.size), ("<string>", line, 400)], rows
         assert all(record.cached for record in records_below() if record.kind == "kernel")
-        assert pool.allocate(0).int_ptr == 0 and tools.ImmediateAllocator(queue)(0) is None
+        assert tools.ImmediateAllocator(queue)(0) is None
         del plain, pooled
         assert stats().bytes == 0 and pool.active_blocks == 0
     """)

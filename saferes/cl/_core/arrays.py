@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,9 @@ def refine_array(copy: Any) -> type:
             # pyopencl's own functions read this before they hand the memory to the driver.
             record = getattr(self._base_data, "_record", None)
             if record is not None and record.ended is not None:
-                raise record.released_error()
+                reader = sys._getframe(1).f_code.co_filename
+                if reader.startswith(books.PYOPENCL_FOLDER) or "pyopencl invoker" in reader:
+                    raise record.released_error()
             return self._base_data
 
         @base_data.setter

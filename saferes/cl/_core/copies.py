@@ -34,9 +34,9 @@ def enqueue_copy(queue: Queue, dest: Any, src: Any, **kwargs: Any) -> pyopencl.E
     if type(queue) is CommandQueue and (wait_for is None or is_plain_wait_list(wait_for)):
         transfer = None
         if type(dest) is Buffer:
-            if type(src) is np.ndarray and _WRITE_OPTIONS.issuperset(kwargs):
+            if type(src) is np.ndarray and (not kwargs or _WRITE_OPTIONS.issuperset(kwargs)):
                 transfer, buffer, host = _write, dest, src
-            elif type(src) is Buffer and _COPY_OPTIONS.issuperset(kwargs):
+            elif type(src) is Buffer and (not kwargs or _COPY_OPTIONS.issuperset(kwargs)):
                 with LAUNCH_LOCK:
                     if dest._record.ended is None and src._record.ended is None:
                         event = _copy(queue, src, dest, **kwargs)

@@ -6,7 +6,6 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import pyopencl
@@ -18,7 +17,7 @@ from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.owner import Owner
 from saferes.lifetime.record import Account, Record, attach, reparent
-from saferes.lifetime.release import release
+from saferes.lifetime.resource import Resource
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -126,31 +125,12 @@ class Export(books.Counted):
             then()
 
 
-class Owned:
-    """The methods of every saferes resource, for a pyopencl class."""
+class Owned(Resource):
+    """The methods of every saferes resource, to be copied into a pyopencl class."""
 
     _record: Any
     _anchor: Anchor
-
-    def __enter__(self) -> Self:
-        self._record.require_live()
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        release(self._record, error)
-
-    def release(self) -> None:
-        """Release this after the work that uses it. A second call does nothing."""
-        release(self._record)
-
-    @property
-    def released(self) -> bool:
-        return self._record.ended is not None
+    name: Any = None  # Programs may set attributes of their own on pyopencl's objects.
 
     def move_to(self, scope: Owner) -> Self:
         """Make `scope` the owner."""

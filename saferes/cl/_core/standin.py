@@ -8,6 +8,7 @@ instances, and a front with the public name, which answers questions and passes 
 
 from __future__ import annotations
 
+import abc
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ def _is_subclass(cls: type, other: type) -> bool:
     return type.__subclasscheck__(vars(cls).get("_stands_for", cls), other)
 
 
-class _Answering(type):
+class _Answering(abc.ABCMeta):  # So that a program's subclass may have abstract bases too.
     __instancecheck__ = _is_instance
     __subclasscheck__ = _is_subclass
 
