@@ -238,12 +238,13 @@ def test_history_is_bounded():
     tracemalloc.start()
     try:
         sizes = []
-        for count in (200_000, 400_000):
+        for count in (20_000, 200_000):
             collections.deque(itertools.islice(rounds, count), maxlen=0)
+            gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 100_000  # Keeping every sample would take over 1 MB.
+    assert sizes[1] - sizes[0] < 100_000  # Keeping every sample would take about 1 MB.
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import time
 
 _NVML_NOT_AVAILABLE = 2**64 - 1
 _MOST_PROCESSES = 256
-_RETRY_SECONDS = 0.02
+_RETRY_SECONDS = 0.25
 
 
 class _ProcessInfo(ctypes.Structure):
