@@ -123,12 +123,11 @@ def main():
     try:
         with gpu.session() as s:
             counts, size, seconds = search(s, options.words, options.files, CHUNK, options.encoding)
-            for word, count in counts.items():
-                print(f"{count:>12,}  {word!r}")
-            print(f"\n{size / 1e6:,.2f} MB at {size / 1e6 / seconds:,.1f} MB/s on {s.device}")
     except (OSError, LookupError, UnicodeError, gpu.NoDeviceError) as error:
         sys.exit(f"{parser.prog}: {error}")
-    print(f"\nAfter the session:\n{gpu.stats()}")
+    lines = [f"{count:>12,}  {word!r}" for word, count in counts.items()]
+    speed = f"{size / 1e6:,.2f} MB at {size / 1e6 / seconds:,.1f} MB/s on {s.device}"
+    print("\n".join([*lines, "", speed, "", "After the session:", str(gpu.stats())]))
 
 
 if __name__ == "__main__":
