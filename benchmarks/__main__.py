@@ -93,12 +93,14 @@ def run_hot_loops(options):
     return not teardown.failed and not any(result["failed"] for result in results)
 
 
-def run_other(name, device, folder):
+def run_other(name, device, folder, quick):
     """In a process of its own, with its output shown and kept. Gives whether it succeeded."""
     print(f"\n# benchmarks.{name} on {device}\n", flush=True)
     command = [sys.executable, "-u", "-m", f"benchmarks.{name}"]
     if name == "dropin_cl":  # It opens no session, so it does not read the environment.
         command += ["--device", device.name]
+    if name == "soak" and quick:
+        command += ["--scale", "0.02"]
     environment = {**os.environ, "SAFERES_BACKEND": device.backend, "SAFERES_DEVICE": device.name}
     path = folder / f"{name}-{'-'.join(re.findall('[a-z0-9]+', str(device).lower()))}.md"
     with (
@@ -119,7 +121,7 @@ def main():
     for name, backends in OTHERS.items():
         if options.all and importlib.util.find_spec(f"benchmarks.{name}"):
             suited = [device for device in options.devices if device.backend in backends]
-            worked += [run_other(name, device, options.out) for device in suited]
+            worked += [run_other(name, device, options.out, options.quick) for device in suited]
     sys.exit(0 if all(worked) else 1)
 
 

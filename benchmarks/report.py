@@ -56,6 +56,7 @@ def chart(path, results):
     figure = Figure(
         figsize=(11, 1.1 + 0.3 * sum(heights) + 0.5 * len(groups)), layout="constrained"
     )
+    figure.get_layout_engine().set(w_pad=0.15)
     panels = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (device, group) in zip(panels, groups, strict=True):
         target = _panel(axes, device, group)
