@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from saferes.source.mangling import plain_name
+
 
 class Tag(IntEnum):
     ARRAY = 0x01
@@ -51,7 +53,11 @@ class Record:
 
     @property
     def name(self) -> str:
-        return str(self.attributes.get(Attribute.NAME, ""))
+        """Without namespaces. NVRTC 12 records the names of types mangled."""
+        name = str(self.attributes.get(Attribute.NAME, ""))
+        if name.startswith("_Z") and self.tag != Tag.FUNCTION:
+            return re.sub(r"^(?:\w+::)+", "", plain_name(name))
+        return name
 
     @property
     def type(self) -> Record | None:

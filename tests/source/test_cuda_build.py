@@ -72,6 +72,22 @@ def test_types(build):
     assert signature.parameters[0].spelling == "const real *"
 
 
+def test_types_of_the_toolkit(cuda):
+    parameters = (
+        cuda("""
+        #include <cuda_bf16.h>
+        namespace std { template <class T> struct complex { T re, im; }; }
+        __global__ void k(std::complex<double> *z, __nv_bfloat16 *many, __nv_bfloat16 one) {}""")
+        .signature("k")
+        .parameters
+    )
+    assert [(p.kind, p.type) for p in parameters] == [
+        ("pointer", number("f8", 2)),
+        ("pointer", Opaque("__nv_bfloat16", 2)),
+        ("unknown", Opaque("__nv_bfloat16", 2)),
+    ]
+
+
 def test_templates(build):
     entry = build.entry("dsp::fir<double,8>")
     assert entry is build.entry("dsp::fir< double, 8 >")
