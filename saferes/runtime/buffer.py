@@ -18,6 +18,7 @@ from saferes.runtime import export, hostdata, transfer
 from saferes.runtime.context import FULLY_ALIGNED, Spec
 from saferes.runtime.device_ops import fill_steps, overlap
 from saferes.runtime.event import Event, new_event, points_of
+from saferes.runtime.lane import Lane
 from saferes.runtime.member import Member
 from saferes.runtime.pinned import HostBuffer, Shaped
 from saferes.runtime.recording import Operation
@@ -65,11 +66,11 @@ class Buffer(Shaped, DeviceArray[T]):
         """Copy `host` in. It may change once this returns, or once the event is done."""
         record, context = self._writable(), self._record.tree
         context.refuse_while_recording("an upload")
+        lane, points = lane_of(context, stream), points_of(context, after)
         if isinstance(host, HostBuffer) or not wait:
-            return self._copy_pinned(host, True, stream, after, wait)
+            return self._copy_pinned(host, True, lane, points, wait)
         array = hostdata.as_array(host, self.dtype if hostdata.is_untyped(host) else None)
         hostdata.require_match("the host data", array.shape, array.dtype, self, record.describe())
-        lane, points = lane_of(context, stream), points_of(context, after)
         transfer.write(context, lane, record.span, hostdata.raw_bytes(array), [record], points)
         return None
 
@@ -103,22 +104,22 @@ class Buffer(Shaped, DeviceArray[T]):
         record, context = self._record, self._record.tree
         record.require_live()
         context.refuse_while_recording("a download")
+        lane, points = lane_of(context, stream), points_of(context, after)
         if isinstance(out, HostBuffer) or not wait:
-            return self._copy_pinned(out, False, stream, after, wait) or out.array
+            return self._copy_pinned(out, False, lane, points, wait) or out.array
         if out is not None:
             if not isinstance(out, np.ndarray) or not out.flags.writeable:
                 raise ArgumentError("out= must be a writable NumPy array, or a pinned buffer")
             hostdata.require_match("out=", out.shape, out.dtype, self, record.describe())
         direct = out is not None and out.flags.c_contiguous and out.dtype == self.dtype
         array = np.asarray(out) if direct else np.empty(self.shape, self.dtype)
-        lane, points = lane_of(context, stream), points_of(context, after)
         transfer.read(context, lane, record.span, hostdata.raw_bytes(array), [record], points)
         if out is not None and not direct:
             out[...] = array.reshape(out.shape)
         return array if out is None else out
 
     def _copy_pinned(
-        self, host: object, upwards: bool, stream: Stream | None, after: After, wait: bool
+        self, host: object, upwards: bool, lane: Lane, points: transfer.After, wait: bool
     ) -> Event | None:
         record, context = self._record, self._record.tree
         if not isinstance(host, HostBuffer):
@@ -128,7 +129,6 @@ class Buffer(Shaped, DeviceArray[T]):
         host._require_in(context)
         pinned = host._record
         hostdata.require_match(pinned.describe(), host.shape, host.dtype, self, record.describe())
-        lane, points = lane_of(context, stream), points_of(context, after)
         copy = transfer.write_from if upwards else transfer.read_into
 
         def action(queue: Any) -> None:
@@ -173,13 +173,13 @@ class Buffer(Shaped, DeviceArray[T]):
 
     def fill(self, value: Any, *, stream: Stream | None = None, after: After = None) -> None:
         """Set every element to `value`, or every row to a `value` of the rows' shape."""
-        target = self._writable().tree.target
-        self._fill(hostdata.fill_pattern(value, self.dtype, self.shape, target), stream, after)
+        context = self._writable().tree
+        element = hostdata.fill_pattern(value, self.dtype, self.shape, context.target)
+        self._fill(element, lane_of(context, stream), points_of(context, after))
 
-    def _fill(self, element: bytes, stream: Stream | None, after: After) -> None:
+    def _fill(self, element: bytes, lane: Lane, points: transfer.After) -> None:
         record, context = self._record, self._record.tree
         steps = fill_steps(record.span, element, context.backend.max_pattern)
-        lane, points = lane_of(context, stream), points_of(context, after)
         context.run(Operation(steps, writes=[record]), lane, points)
 
     def _writable(self) -> Region:

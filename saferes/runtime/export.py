@@ -67,9 +67,8 @@ class Hold(Record):
             block.holds.discard(self)
             if not any(hold.region is region for hold in context.holds):
                 region.peer = None
-                region.token = (
-                    region.spec.token if region.ended is None and not region.label else None
-                )
+                if region.ended is None and not region.label and not self.on_host:
+                    region.token = region.spec.token
             if block.orphaned:
                 (context.host_memory if self.on_host else context.device_memory).give_back(block)
 

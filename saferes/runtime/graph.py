@@ -96,6 +96,8 @@ class GraphRecord(Record):
         while recording.on_release:
             recording.on_release.pop()()
         self.recording, self.variables, self.needs = Recording(), [], (self,)
+        # Its frames and their buffers still refer to the recording, and may outlast it.
+        recording.needs, recording.operations = {}, []
 
 
 class Graph(Member, Generic[R]):

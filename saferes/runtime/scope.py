@@ -111,6 +111,12 @@ class Scope(Owner):
             raise
         return buffer
 
+    def _filled(
+        self, spec: Spec, element: bytes, stream: Stream | None, after: After, name: str | None
+    ) -> Buffer[Any]:
+        lane, points = lane_of(self._context, stream), points_of(self._context, after)
+        return self._initialised(spec, name, lambda buffer: buffer._fill(element, lane, points))
+
     @overload
     def empty(self, shape: Shape, dtype: Typed[T], *, name: str | None = None) -> Buffer[T]: ...
     @overload
@@ -134,8 +140,7 @@ class Scope(Owner):
     ) -> Buffer[Any]:
         """A buffer whose every byte is zero."""
         spec = self._context.spec(shape, dtype)
-        zero = bytes(spec.dtype.itemsize)
-        return self._initialised(spec, name, lambda buffer: buffer._fill(zero, stream, after))
+        return self._filled(spec, bytes(spec.dtype.itemsize), stream, after, name)
 
     @overload
     def full(
@@ -158,7 +163,7 @@ class Scope(Owner):
         """A buffer filled with `value`."""
         spec = self._context.spec(shape, dtype)
         element = hostdata.fill_pattern(value, spec.dtype, spec.shape, self._context.target)
-        return self._initialised(spec, name, lambda buffer: buffer._fill(element, stream, after))
+        return self._filled(spec, element, stream, after, name)
 
     @overload
     def upload(
@@ -214,7 +219,10 @@ class Scope(Owner):
         if lengths is not None:
             raise ArgumentError("lengths= is for ctypes structs; an array knows its own")
         if isinstance(value, HostBuffer) and dtype is None and value.session is self.session:
-            copy = partial(Buffer.upload, host=value, stream=stream, after=after)
+            value._require_in(context)
+            copy = partial(
+                Buffer._copy_pinned, host=value, upwards=True, lane=lane, points=points, wait=True
+            )
             return self._initialised(context.spec(value.shape, value.dtype), name, copy)
         element, inner = (
             (None, ()) if dtype is None else hostdata.element_type(dtype, context.target)

@@ -65,6 +65,7 @@ class _Closer(Record):
                 context.backend.close(keep=held_memory(context))
             finally:
                 context.forget_device()
+        release_dropped()  # An export that was let go must not keep the context.
 
 
 class Session(Scope):

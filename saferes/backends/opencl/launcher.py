@@ -16,7 +16,7 @@ from saferes.backends.arguments import generate, number_format
 from saferes.backends.opencl.api import Api, unconverted
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.opencl.queue import OpenCLQueue
-from saferes.backends.protocol import Geometry, Memory
+from saferes.backends.protocol import Geometry, Memory, Span
 from saferes.source.signature import Signature
 
 _SVM_POINTERS = 0x11B6  # CL_KERNEL_EXEC_INFO_SVM_PTRS
@@ -114,6 +114,12 @@ class OpenCLLauncher:
         else:
             buffer = c_void_p(self._memories.exact(value.span) if value.span.nbytes else None)
             self._api.call("clSetKernelArg", kernel, index, ctypes.sizeof(buffer), byref(buffer))
+
+    def store(self, values: Sequence[Any]) -> None:
+        """Set the arguments that are memory, without launching. Only for a new launcher."""
+        for index, value in enumerate(values):
+            if isinstance(value, Span):
+                self._set_any(index, value)
 
     def configure(
         self, queue: OpenCLQueue, geometry: Geometry, reached: Sequence[Memory] = ()

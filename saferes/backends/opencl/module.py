@@ -97,11 +97,16 @@ class OpenCLReplay:
         self._launchers: dict[int, OpenCLLauncher] = {}
         self._values: dict[int, list[Any]] = {}
         self._configured: OpenCLQueue | None = None
-        for index, step in enumerate(steps):
-            if isinstance(step, Launch):
-                assert isinstance(step.function, OpenCLFunction)
-                self._launchers[index] = step.function.new_launcher()
-                self._values[index] = list(step.values)
+        try:
+            for index, step in enumerate(steps):
+                if isinstance(step, Launch):
+                    assert isinstance(step.function, OpenCLFunction)
+                    self._launchers[index] = launcher = step.function.new_launcher()
+                    launcher.store(step.values)  # What the device refuses must not stop a replay.
+                    self._values[index] = list(step.values)
+        except BaseException:
+            self.close()
+            raise
 
     def runner(self, queue: OpenCLQueue) -> Callable[[], None]:
         calls: list[tuple[Callable[..., None], list[Any]]] = [
