@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from benchmarks import harness
 from benchmarks.hot_loops import rows
+from tests.support import programs
 
 ONE_TURN = harness.Effort(seconds=0, fewest_turns=1, most_turns=1)
 
@@ -45,7 +48,18 @@ def test_a_bad_contender_gets_no_figure_and_stops_no_other(entrant, problem, fai
 
 
 def test_every_row_gives_the_right_result_with_every_installed_peer(device):
-    brief = [row._replace(count=2) for row in rows.chosen("", 4096)]
-    results = list(rows.measure(device, brief, ONE_TURN, 4096, {}))
+    # In its own process, since the peers leave their contexts and streams current.
+    source = """
+        import json
+        from benchmarks import harness
+        from benchmarks.hot_loops import rows
+        from saferes import gpu
+
+        with gpu.session() as s:
+            brief = [row._replace(count=2) for row in rows.chosen("", 4096)]
+            results = list(rows.measure(s.device, brief, harness.Effort(0, 1, 1), 4096, {}))
+        print(json.dumps(results))
+    """
+    results = json.loads(programs.run(source, device=device).stdout)
     assert [result for result in results if result["failed"]] == []
-    assert len({result["work"] for result in results if result["saferes_us"]}) == len(brief)
+    assert len({result["work"] for result in results if result["saferes_us"]}) == len(rows.ROWS)
