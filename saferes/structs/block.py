@@ -51,9 +51,11 @@ class Block:
 
     def reserve_arrays(self, item: CType, counts: Offsets, alignment: int) -> Offsets:
         """Room for arrays back to back. Empty ones follow, each at an address of its own."""
-        sizes = counts * item.size
-        ends = sizes.cumsum()
-        starts: Offsets = ends - sizes + self.reserve(int(ends[-1]) if len(ends) else 0, alignment)
+        starts: Offsets = counts.cumsum()
+        first = self.reserve(int(starts[-1]) * item.size if len(starts) else 0, alignment)
+        starts -= counts
+        starts *= item.size
+        starts += first
         if empties := len(counts) - int(np.count_nonzero(counts)):
             step = alignment_of(item, self.target.dialect)
             starts[counts == 0] = self.reserve(empties * step, step) + np.arange(empties) * step

@@ -87,7 +87,8 @@ class _Reader:
             return Array(item, cls._length_, ctypes.sizeof(cls))
         if issubclass(cls, ctypes._Pointer):
             if is_ctypes_struct(cls._type_):
-                return Pointer(self._declare(cls._type_))
+                is_complete = any(_fields(cls._type_))
+                return Pointer(self._declare(cls._type_) if is_complete else VOID)
             return Pointer(self._ctype(cls._type_, path, depth + 1))
         if issubclass(cls, ctypes.Union):
             for _, name, part, *_bits in _fields(cls):

@@ -65,23 +65,22 @@ class Arrays(Leaves):
         if self.item.lanes > 1 or countOf(map(type, arrays), np.ndarray) < len(arrays):
             arrays = [values.array_of(self.item, value) for value in arrays]
         self._arrays = arrays
-        self._counts = counts = np.fromiter(map(_size, arrays), np.int64, len(arrays))
-        counts //= self.item.lanes
-        self._starts = np.zeros(len(arrays), np.int64)
-        is_small = counts < LARGE_BYTES // ctype.size
-        self._small, self._large = is_small.nonzero()[0], (~is_small).nonzero()[0].tolist()
+        counts = np.fromiter(map(_size, arrays), np.int64, len(arrays))
+        if self.item.lanes > 1:
+            counts //= self.item.lanes
+        self._publish(np.zeros(len(arrays), np.int64), counts)
+        self._starts, self._counts = self.addresses[1:], self.counts[1:]
+        is_large = counts >= LARGE_BYTES // ctype.size
+        self._large = is_large.nonzero()[0].tolist()
+        self._small = ~is_large if self._large else slice(None)
         if len(arrays) > _FEW:
-            self._starts[self._small] = block.reserve_arrays(
-                ctype, counts[self._small], VIEW_ALIGNMENT
-            )
+            small = self._counts[self._small]
+            self._starts[self._small] = block.reserve_arrays(ctype, small, VIEW_ALIGNMENT)
         else:
-            self._place_apart(self._small.tolist())
-        self._publish(self._starts, counts)
+            self._place_apart(self._small_ranks())
 
     def place_large(self, block: Block) -> list[tuple[int, Callable[[], Bytes]]]:
-        if self._large:
-            self._place_apart(self._large)
-            self._publish(self._starts, self._counts)
+        self._place_apart(self._large)
         return [
             (start, partial(values.device_bytes, array, self.item, self._ctype.size))
             for start, array in map(self._checked, self._large)
@@ -90,7 +89,7 @@ class Arrays(Leaves):
     def write(self, head: Bytes) -> None:
         if len(self._arrays) > _FEW and self._write_rows(head):
             return
-        for start, array in map(self._checked, self._small.tolist()):
+        for start, array in map(self._checked, self._small_ranks()):
             data = values.device_bytes(array, self.item, self._ctype.size)
             head[start : start + len(data)] = data
 
@@ -99,7 +98,7 @@ class Arrays(Leaves):
         counts = self._counts[self._small]
         if self.item.lanes > 1 or not counts.any():
             return False
-        rows = [self._arrays[i] for i in self._small] if self._large else self._arrays
+        rows = [self._arrays[i] for i in self._small_ranks()] if self._large else self._arrays
         start = int(self._starts[self._small].min())
         out = head[start : start + int(counts.sum()) * self._ctype.size].view(self.item.dtype)
         try:
@@ -108,16 +107,20 @@ class Arrays(Leaves):
             return False
         return True
 
-    def _place_apart(self, numbers: list[int]) -> None:
-        if numbers:
-            least = alignment_of(self._ctype, self._block.target.dialect)
-            for number in numbers:
-                nbytes = int(self._counts[number]) * self._ctype.size
-                self._starts[number] = self._block.reserve(nbytes or least, VIEW_ALIGNMENT)
-            self._block.note_arrays(self._ctype, self._starts[numbers], self._counts[numbers])
+    def _small_ranks(self) -> list[int]:
+        ranks: list[int] = np.arange(len(self._arrays))[self._small].tolist()
+        return ranks
 
-    def _checked(self, number: int) -> tuple[int, Any]:
-        start, array = int(self._starts[number]), values.array_of(self.item, self._arrays[number])
+    def _place_apart(self, ranks: list[int]) -> None:
+        if ranks:
+            least = alignment_of(self._ctype, self._block.target.dialect)
+            for rank in ranks:
+                nbytes = int(self._counts[rank]) * self._ctype.size
+                self._starts[rank] = self._block.reserve(nbytes or least, VIEW_ALIGNMENT)
+            self._block.note_arrays(self._ctype, self._starts[ranks], self._counts[ranks])
+
+    def _checked(self, rank: int) -> tuple[int, Any]:
+        start, array = int(self._starts[rank]), values.array_of(self.item, self._arrays[rank])
         shape = array.shape[:-1] if self.item.lanes > 1 else array.shape
         if len(shape) != 1:
             self._block.shapes[start] = shape

@@ -67,7 +67,7 @@ class _Packer:
         self.spots: dict[Spec, list[tuple[Offsets, Offsets]]] = defaultdict(list)
         self.pointers: list[tuple[Kind, Offsets, Offsets]] = []
         self.measures: list[tuple[kinds.Field, Kind, Offsets, Offsets]] = []
-        self.writes: list[tuple[Offsets, NDArray[Any]]] = []
+        self.writes: list[tuple[Offsets | slice, NDArray[Any]]] = []
 
         for lists in graph.lists.values():
             self._place_lists(lists)
@@ -82,7 +82,7 @@ class _Packer:
             self.packed.large += table.place_large(block)
             table.write(head)
         for offsets, column in self.writes:
-            at_every_byte(head, column.dtype)[_index(offsets)] = column
+            at_every_byte(head, column.dtype)[offsets] = column
         for slots, targets in filter(None, length_pointers):
             self.packed.add_pointers(slots, targets)
         for pointers in self.pointers:
@@ -125,7 +125,7 @@ class _Packer:
         if len(spots) > 1:
             offsets, numbers = map(np.concatenate, zip(*spots, strict=True))
         index = _index(numbers)
-        self.writes.append((offsets, records[index]))
+        self.writes.append((_index(offsets), records[index]))
         links = {}
         for reference in schema.references:
             slots = offsets[:, None] + _evenly(reference.offset, reference.count, reference.step)
@@ -151,15 +151,19 @@ class _Packer:
             return None
         assert isinstance(field.kind, kinds.Numbers) and isinstance(table, Lists)
         slots, numbers = slots[numbers != 0], numbers[numbers != 0]
-        used, ranks = np.unique(numbers, return_inverse=True)
+        used = np.bincount(numbers).nonzero()[0]
         counts = table.counts[used]
         rows, dtype = table.item_table.numbers_at(table.items_of(used)), field.kind.item.dtype
         start = self.block.reserve(len(rows) * dtype.itemsize, 16)
-        offsets = _evenly(start, len(rows), dtype.itemsize)
+        offsets = slice(start, self.block.nbytes, dtype.itemsize)
         self._write_counts(offsets, table.item_table.counts[rows], dtype)
-        return slots, start + (counts.cumsum() - counts)[ranks] * dtype.itemsize
+        return slots, start + (counts.cumsum() - counts)[
+            used.searchsorted(numbers)
+        ] * dtype.itemsize
 
-    def _write_counts(self, offsets: Offsets, counts: Offsets, dtype: np.dtype[Any]) -> None:
+    def _write_counts(
+        self, offsets: Offsets | slice, counts: Offsets, dtype: np.dtype[Any]
+    ) -> None:
         if len(counts):
             values.require_countable(dtype, int(counts.max()))
             self.writes.append((offsets, counts.astype(dtype)))

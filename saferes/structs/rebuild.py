@@ -196,8 +196,7 @@ class _Rebuilder:
                 items = fill(offset, count, None if rows is None else self._lengths(place, count))
                 # Fields that count a list's rows differently share it as long as they agree.
                 first = made.setdefault((offset, count), items)
-                agree = all(a is b or _same_leaf(a, b) for a, b in zip(first, items, strict=True))
-                made[key] = first if first is items or agree else items
+                made[key] = first if first is items or all(map(_same, first, items)) else items
             return made[key]
 
         return make
@@ -260,5 +259,5 @@ def _none(kind: kinds.Sized) -> object:
     return None
 
 
-def _same_leaf(a: object, b: object) -> bool:
-    return isinstance(a, str | bytes) and a == b
+def _same(a: object, b: object) -> bool:
+    return a is b or (isinstance(a, str | bytes) and a == b)

@@ -7,7 +7,7 @@ import pytest
 
 from saferes import structs
 from saferes.errors import ArgumentError, DeviceError, LayoutError
-from tests.structs.support import CUDA, TARGETS, HostBlock
+from tests.structs.support import CUDA, HostBlock
 
 
 class Series(Structure):
@@ -47,7 +47,6 @@ def structure(*fields, base=Structure, **more):
     return type("S", (base,), {**more, "_fields_": fields})
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_nested_pointers_and_a_cycle(target):
     book = ring_of_books()
     block = HostBlock(book, target, BOOK_LENGTHS)
@@ -94,6 +93,12 @@ def test_a_pointer_to_pointers(inner, second):
     matrix = Matrix(rows, 2, (c_int * 2)(2, 1))
     block = HostBlock(matrix, CUDA, {"rows": ("n", inner), "widths": "n"})
     assert block.view("rows[1]").tolist() == second == block.download().rows[1][: len(second)]
+
+
+def test_a_null_handle_of_an_incomplete_type():
+    holder = structure(("handle", POINTER(type("Handle", (Structure,), {}))), ("n", c_int))
+    got = HostBlock(holder(n=4)).download()
+    assert got.n == 4 and not got.handle
 
 
 def test_a_large_array_is_a_piece_of_its_own():

@@ -2,21 +2,28 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from saferes import structs
 from saferes.structs import gather, leaves
-from tests.structs.generated import MAX_NODES, families
-from tests.structs.support import CUDA, TARGETS, HostBlock, assert_same_graph, kernels_for_cuda
+from tests.structs.generated import MAX_NODES, Family, Type, families
+from tests.structs.support import CUDA, HostBlock, assert_same_graph, kernels_for_cuda
 
+# Arrays of structs that hold arrays, and rows of such: too rare among so few draws.
+_leaves = Type("list", Type("struct", 0), counted=True)
+STRUCT_ARRAYS = Family(
+    [
+        [Type("number", "float3"), Type("array", "f64", counted=True), Type("link", 1, True)],
+        [_leaves, Type("list", _leaves, counted=True), Type("list", Type("link", 0, True))],
+    ]
+)
 seeds = st.integers(0, 2**32)
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 @pytest.mark.parametrize("bulk", [False, True], ids=["small", "bulk"])
 @settings(seeded, max_examples=40)
 @given(family=families(), seed=seeds)
@@ -29,7 +36,8 @@ def test_a_round_trip_keeps_values_and_sharing(target, bulk, monkeypatch, family
     assert_same_graph(HostBlock(root, target).download(), root)
 
 
-@settings(seeded, max_examples=10, phases=[Phase.generate])
+@settings(seeded, max_examples=10, phases=[Phase.explicit, Phase.generate])
+@example(family=STRUCT_ARRAYS, seed=0)
 @given(family=families(), seed=seeds)
 def test_a_kernel_reads_what_python_reads(s, family, seed):
     with s.scope() as inner:

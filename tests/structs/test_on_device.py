@@ -51,6 +51,7 @@ class Pair:
 SOURCE = """
 __kernel void reverse(__global Node *head) {
     __global Node *done = 0, *node = SR_PTR(head->next);
+    SR_SET(head->next, 0);
     while (node) {
         __global Node *rest = SR_PTR(node->next);
         SR_SET(node->next, done);

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.structs.support import TARGETS
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return TARGETS[request.param]
