@@ -88,7 +88,7 @@ def _chosen(request):
 def _session_on(device):
     from saferes import gpu
 
-    with gpu.session(device) as session:
+    with gpu.session(device, borrow=devices.shared_context(device)) as session:
         yield session
 
 

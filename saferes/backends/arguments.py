@@ -36,3 +36,8 @@ def generate(source: str, name: str, namespace: dict[str, Any]) -> Callable[...,
     # The interpreter specialises code for its globals, so each function needs its own copy.
     function.__code__ = function.__code__.replace()
     return function
+
+
+def generate_fire(count: int, body: str, namespace: dict[str, Any]) -> Callable[..., None]:
+    values = ", ".join(f"v{i}" for i in range(count))
+    return generate(f"def fire({values}):{body}", "fire", namespace)

@@ -123,13 +123,20 @@ class Queue(Protocol):
     def close(self) -> None: ...
 
 
+NO_NOTE = (object(), None)
+
+
 class Launcher(Protocol):
     """Keeps a kernel's sizes and arguments between launches."""
 
     fire: Callable[..., None]  # Takes `Launch.values`, and queues the kernel.
-    note: object  # The runtime's record of what it configured. `configure` clears it.
+    note: tuple[object, object]  # The runtime's record of what it configured, or NO_NOTE.
 
-    def configure(self, queue: Any, geometry: Geometry, reached: Sequence[Memory] = ()) -> None: ...
+    def configure(self, queue: Any, geometry: Geometry, reached: Sequence[Memory] = ()) -> None:
+        """It also clears `note`."""
+
+    def inline(self) -> tuple[str, dict[str, Any]]:
+        """The body of `fire`, whose values are `v0`, `v1`…, and the globals that it needs."""
 
 
 class Function(Protocol):

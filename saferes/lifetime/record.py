@@ -165,13 +165,15 @@ class Account(Record):
     """The record of a scope: it keeps the totals that outlast its children."""
 
     advice = "To keep it, make it from an outer scope, or move_to() one."
-    held = 0
-    peak = 0
     children: dict[Record, None]
+    # The interpreter is slow on attributes that have a default on the class.
+    __slots__ = ("account", "children", "created", "ended", "held", "owner", "peak")
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.children = {}
+        self.owner = self.account = self.ended = None
+        self.held = self.peak = 0
         # Made here, or in inner scopes that have ended.
         self.created: dict[str, int] = {}
 
@@ -197,7 +199,7 @@ def attach(record: Record, owner: Record, name: str | None = None) -> None:
     A root sets its own `tree` beforehand.
     """
     tree = owner.tree
-    if owner is not PROCESS or "tree" not in vars(record):
+    if owner is not PROCESS or not hasattr(record, "tree"):
         record.tree = tree
     record.made = sites.caller()
     if name is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable
 from functools import partial
 
@@ -14,6 +13,7 @@ _SMALLEST = 512
 _COARSEST = 2 << 20
 _ALWAYS_CACHED_BYTES = 32 << 20
 _MAX_CACHED_BLOCKS = 16384
+_SPARE_BINS = 256
 
 
 class Block:
@@ -22,13 +22,13 @@ class Block:
     block = None
     peer: Peer | None = None
     usage: Usage | None = None
-    freed_at = 0  # The default stream's tick.
-    orphaned = False  # Released, and only exports hold it.
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.span = Span(memory, memory.address, memory.nbytes)
         self.holds: set[object] = set()
+        self.freed_at = 0  # The default stream's tick.
+        self.orphaned = False  # Released, and only exports hold it.
 
     @property
     def root(self) -> Block:
@@ -36,12 +36,6 @@ class Block:
 
     def require_live(self) -> None:
         """Whoever names a bare block has taken it."""
-
-
-def _size_class(nbytes: int) -> int:
-    """Rounds up by at most an eighth."""
-    grain = min(_COARSEST, max(_SMALLEST, 1 << max(0, nbytes.bit_length() - 4)))
-    return -(-nbytes // grain) * grain
 
 
 class Allocator:
@@ -60,19 +54,27 @@ class Allocator:
         self.reserved = 0  # All that the driver has given and not got back.
         self._timeline = timeline
         self._allocate = allocate
-        self._bins: dict[int, collections.deque[Block]] = {}
-        self._idle: dict[Block, None] = {}  # Oldest first.
-        self._idle_bytes = 0
+        self.bins: dict[int, list[Block]] = {}  # By size, oldest first. Some are empty.
+        self.idle: dict[Block, None] = {}  # Oldest first.
+        self.idle_bytes = 0
         self._max_idle_bytes = _ALWAYS_CACHED_BYTES
-        self._ceiling = max(_ALWAYS_CACHED_BYTES, timeline.backend.device.memory // 8)
+        self._ceiling = max(2 * _ALWAYS_CACHED_BYTES, timeline.backend.device.memory // 8)
         if on_host:  # Page-locked memory is taken from every other program.
             self._ceiling = min(self._ceiling, 1 << 30)
+            self._max_idle_bytes = 2 * _ALWAYS_CACHED_BYTES  # Room for staging.
+
+    def block_size(self, nbytes: int) -> int:
+        """Rounds up by at most an eighth, so that similar sizes share blocks."""
+        if self.limit is not None:
+            return nbytes
+        grain = min(_COARSEST, max(_SMALLEST, 1 << max(0, nbytes.bit_length() - 4)))
+        return -(-nbytes // grain) * grain
 
     def take(self, nbytes: int, exact: bool = False) -> Block | None:
         """None if there is no room just now."""
         timeline = self._timeline
-        size = nbytes if exact or self.limit is not None else _size_class(nbytes)
-        if candidates := self._bins.get(size):
+        size = nbytes if exact else self.block_size(nbytes)
+        if candidates := self.bins.get(size):
             # On one stream, later work follows the old work anyway. The host does not.
             if not timeline.tracking and not self.on_host:
                 return self._leave_cache(candidates[-1])
@@ -89,21 +91,19 @@ class Allocator:
         block.usage = Usage(timeline.epoch, {}) if timeline.tracking else None
         self.reserved += size
         # The cache may grow as large as the program's own peak.
-        in_use = self.reserved - self._idle_bytes - timeline.deferred_bytes
+        in_use = self.reserved - self.idle_bytes - timeline.deferred_bytes
         self._max_idle_bytes = min(self._ceiling, max(self._max_idle_bytes, in_use))
         return block
 
     def _leave_cache(self, block: Block) -> Block:
         size = block.memory.nbytes
-        candidates = self._bins[size]
+        candidates = self.bins[size]
         if candidates[-1] is block:
             candidates.pop()
         else:
             candidates.remove(block)
-        if not candidates:
-            del self._bins[size]
-        self._idle.pop(block, None)
-        self._idle_bytes -= size
+        self.idle.pop(block, None)
+        self.idle_bytes -= size
         if self._timeline.tracking:
             block.usage = Usage(self._timeline.epoch, {})
         return block
@@ -124,32 +124,34 @@ class Allocator:
             timeline.defer(partial(self._free, block), size)
             return
         block.freed_at = 0 if finished else timeline.default.tick
-        candidates = self._bins.get(size)
+        candidates = self.bins.get(size)
         if candidates is None:
-            candidates = self._bins[size] = collections.deque()
+            if len(self.bins) > 2 * len(self.idle) + _SPARE_BINS:
+                self.bins = {size: blocks for size, blocks in self.bins.items() if blocks}
+            candidates = self.bins[size] = []
+        self.idle[block] = None
         candidates.append(block)
-        self._idle[block] = None
-        self._idle_bytes += size
-        if self._idle_bytes > self._max_idle_bytes or len(self._idle) > _MAX_CACHED_BLOCKS:
+        self.idle_bytes += size
+        if self.idle_bytes > self._max_idle_bytes or len(self.idle) > _MAX_CACHED_BLOCKS:
             self.trim(self._max_idle_bytes, _MAX_CACHED_BLOCKS)
 
     def trim(self, nbytes: int = 0, count: int = 0) -> None:
         """Evict the oldest blocks, down to these bounds."""
-        while self._idle and (self._idle_bytes > nbytes or len(self._idle) > count):
-            oldest = next(iter(self._idle))
-            if oldest in self._bins.get(oldest.memory.nbytes, ()):
+        while self.idle and (self.idle_bytes > nbytes or len(self.idle) > count):
+            oldest = next(iter(self.idle))
+            if oldest in self.bins.get(oldest.memory.nbytes, ()):
                 self.give_back(self._leave_cache(oldest), cache=False)
             else:  # An interrupt came while it was leaving.
-                del self._idle[oldest]
+                del self.idle[oldest]
 
     def _free(self, block: Block) -> None:
         if self.blocks.pop(block.memory, None) is not None:
             self.reserved -= block.memory.nbytes
             self._timeline.backend.free(block.memory)
 
-    def idle_bytes(self) -> tuple[int, int]:
+    def pending_and_cached(self) -> tuple[int, int]:
         """What queued work may still use, and what it cannot."""
         pending = 0
         if not self._timeline.backend.lost:
-            pending = sum(b.memory.nbytes for b in self._idle if not self._is_finished(b))
-        return pending, sum(block.memory.nbytes for block in self._idle) - pending
+            pending = sum(b.memory.nbytes for b in self.idle if not self._is_finished(b))
+        return pending, sum(block.memory.nbytes for block in self.idle) - pending

@@ -16,6 +16,7 @@ from saferes.lifetime.record import Account, attach, dropped
 from saferes.lifetime.release import abandon, release, release_dropped
 from saferes.runtime.buffer import Buffer
 from saferes.runtime.context import Context, Spec
+from saferes.runtime.fast_memory import end_outermost, open_outermost
 from saferes.runtime.frame_record import ArenaRecord, Carved, FrameRecord
 from saferes.runtime.member import Member
 from saferes.runtime.region import Region
@@ -47,7 +48,8 @@ class Frame(Scope):
                 if start < end <= frame.fast_end and name is None:
                     frame.cursor = end
                     caller = _caller(1)
-                    record = Carved()
+                    record = _new(Carved)
+                    record.ended = None
                     record.spec = spec
                     record.memory = frame.memory
                     record.address = start
@@ -72,6 +74,10 @@ class Frame(Scope):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if error is not None or not end_outermost(self._record):
+            self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         record = self._record
         inner = record.inner
         try:
@@ -86,7 +92,8 @@ class Frame(Scope):
             )
 
     def release(self) -> None:
-        self.__exit__(None, None, None)
+        if not end_outermost(self._record):
+            self._end(None)
 
 
 class Arena(Member):
@@ -100,6 +107,8 @@ class Arena(Member):
         context = arena.tree
         recording = context.recording() if context.recordings else None
         key: Any = recording or (_get_running_loop() and current_task()) or get_ident()
+        if recording is None and name is None and (record := open_outermost(arena, key)):
+            return Frame(record, context)
         if recording is not None and recording not in arena.kept:
             recording.need(arena)
             recording.on_release.append(partial(arena.forget_recording, recording))

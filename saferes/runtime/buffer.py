@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterable, Iterator
+from types import TracebackType
 from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
@@ -14,10 +15,12 @@ from typing_extensions import TypeVar
 from saferes.backends.protocol import Copy, Span
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import attach
+from saferes.lifetime.release import release
 from saferes.runtime import export, hostdata, transfer
 from saferes.runtime.context import FULLY_ALIGNED, Spec
 from saferes.runtime.device_ops import fill_steps, overlap
 from saferes.runtime.event import Event, new_event, points_of
+from saferes.runtime.fast_memory import return_block
 from saferes.runtime.lane import Lane
 from saferes.runtime.member import Member
 from saferes.runtime.pinned import HostBuffer, Shaped
@@ -181,6 +184,21 @@ class Buffer(Shaped, DeviceArray[T]):
         record, context = self._record, self._record.tree
         steps = fill_steps(record.span, element, context.backend.max_pattern)
         context.run(Operation(steps, writes=[record]), lane, points)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        record = self._record
+        if error is not None or type(record) is not Allocation or not return_block(record):
+            release(record, error)
+
+    def release(self) -> None:
+        record = self._record
+        if type(record) is not Allocation or not return_block(record):
+            release(record)
 
     def _writable(self) -> Region:
         record = self._record

@@ -37,7 +37,7 @@ FULLY_ALIGNED = 128
 class Spec:
     """A shape and a dtype. Buffers with the same `token` fit the same kernel parameters."""
 
-    __slots__ = ("context", "dtype", "nbytes", "shape", "step", "token")
+    __slots__ = ("block_size", "context", "dtype", "nbytes", "shape", "step", "token")
 
     def __init__(
         self, context: Context, shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int
@@ -47,6 +47,7 @@ class Spec:
         self.dtype = dtype
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.step = -(-self.nbytes // context.backend.alignment) * context.backend.alignment
+        self.block_size = context.device_memory.block_size(self.nbytes)
         width = shape[-1] if shape and shape[-1] in _VECTOR_WIDTHS else 0
         self.token = context.token((dtype, width, alignment))
 

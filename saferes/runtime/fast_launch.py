@@ -8,6 +8,7 @@ of a kind that has passed the full checks before, and hands all others to those 
 from __future__ import annotations
 
 import struct
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -20,28 +21,28 @@ from saferes.structs.ctype import Scalar
 
 _MISSING = object()
 
+# `launcher.note` is the `threads` and `more` that the launcher is configured for.
 _SOURCE = """
-def launch({heads}*extra, threads=None, grid=None, block=None, shared=0, stream=None, after=None):
+def launch({heads}*extra, threads=None, **more):
     try:
         with lock:
+            noted_threads, noted_more = launcher.note
             if (
-                lane.tick < lane.fast_until
-                and stream is None
-                and after is None
-                and not extra{checks}
+                not extra{checks}
+                and (lane.tick < lane.fast_until or extend())
                 and (
-                    (type(threads), threads, grid, block, shared) == launcher.note
-                    or resize(threads, grid, block, shared)
+                    (threads is noted_threads or type(threads) is int and threads == noted_threads)
+                    and more == noted_more
+                    or resize(threads, more)
                 )
             ):
                 lane.tick += 1
                 remember(name)
-                fire({values})
+{fire}
                 return
     except misfits:
         pass
-    given = tuple(argument for argument in ({names}*extra,) if argument is not MISSING)
-    general(given, threads, grid, block, shared, stream, after)
+    general(tuple(a for a in ({names}*extra,) if a is not MISSING), threads, **more)
 """
 
 
@@ -49,42 +50,40 @@ def fast_launch(
     context: Context,
     function: Function,
     accepted: list[set[object]],
-    resize: Callable[..., bool],
+    resize: Callable[[Any, dict[str, Any]], bool],
     general: Callable[..., None],
 ) -> Callable[..., None]:
-    namespace: dict[str, Any] = {
-        "MISSING": _MISSING,
-        "misfits": (AttributeError, ValueError, OverflowError, struct.error),
-        "lock": context.lock,
-        "lane": context.default,
-        "launcher": function.launcher,
-        "fire": function.launcher.fire,
-        "remember": context.backend.recent.append,
-        "name": function.signature.name,
-        "resize": resize,
-        "general": general,
-    }
-    checks, values = [], []
+    fire, namespace = function.launcher.inline()
+    namespace.update(
+        MISSING=_MISSING,
+        misfits=(AttributeError, ValueError, OverflowError, struct.error),
+        lock=context.lock,
+        lane=context.default,
+        extend=context.extend_fast_path,
+        launcher=function.launcher,
+        remember=context.backend.recent.append,
+        name=function.signature.name,
+        resize=resize,
+        general=general,
+    )
+    names, checks = [], []
     for i, parameter in enumerate(function.signature.parameters):
         namespace[f"ok{i}"] = accepted[i]
-        values.append(f"r{i}" if parameter.kind == "pointer" else f"a{i}")
+        names.append(f"a{i}" if parameter.kind == "pointer" else f"v{i}")
         ctype = parameter.type
         if parameter.kind == "pointer":
-            checks.append(f"(r{i} := a{i}._record).token in ok{i}")
+            checks.append(f"(v{i} := a{i}._record).token in ok{i}")
         elif not number_format(parameter):
             checks.insert(0, "False")
         elif isinstance(ctype, Scalar) and ctype.dtype.kind == "f":
             exact = 2 ** (np.finfo(ctype.dtype).nmant + 1)
-            checks.append(f"(type(a{i}) in ok{i} or type(a{i}) is int and abs(a{i}) <= {exact})")
+            checks.append(f"(type(v{i}) in ok{i} or type(v{i}) is int and abs(v{i}) <= {exact})")
         else:
-            checks.append(f"type(a{i}) in ok{i}")
-    count = len(values)
+            checks.append(f"type(v{i}) in ok{i}")
     source = _SOURCE.format(
-        heads="".join(f"a{i}=MISSING, " for i in range(count)) + ("/, " if count else ""),
+        heads="".join(f"{name}=MISSING, " for name in names) + ("/, " if names else ""),
         checks="".join(f"\n                and {check}" for check in checks),
-        values=", ".join(values),
-        names="".join(f"a{i}, " for i in range(count)),
+        fire=textwrap.indent(fire, " " * 12),
+        names="".join(f"{name}, " for name in names),
     )
-    launch = generate(source, "launch", namespace)
-    launch.__qualname__ = function.signature.name
-    return launch
+    return generate(source, "launch", namespace)

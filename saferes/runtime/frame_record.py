@@ -23,7 +23,12 @@ _IMMOVABLE = "its memory goes back with its frame; copy it: outer.empty(…).cop
 class Carved(Region):
     """What it can look up, it does not store, since a frame makes one in under a microsecond."""
 
+    __slots__ = ("address", "ended", "made", "memory", "owner", "spec", "token")
     immovable = _IMMOVABLE
+
+    def __init__(self) -> None:
+        self.owner = self.ended = self.token = None
+        self.place(NOWHERE, 0)
 
     def _ignore(self, value: object) -> None:
         pass
@@ -90,18 +95,33 @@ class FrameRecord(Account):
     kind = "frame"
     slab_stack: Stack
     outer: FrameRecord | None = None
-    inner: FrameRecord | None = None
     recording: Recording | None = None
-    index = -1  # Of its slab.
-    memory = NOWHERE
-    cursor = end = 0  # Addresses in that slab.
-    fast_end = 0  # `end`, or 0 while allocations need more than a bump.
-    below = 0  # The bytes used in earlier slabs.
-    is_open = False
+    __slots__ = (
+        "arena",
+        "below",
+        "cursor",
+        "end",
+        "fast_end",
+        "fresh",
+        "index",
+        "inner",
+        "is_open",
+        "key",
+        "made",
+        "memory",
+        "slab_stack",
+        "tree",
+    )
 
     def __init__(self, arena: ArenaRecord, key: Hashable) -> None:
-        self.children = {}
-        self.created = {}
+        super().__init__("frame")
+        self.inner: FrameRecord | None = None
+        self.index = -1  # Of its slab.
+        self.memory = NOWHERE
+        self.cursor = self.end = 0  # Addresses in that slab.
+        self.fast_end = 0  # `end`, or 0 while allocations need more than a bump.
+        self.below = 0  # The bytes used in earlier slabs.
+        self.is_open = False
         self.fresh: list[Carved] = []  # Not yet among the children.
         self.arena = arena
         self.key = key
@@ -235,13 +255,13 @@ class FrameRecord(Account):
         if fresh and (self.children or context.tracking):
             self.charge_late()
         elif fresh:
-            self._sweep(fresh)
+            self.sweep()
         context.uncharged.pop(self, None)
 
-    def _sweep(self, fresh: list[Carved]) -> None:
+    def sweep(self) -> None:
         """Release buffers that nothing depends on, without entering them as children."""
         assert self.ended is not None
-        ending, nbytes = (self.ended[0], self.ended[1] or self), 0
+        fresh, ending, nbytes = self.fresh, (self.ended[0], self.ended[1] or self), 0
         for record in fresh:
             record.ended = ending
             record.token = record.owner = None
@@ -249,11 +269,12 @@ class FrameRecord(Account):
         self.fresh = []
         self.created["buffer"] = self.created.get("buffer", 0) + len(fresh)
         for other in self.tree.uncharged:
-            other.charge_late()
+            if other is not self:
+                other.charge_late()
         account: Account | None = self
         while account is not None:
-            if account.held + nbytes > account.peak:
-                account.peak = account.held + nbytes
+            if (held := account.held + nbytes) > account.peak:
+                account.peak = held
             account = account.account
 
     def dispose(self) -> None:

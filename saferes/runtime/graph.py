@@ -112,7 +112,11 @@ class Graph(Member, Generic[R]):
         if stream is None and after is None:
             with context.lock:
                 lane = context.default
-                if lane.tick < lane.fast_until and record.simple and not context.holds:
+                if (
+                    record.simple
+                    and not context.holds
+                    and (lane.tick < lane.fast_until or context.extend_fast_path())
+                ):
                     for needed in record.needs:
                         if needed.ended is not None:
                             record.require_whole()

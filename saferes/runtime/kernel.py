@@ -8,7 +8,8 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from saferes.backends.protocol import Function, Module
+from saferes.backends.protocol import NO_NOTE, Function, Module
+from saferes.errors import ArgumentError
 from saferes.lifetime.record import DROPPED, Record
 from saferes.lifetime.release import release
 from saferes.runtime import guards
@@ -23,6 +24,8 @@ from saferes.runtime.region import Region
 from saferes.runtime.stream import Stream, lane_of
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
+
+_OPTIONS = {"grid", "block", "shared", "stream", "after"}
 
 
 class Entry:
@@ -43,33 +46,52 @@ class Entry:
             context, function, self._binder.accepted, self._resize, self._launch_in_full
         )
 
-    def _resize(self, threads: Any, grid: Any, block: Any, shared: Any) -> bool:
+    def _resize(self, threads: Any, more: dict[str, Any]) -> bool:
         """Ready the fast path for these sizes, if it can serve them. Needs the lock."""
-        function = self.function
+        function, launcher = self.function, self.function.launcher
+        if type(threads) is type(launcher.note[0]) and (threads, more) == launcher.note:
+            return True
+        grid = block = None
+        shared = 0
+        if more:
+            default_stream = self._context.session.default_stream
+            if (
+                not more.keys() <= _OPTIONS
+                or more.get("stream") not in (None, default_stream)
+                or more.get("after") is not None
+            ):
+                return False
+            grid, block, shared = more.get("grid"), more.get("block"), more.get("shared", 0)
         geometry = geometry_of(function, threads, grid, block, shared)
         if self.record.ended is not None or function.before or not all(geometry.threads):
             return False
-        function.launcher.configure(self._context.default.queue, geometry)
-        note = (type(threads), threads, grid, block, shared)
+        launcher.configure(self._context.default.queue, geometry)
         try:
-            hash(note)  # A list or an array could change under the note.
+            hash((threads, grid, block, shared))  # A list could change under the note.
         except TypeError:
             return True
-        function.launcher.note = note
+        launcher.note = (threads, more)
         return True
 
     def _launch_in_full(
         self,
         arguments: tuple[Any, ...],
         threads: Any,
-        grid: Any,
-        block: Any,
-        shared: Any,
-        stream: Stream | None,
-        after: After,
+        /,
+        grid: Any = None,
+        block: Any = None,
+        shared: Any = 0,
+        stream: Stream | None = None,
+        after: After = None,
+        **unknown: object,
     ) -> None:
         context, record = self._context, self.record
         record.require_live()
+        if unknown:
+            raise ArgumentError(
+                f"kernel {self._name!r} takes its arguments by position, and has no option "
+                f"{next(iter(unknown))}=; the options are {', '.join(sorted(_OPTIONS))} and threads"
+            )
         geometry = geometry_of(self.function, threads, grid, block, shared)
         lane, points = lane_of(context, stream), points_of(context, after)
         operation = self._binder.bind(arguments, geometry, lane)
@@ -96,9 +118,9 @@ class KernelRecord(Record):
         self._forget = forget
 
     def expire(self) -> None:
-        self.entry.function.launcher.note = None
+        self.entry.function.launcher.note = NO_NOTE
         if (handle := self.handle()) is not None:
-            handle.__call__ = partial(_refuse, self)
+            handle.__setstate__((_refuse, (self,), None, vars(handle)))
 
     def dispose(self) -> None:
         # `program["name"](…)` in a loop drops a handle each time, and must not make a kernel.
@@ -110,7 +132,15 @@ def _refuse(record: Record, *arguments: object, **options: object) -> None:
     raise record.released_error()
 
 
-class Kernel(Member):
+if TYPE_CHECKING:
+    from saferes.runtime.program import Program
+
+    _Callable = object
+else:
+    _Callable = partial  # Calling it reaches the generated function with no Python in between.
+
+
+class Kernel(Member, _Callable):
     """Call it to queue a launch, once its arguments are checked against its signature."""
 
     _record: KernelRecord
@@ -130,12 +160,16 @@ class Kernel(Member):
         ) -> None: ...
 
     else:
-        __slots__ = ("__call__",)  # Each instance has its own, with no call in between.
+
+        def __new__(cls, record, program):
+            return partial.__new__(cls, record.entry.launch)
+
+        def __get__(self, instance, owner=None):
+            return self  # As a class attribute, a partial would bind like a method.
 
     def __init__(self, record: KernelRecord, program: Member) -> None:
         super().__init__(record, drops=True)
         self._parent = program
-        setattr(self, "__call__", record.entry.launch)  # noqa: B010
 
     @property
     def program(self) -> Program:
@@ -168,7 +202,3 @@ class Kernel(Member):
         record, function = self._record, self._record.entry.function
         record.require_live()
         yield function.lend()
-
-
-if TYPE_CHECKING:
-    from saferes.runtime.program import Program

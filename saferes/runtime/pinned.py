@@ -52,6 +52,7 @@ class PinnedRecord(Allocation):
     kind = "pinned"
 
     def __init__(self) -> None:
+        super().__init__()
         self.copies: Ticks = {}
 
 

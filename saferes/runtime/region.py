@@ -67,7 +67,26 @@ class Region(Record):
 class Allocation(Region):
     """A region with a block of its own."""
 
+    __slots__ = (
+        "account",
+        "address",
+        "allocator",
+        "block",
+        "ended",
+        "made",
+        "memory",
+        "nbytes",
+        "owner",
+        "spec",
+        "token",
+        "tree",
+        "watch",
+    )
     allocator: Allocator
+
+    def __init__(self) -> None:
+        self.owner = self.account = self.ended = self.watch = self.block = self.token = None
+        self.place(NOWHERE, 0)
 
     def dispose(self) -> None:
         with self.tree.lock:

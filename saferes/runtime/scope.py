@@ -14,13 +14,14 @@ from saferes import structs
 from saferes.backends.protocol import Device
 from saferes.errors import ArgumentError
 from saferes.lifetime.owner import Owner
-from saferes.lifetime.record import Account, attach
+from saferes.lifetime.record import Account, attach, dropped
 from saferes.lifetime.release import abandon
 from saferes.runtime import borrowing, hostdata, transfer
 from saferes.runtime.buffer import After, Buffer
 from saferes.runtime.context import Context, Spec
 from saferes.runtime.device_struct import DeviceStruct, reached_by, write_struct
 from saferes.runtime.event import Event, new_event, points_of
+from saferes.runtime.fast_memory import reuse_block
 from saferes.runtime.graph import Graph, new_graph
 from saferes.runtime.kernel import Kernel
 from saferes.runtime.param import Param, new_param
@@ -123,7 +124,14 @@ class Scope(Owner):
     def empty(self, shape: Shape, dtype: Untyped, *, name: str | None = None) -> Buffer[Any]: ...
     def empty(self, shape: Shape, dtype: Any, *, name: str | None = None) -> Buffer[Any]:
         """A buffer with unspecified contents."""
-        return self._buffer(self._context.spec(shape, dtype), name)
+        spec = self._context.spec(shape, dtype)
+        if dropped:
+            self._context.tidy()
+        buffer: Buffer[Any] = object.__new__(Buffer)
+        if name is None and (record := reuse_block(self._record, spec, buffer)):
+            buffer._record = record
+            return buffer
+        return self._buffer(spec, name)
 
     @overload
     def zeros(self, shape: Shape, dtype: Typed[T], **place: Unpack[Placement]) -> Buffer[T]: ...

@@ -35,7 +35,10 @@ class SessionRecord(Account):
             if context.closed or not context.lanes:
                 return 0, 0, context.exported_bytes()
             context.collect()
-            device, host = context.device_memory.idle_bytes(), context.host_memory.idle_bytes()
+            device, host = (
+                context.device_memory.pending_and_cached(),
+                context.host_memory.pending_and_cached(),
+            )
             pending = device[0] + host[0] + context.deferred_bytes
             return pending, device[1] + host[1], context.exported_bytes()
 

@@ -45,8 +45,8 @@ class Timeline(Tree):
         self.recordings: dict[int, Recording] = {}  # By thread.
         self.deferred_bytes = 0
         self._before_tracking: Ticks = {}
-        self._deferred: collections.deque[tuple[int, Callable[[], object], int]]
-        self._deferred = collections.deque()
+        self.deferred: collections.deque[tuple[int, Callable[[], object], int]]
+        self.deferred = collections.deque()
         self._serials = itertools.count()
         self._max_deferred_bytes = max(256 << 20, backend.device.memory // 8)
         # Spinning would take a core from a CPU device.
@@ -92,12 +92,23 @@ class Timeline(Tree):
         for lane in self.lanes[:1]:
             lane.fast_until = lane.marked + self.backend.queue_depth // 4 if plain else 0
 
+    def extend_fast_path(self) -> bool:
+        """Leave a marker, and let launches go on, unless they are at the bound on queued work."""
+        lane, depth = self.default, self.backend.queue_depth
+        if not lane.fast_until:
+            return False
+        lane.mark()
+        if lane.tick - lane.finished >= depth * 3 // 4 and not lane.reached(lane.tick - depth // 2):
+            return False
+        self.refresh_fast_path()
+        return True
+
     def forget_device(self) -> None:
         """The backend has closed, so all work is over and all that was deferred is done."""
         for lane in self.lanes:
             lane.finish(lane.tick)
         self.lanes = []
-        self._deferred.clear()
+        self.deferred.clear()
         self.deferred_bytes = 0
 
     # Ordering
@@ -232,21 +243,21 @@ class Timeline(Tree):
         """Run `action`, under the lock, once the work queued so far has finished."""
         with self.lock:
             if self.lanes:
-                self._deferred.append((next(self._serials), action, nbytes))
+                self.deferred.append((next(self._serials), action, nbytes))
                 self.deferred_bytes += nbytes
 
     def run_deferred(self, before: float = float("inf")) -> None:
         done = []  # Finalizers of what the actions hold must run outside the lock.
         with self.lock:
-            while self._deferred and self._deferred[0][0] < before:
-                done.append(self._deferred.popleft())
+            while self.deferred and self.deferred[0][0] < before:
+                done.append(self.deferred.popleft())
                 _, action, nbytes = done[-1]
-                self.deferred_bytes = self.deferred_bytes - nbytes if self._deferred else 0
+                self.deferred_bytes = self.deferred_bytes - nbytes if self.deferred else 0
                 action()
 
     def collect(self) -> None:
         """Run what was deferred, if the device is idle: some frees would wait for all of it."""
-        if self._deferred and not self.closed and not self.backend.lost:
+        if self.deferred and not self.closed and not self.backend.lost:
             with self.lock:
                 idle = all(lane.reached(lane.tick) for lane in self.lanes)
                 serial = next(self._serials)
@@ -255,12 +266,9 @@ class Timeline(Tree):
 
     def after_release(self) -> None:
         """Waits at the bound on what is deferred."""
-        if self._deferred:
+        if self.deferred:
             self.collect()
-            if (
-                len(self._deferred) > _MAX_DEFERRED
-                or self.deferred_bytes > self._max_deferred_bytes
-            ):
+            if len(self.deferred) > _MAX_DEFERRED or self.deferred_bytes > self._max_deferred_bytes:
                 self.wait_for_work()
 
     def tidy(self) -> None:

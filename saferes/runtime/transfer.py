@@ -8,7 +8,6 @@ that has drained.
 from __future__ import annotations
 
 import collections
-import ctypes
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,11 +17,12 @@ from numpy.typing import NDArray
 from saferes.backends.protocol import Queue, Span
 from saferes.runtime.allocator import Block
 from saferes.runtime.context import Context
+from saferes.runtime.host_copy import host_copy
 from saferes.runtime.lane import Lane
 from saferes.runtime.usage import Use
 
-_CHUNK = 4 << 20
-_CHUNKS_IN_FLIGHT = 3
+_CHUNK = 16 << 20
+_CHUNKS_IN_FLIGHT = 2
 
 After = Sequence[tuple[Lane, int]]
 Bytes = NDArray[np.uint8]
@@ -91,7 +91,7 @@ def _move(context: Context, target: int, source: int, nbytes: int) -> None:
     """Copy to or from a staging block, which another thread must not free meanwhile."""
     with context.staging:
         context.require_open()
-        ctypes.memmove(target, source, nbytes)
+        host_copy(target, source, nbytes)
 
 
 def _write_staged(

@@ -73,3 +73,13 @@ def hold_primary_contexts():
         checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(ordinal))))
         for ordinal in range(checked(driver.cuDeviceGetCount()))
     ]
+
+
+@functools.cache
+def shared_context(device):
+    """For sessions to borrow, where a context takes a large part of a second to make."""
+    if (device.backend, device.kind) != ("opencl", "gpu"):
+        return None
+    import pyopencl as cl
+
+    return cl.Context([cl.Device.from_int_ptr(device.handle)])

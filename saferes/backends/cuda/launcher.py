@@ -12,10 +12,10 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from saferes.backends.arguments import generate, number_format
+from saferes.backends.arguments import generate_fire, number_format
 from saferes.backends.cuda.api import Api, entry_point
 from saferes.backends.cuda.queue import CudaQueue
-from saferes.backends.protocol import Geometry, Memory
+from saferes.backends.protocol import NO_NOTE, Geometry, Memory
 from saferes.errors import ArgumentError
 from saferes.source.signature import Signature
 
@@ -25,10 +25,9 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _USUAL_BLOCK = 256
 _ALIGNMENT = 16
 
-_SOURCE = """
-def fire({names}):
+_FIRE = """
     pack(arguments, 0, {values})
-    if status := launch(config, function, pointers, None):
+    if status := launch_kernel(config, function, pointers, None):
         retry(status, "cuLaunchKernelEx", config, function, pointers, None)
 """
 
@@ -39,10 +38,10 @@ def _round_up(nbytes: int) -> int:
 
 class CudaLauncher:
     fire: Callable[..., None]
-    note: object = None
 
     def __init__(self, api: Api, function: int, signature: Signature, max_threads: int) -> None:
         self._signature = signature
+        self.note: tuple[object, object] = NO_NOTE
         self._usual_block = min(_USUAL_BLOCK, max_threads)
         self.function = function
         self.config = (ctypes.c_char * _CONFIG.size)()
@@ -61,25 +60,25 @@ class CudaLauncher:
         offsets.append(self._range_offset)
         self.pointers = (ctypes.c_void_p * len(offsets))(*[base + offset for offset in offsets])
 
-        self._state = {
+        self._state: dict[str, Any] = {
             "pack": self._pack,
             "arguments": self._arguments,
-            "launch": entry_point("cuLaunchKernelEx"),
+            "launch_kernel": entry_point("cuLaunchKernelEx"),
             "config": ctypes.byref(self.config),
             "function": ctypes.c_void_p(function),
             "pointers": ctypes.byref(self.pointers),
             "retry": api.retry,
         }
-        self.fire = generate(self._source(), "fire", self._state)
+        self.fire = generate_fire(len(signature.parameters), *self.inline())
 
-    def _source(self) -> str:
+    def inline(self) -> tuple[str, dict[str, Any]]:
         kinds = [parameter.kind for parameter in self._signature.parameters]
         names = ", ".join(f"v{i}" for i in range(len(kinds)))
         if "local" in kinds or "unknown" in kinds:
             self._state["convert"] = self._convert
-            return _SOURCE.format(names=names, values=f"*convert([{names}])")
+            return _FIRE.format(values=f"*convert([{names}])"), self._state
         values = [f"v{i}.address" if kind == "pointer" else f"v{i}" for i, kind in enumerate(kinds)]
-        return _SOURCE.format(names=names, values=", ".join(values))
+        return _FIRE.format(values=", ".join(values)), self._state
 
     def _convert(self, values: Sequence[Any]) -> list[Any]:
         """Local memory is cut from the dynamic shared memory, whose size this sets."""
@@ -107,7 +106,7 @@ class CudaLauncher:
     def configure(
         self, queue: CudaQueue | None, geometry: Geometry, reached: Sequence[Memory] = ()
     ) -> None:
-        self.note = None
+        self.note = NO_NOTE
         threads, block, shared = geometry
         x, y, z = (*threads, 1, 1)[:3]
         bx, by, bz = (*block, 1, 1)[:3] if block else self._choose_block(x, y, z)

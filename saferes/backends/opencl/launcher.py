@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
-from saferes.backends.arguments import generate, number_format
+from saferes.backends.arguments import generate_fire, number_format
 from saferes.backends.opencl.api import Api, unconverted
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.opencl.queue import OpenCLQueue
-from saferes.backends.protocol import Geometry, Memory, Span
+from saferes.backends.protocol import NO_NOTE, Geometry, Memory, Span
 from saferes.source.signature import Signature
 
 _SVM_POINTERS = 0x11B6  # CL_KERNEL_EXEC_INFO_SVM_PTRS
@@ -43,20 +43,20 @@ _NUMBER = """
 _OTHER = """
     set_any({i}, v{i})"""
 _ENQUEUE = """
-    if code := enqueue(queue, kernel, dimensions, None, threads, block, 0, None, None):
+    if code := enqueue(queue, kernel, dimensions, None, global_size, local_size, 0, None, None):
         raise error("clEnqueueNDRangeKernel", code)
 """
 
 
 class OpenCLLauncher:
     fire: Callable[..., None]
-    note: object = None
 
     def __init__(self, api: Api, memories: Memories, program: int, signature: Signature) -> None:
         self._api = api
         self._memories = memories
         self._program = program
         self._signature = signature
+        self.note: tuple[object, object] = NO_NOTE
         self._reaching = False
         self._queue = c_void_p()
         self._threads = (c_size_t * 3)()
@@ -69,15 +69,14 @@ class OpenCLLauncher:
             "set_bytes": unconverted("clSetKernelArg"),
             "enqueue": unconverted("clEnqueueNDRangeKernel"),
             "queue": self._queue,
-            "threads": self._threads,
+            "global_size": self._threads,
         }
         self._new_kernel()
-        self.fire = generate(self._source(), "fire", self._state)
+        self.fire = generate_fire(len(signature.parameters), *self.inline())
 
-    def _source(self) -> str:
+    def inline(self) -> tuple[str, dict[str, Any]]:
         indices = range(len(self._signature.parameters))
-        source = f"def fire({', '.join(f'v{i}' for i in indices)}):"
-        source += "".join(f"\n    global last{i}, address{i}" for i in indices)
+        source = "".join(f"\n    global last{i}, address{i}" for i in indices)
         for i, parameter in enumerate(self._signature.parameters):
             if parameter.kind == "pointer":
                 source += _POINTER.format(i=i)
@@ -87,7 +86,7 @@ class OpenCLLauncher:
                 source += _NUMBER.format(i=i)
             else:
                 source += _OTHER.format(i=i)
-        return source + _ENQUEUE
+        return source + _ENQUEUE, self._state
 
     def _new_kernel(self) -> None:
         name = self._signature.name.encode()
@@ -124,14 +123,14 @@ class OpenCLLauncher:
     def configure(
         self, queue: OpenCLQueue, geometry: Geometry, reached: Sequence[Memory] = ()
     ) -> None:
-        self.note = None
+        self.note = NO_NOTE
         threads, block, _ = geometry
         self._queue.value = queue.handle
         self._threads[: len(threads)] = [*threads]
         if block is not None:
             self._block[: len(block)] = [*block]
         self._state["dimensions"] = len(threads)
-        self._state["block"] = block and self._block
+        self._state["local_size"] = block and self._block
         if reached:
             self._reaching = True
             bases = (c_void_p * len(reached))(*[memory.address for memory in reached])

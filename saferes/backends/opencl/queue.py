@@ -13,6 +13,7 @@ from saferes.backends.protocol import Copy, Fill, Span
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _NO_EVENTS = (0, None, None)
+_LONGEST_STEP = 1 << 30  # NVIDIA's driver fills over 4 GiB only in part, and reports success.
 
 
 class OpenCLMarker:
@@ -49,6 +50,15 @@ class OpenCLQueue:
         self.clock: OpenCLQueue | None = None  # Takes the times, if this queue has no profiling.
 
     def run(self, step: Copy | Fill) -> None:
+        total = step.target.nbytes
+        for start in range(0, total, _LONGEST_STEP):
+            part = (start, min(_LONGEST_STEP, total - start))
+            if isinstance(step, Fill):
+                self._run(Fill(step.target.part(*part), step.pattern))
+            else:
+                self._run(Copy(step.target.part(*part), step.source.part(*part)))
+
+    def _run(self, step: Copy | Fill) -> None:
         call, whole, queue = self._api.call, self._memories.whole, self.handle
         memory, address, nbytes = step.target
         if isinstance(step, Fill):
