@@ -1,0 +1,58 @@
+"""Long campaigns of the state machine: python -m tests.model --steps 100000 --jobs 12"""
+
+import argparse
+import concurrent.futures
+import multiprocessing
+import random
+import sys
+import tempfile
+import time
+
+from tests.model import machine
+from tests.model.campaign import run_job
+from tests.support import oclgrind
+from tests.witness import opencl as opencl_witness
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.model", description=__doc__)
+    parser.add_argument("--steps", type=int, required=True, help="over all jobs")
+    parser.add_argument("--device", help="part of its name")
+    parser.add_argument("--backend", choices=("cuda", "opencl"))
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--shrink", action="store_true", help="look for a shorter failing run")
+    given = parser.parse_args()
+    if given.steps < 1 or given.jobs < 1:
+        parser.error("--steps and --jobs must be at least 1")
+    print(f"seed {given.seed}", flush=True)
+    start, total, failures = time.monotonic(), machine.Tally(), 0
+    with tempfile.TemporaryDirectory() as folder:
+        if given.backend != "cuda":
+            oclgrind.register(folder)
+            opencl_witness.install()
+        context = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(given.jobs, context) as pool:
+            shared = (given.device, given.backend, given.steps / given.jobs)
+            jobs = [
+                pool.submit(run_job, *shared, f"{given.seed} {number}", given.shrink)
+                for number in range(given.jobs)
+            ]
+            for job in concurrent.futures.as_completed(jobs):
+                device, tally, failure = job.result()
+                total.add(tally)
+                if failure:
+                    failures += 1
+                    print(failure, flush=True)
+    refused = sum(count for (_, outcome), count in total.outcomes.items() if outcome == "refused")
+    acted = sum(count for (_, outcome), count in total.outcomes.items() if outcome != "idle")
+    print(
+        f"{device}: {total.steps:,} steps in {total.sessions.total():,} sessions and "
+        f"{time.monotonic() - start:.1f} s; with nested ones {acted:,} actions, {refused:,} of "
+        f"them rightly refused; {failures} of {given.jobs} jobs failed"
+    )
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""A short run of the state machine. `python -m tests.model` makes long ones."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from saferes import gpu
+from saferes.runtime.graph import GraphRecord
+from saferes.runtime.recording import Recording
+from saferes.runtime.usage import Usage
+from tests.model import machine
+from tests.model.driver import ACTIONS
+from tests.support import devices
+
+# Sabotage needs a device that the machine can stall, and that a fault does not ruin.
+POCL = [device for device in devices.present() if devices.label(device) == "pocl"][:1]
+
+
+def test_a_plain_session_follows_the_model(device):
+    tally = machine.run(device, 3000, seed=1)
+    done = {name for name, outcome in tally.outcomes if outcome == "done"}
+    refused = {name for name, outcome in tally.outcomes if outcome == "refused"}
+    assert len(done) >= 0.8 * len(set(ACTIONS))
+    assert len(refused) >= 10
+
+
+@pytest.mark.parametrize(("debug", "limited"), [(True, False), (False, True), (True, True)])
+def test_debugging_and_a_memory_limit_follow_the_model(device, debug, limited):
+    assert machine.run(device, 700, seed=2, debug=debug, limited=limited).steps >= 700
+
+
+def _forget_handles(recording, record):
+    recording.needs[record] = None
+
+
+@pytest.mark.parametrize("pocl", POCL, ids=devices.label)
+@pytest.mark.parametrize(
+    ("victim", "name", "sabotage"),
+    [
+        (Usage, "conflicts", lambda usage, writing: []),
+        (GraphRecord, "take_params", lambda graph: None),
+        (Recording, "need", _forget_handles),
+    ],
+    ids=["streams are not ordered", "params are not read", "graphs keep nothing alive"],
+)
+def test_the_machine_notices_sabotage(monkeypatch, pocl, victim, name, sabotage):
+    monkeypatch.setattr(victim, name, sabotage)
+    with pytest.raises((AssertionError, gpu.ReleasedError)):
+        machine.run(pocl, 20_000, seed=3)
+
+
+def test_a_campaign_prints_the_steps_that_it_ran():
+    command = [sys.executable, "-m", "tests.model", "--steps", "200", "--seed", "4"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert int(result.stdout.partition(" steps in ")[0].split()[-1].replace(",", "")) >= 200
