@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -29,45 +30,65 @@ _unpin_host = pyopencl.NannyEvent.wait
 
 @functools.wraps(pyopencl.enqueue_copy)
 def enqueue_copy(queue: Queue, dest: Any, src: Any, **kwargs: Any) -> pyopencl.Event:
-    event: Any = None
-    wait_for = kwargs.get("wait_for")
-    if type(queue) is CommandQueue and (wait_for is None or is_plain_wait_list(wait_for)):
-        transfer = None
-        if type(dest) is Buffer:
-            if type(src) is np.ndarray and (not kwargs or _WRITE_OPTIONS.issuperset(kwargs)):
-                transfer, buffer, host = _write, dest, src
-            elif type(src) is Buffer and (not kwargs or _COPY_OPTIONS.issuperset(kwargs)):
-                with LAUNCH_LOCK:
-                    if dest._record.ended is None and src._record.ended is None:
-                        event = _copy(queue, src, dest, **kwargs)
-        elif type(src) is Buffer and type(dest) is np.ndarray and _READ_OPTIONS.issuperset(kwargs):
-            transfer, buffer, host = _read, src, dest
-        if transfer is not None:
-            record = buffer._record
-            record.pin()
-            try:
-                event = transfer(queue, buffer, host, **kwargs)
-            finally:
-                record.unpin()
-    if event is None:
-        with Loan(queue) as loan:
-            event = pyopencl.enqueue_copy(
-                loan.queue, loan(dest), loan(src), **lend_all(loan, kwargs)
-            )
+    event: pyopencl.Event
+    if type(queue) is CommandQueue and (not kwargs or _are_linear(dest, src, kwargs)):
+        to_buffer, from_buffer = type(dest) is Buffer, type(src) is Buffer
+        if to_buffer and from_buffer:
+            with LAUNCH_LOCK:
+                live = dest._record.ended is None and src._record.ended is None
+                if live:
+                    event = _copy(queue, src, dest, **kwargs) if kwargs else _copy(queue, src, dest)
+            if live:
+                count_event(event, _getframe(1))
+                return event
+        elif to_buffer and type(src) is np.ndarray:
+            return _transfer(_write, queue, dest, src, kwargs, _getframe(1))
+        elif from_buffer and type(dest) is np.ndarray:
+            return _transfer(_read, queue, src, dest, kwargs, _getframe(1))
 
+    with Loan(queue) as loan:
+        event = pyopencl.enqueue_copy(loan.queue, loan(dest), loan(src), **lend_all(loan, kwargs))
     book = count_event(event, _getframe(1))
     if type(event) is pyopencl.NannyEvent:
-        if kwargs.get("is_blocking", True):
-            _unpin_host(event)
-            holds.reap(patience=1)
-        else:
-            # Its destructor would wait for the copy, and it pins the array until it is waited for.
-            holds.add(holds.Hold((event,), event, _unpin_host, book))
+        _manage_host(event, book, kwargs.get("is_blocking", True))
     elif not kwargs.get("is_blocking", True):
         # A copy of shared memory, which keeps neither side alive.
         own_handle = pyopencl.Event.from_int_ptr(event.int_ptr)
         holds.add(holds.Hold((own_handle,), [dest, src], None, book))
-    return event  # type: ignore[no-any-return]
+    return event
+
+
+def _are_linear(dest: object, src: object, options: dict[str, Any]) -> bool:
+    """Whether the options mean the same to pyopencl's function for one plain run of bytes."""
+    if type(dest) is not Buffer:
+        known = _READ_OPTIONS
+    else:
+        known = _COPY_OPTIONS if type(src) is Buffer else _WRITE_OPTIONS
+    wait_for = options.get("wait_for")
+    return known.issuperset(options) and (wait_for is None or is_plain_wait_list(wait_for))
+
+
+def _transfer(
+    function: Any, queue: Any, buffer: Any, host: Any, options: dict[str, Any], caller: FrameType
+) -> pyopencl.Event:
+    record = buffer._record
+    record.pin()
+    try:
+        event: pyopencl.Event = function(queue, buffer, host, **options)
+    finally:
+        record.unpin()
+    _manage_host(event, count_event(event, caller), options.get("is_blocking", True))
+    return event
+
+
+def _manage_host(event: Any, book: books.Book, is_blocking: bool) -> None:
+    """The event pins the host array until it is waited for, and waits in its destructor."""
+    if not is_blocking:
+        holds.add(holds.Hold((event,), event, _unpin_host, book))
+        return
+    _unpin_host(event)
+    if holds.holds:
+        holds.reap(patience=1)
 
 
 def wait_for_events(events: Iterable[Any], /) -> None:

@@ -63,7 +63,8 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
             and (type(queue) is CommandQueue or "_lane" in getattr(queue, "__dict__", ()))
             and (wait_for is None or is_plain_wait_list(wait_for))
         ):
-            event = self._launch(self, queue, global_size, local_size, args, wait_for)
+            launch = self._launch
+            event = launch(self, queue, global_size, local_size, args, wait_for)
             if event is None and len(args) == self._count:
                 launch = self._launch = launcher_for(args, self._typed_call is not None)
                 event = launch(self, queue, global_size, local_size, args, wait_for)
