@@ -14,8 +14,8 @@ import saferes.cl
 from saferes.lifetime.owner import owner
 
 TARGET = 1.35
-CALLS = 200
-MOST_ROUNDS = 41
+CALLS = 100
+MOST_ROUNDS = 401
 SECONDS_PER_CASE = 1.2
 SOURCE = """
 __kernel void scale(__global float *y, __global const float *x, float a, int n) {

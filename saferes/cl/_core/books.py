@@ -12,7 +12,7 @@ import sys
 import warnings
 from sys import getrefcount
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import pyopencl
 import pytools
@@ -23,8 +23,6 @@ from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.record import PROCESS, Account, Record, attach
 from saferes.lifetime.release import release_dropped
-
-T = TypeVar("T")
 
 PYOPENCL_FOLDER = os.path.join(os.path.dirname(pyopencl.__file__), "")
 PYTOOLS_FOLDER = os.path.join(os.path.dirname(pytools.__file__), "")
@@ -195,11 +193,6 @@ def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> B
         log.sweep()
         release_dropped()
     return book
-
-
-def counted_event(event: T) -> T:
-    count_event(event, sys._getframe(1))
-    return event
 
 
 def called_by_cache() -> bool:

@@ -170,7 +170,8 @@ class _DriverAllocation(Allocation):
         with Loan(queue) as loan:
             event = pyopencl.enqueue_marker(loan.queue, loan(wait_for))
             self.release()
-        return books.counted_event(event)
+        books.count_event(event, sys._getframe(1))
+        return event
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         Owned.__del__(self)
