@@ -223,3 +223,12 @@ def test_a_struct_checks_the_buffers_that_it_points_to(s):
     values.release()
     with pytest.raises(gpu.ReleasedError):
         go(span, threads=4)
+
+
+def test_changing_sizes_use_few_blocks_on_a_cpu():
+    from saferes.backends.opencl.blocks import CpuBlocks
+
+    blocks = CpuBlocks()
+    chosen = {n: blocks.choose((n, 3)) for n in range(1, 1000)}
+    assert set(chosen.values()) == {None, (1, 1), (8, 1), (64, 1)}
+    assert all(n % block[0] == 0 for n, block in chosen.items() if block)

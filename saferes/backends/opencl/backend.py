@@ -122,7 +122,7 @@ class OpenCLBackend:
         return Span(Memory(address, nbytes, Objects(None)), address, nbytes), None
 
     def replay(self, steps: Sequence[Step]) -> OpenCLReplay:
-        return OpenCLReplay(steps)
+        return OpenCLReplay(self._api, steps)
 
     def compile(self, request: Request) -> OpenCLModule:
         return self._module(OpenCLBuild, request)

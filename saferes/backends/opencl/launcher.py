@@ -10,10 +10,12 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_void_p
+from functools import partial
 from typing import Any
 
 from saferes.backends.arguments import generate_fire, number_format
 from saferes.backends.opencl.api import Api, unconverted
+from saferes.backends.opencl.blocks import CpuBlocks
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.opencl.queue import OpenCLQueue
 from saferes.backends.protocol import NO_NOTE, Geometry, Memory, Span
@@ -51,7 +53,15 @@ _ENQUEUE = """
 class OpenCLLauncher:
     fire: Callable[..., None]
 
-    def __init__(self, api: Api, memories: Memories, program: int, signature: Signature) -> None:
+    def __init__(
+        self,
+        api: Api,
+        memories: Memories,
+        program: int,
+        signature: Signature,
+        blocks: CpuBlocks | None,
+    ) -> None:
+        self._blocks = blocks
         self._api = api
         self._memories = memories
         self._program = program
@@ -125,6 +135,8 @@ class OpenCLLauncher:
     ) -> None:
         self.note = NO_NOTE
         threads, block, _ = geometry
+        if block is None and self._blocks is not None:
+            block = self._blocks.choose(threads)
         self._queue.value = queue.handle
         self._threads[: len(threads)] = [*threads]
         if block is not None:
@@ -144,6 +156,12 @@ class OpenCLLauncher:
             self._new_kernel()
             self._reaching = False
             self._api.objects.free(stale)
+
+    def repeater(self) -> Callable[[], int]:
+        """Launches again with the last arguments and sizes, and gives the status."""
+        state = self._state
+        sizes = (state["dimensions"], None, self._threads, state["local_size"])
+        return partial(state["enqueue"], self._queue, state["kernel"], *sizes, 0, None, None)
 
     def close(self) -> None:
         self._api.objects.free(self.owned)

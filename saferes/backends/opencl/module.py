@@ -10,6 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from saferes.backends.opencl.api import Api
+from saferes.backends.opencl.blocks import CpuBlocks
 from saferes.backends.opencl.compiler import OpenCLBuild
 from saferes.backends.opencl.launcher import OpenCLLauncher
 from saferes.backends.opencl.memory import Memories
@@ -62,8 +63,9 @@ class OpenCLFunction:
     def __init__(self, module: OpenCLModule, signature: Signature) -> None:
         self._module = module
         self.signature = signature
-        self.launcher = self._own = self.new_launcher()
         device, asked = cl.Device.from_int_ptr(module.device), cl.kernel_work_group_info
+        self._blocks = CpuBlocks() if device.type == cl.device_type.CPU else None
+        self.launcher = self._own = self.new_launcher()
         self.max_block = tuple(device.max_work_item_sizes)
         self.max_threads = self._ask(asked.WORK_GROUP_SIZE)
         if "NVIDIA" in device.vendor:  # It answers 256 for every kernel, and runs more.
@@ -78,7 +80,9 @@ class OpenCLFunction:
 
     def new_launcher(self) -> OpenCLLauncher:
         module = self._module
-        return OpenCLLauncher(module.api, module.memories, module.program.handle, self.signature)
+        return OpenCLLauncher(
+            module.api, module.memories, module.program.handle, self.signature, self._blocks
+        )
 
     def lend(self) -> cl.Kernel:
         # A kernel of its own, since the launcher remembers the arguments of ours.
@@ -91,7 +95,13 @@ class OpenCLFunction:
 class OpenCLReplay:
     """Each launch has a kernel object of its own, whose arguments stay set."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, api: Api, steps: Sequence[Step]) -> None:
+        self._api = api
+        launches = [step for step in steps if isinstance(step, Launch)]
+        spans = [value for step in launches for value in step.values if isinstance(value, Span)]
+        self._svm = all(span.memory.address or not span.nbytes for span in spans)
+        self._updated = False
+        self._repeats: list[Callable[[], int | None]] = []  # Until a value changes.
         self._steps = steps
         self.weight = len(steps)
         self._launchers: dict[int, OpenCLLauncher] = {}
@@ -118,16 +128,30 @@ class OpenCLReplay:
         return partial(self._run, queue, calls)
 
     def _run(self, queue: OpenCLQueue, calls: list[tuple[Callable[..., None], list[Any]]]) -> None:
+        if queue is self._configured and self._repeats:
+            for repeat in self._repeats:
+                if code := repeat():
+                    raise self._api.error("clEnqueueNDRangeKernel", code)
+            return
         if queue is not self._configured:
-            self._configured = None
+            self._configured, self._repeats = None, []
             for index, step in enumerate(self._steps):
                 if isinstance(step, Launch):
                     self._launchers[index].configure(queue, step.geometry, step.reached)
             self._configured = queue
         for call, values in calls:
             call(*values)
+        if self._svm and not self._updated:  # Sub-buffers may be evicted, so those are set anew.
+            self._repeats = [
+                self._launchers[index].repeater()
+                if isinstance(step, Launch)
+                else partial(queue.run, step)
+                for index, step in enumerate(self._steps)
+            ]
+        self._updated = False
 
     def update(self, index: int, values: Sequence[Any]) -> None:
+        self._repeats, self._updated = [], True
         self._values[index][:] = values
 
     def close(self) -> None:
