@@ -76,5 +76,7 @@ def replay(d):
     if "param" in held and d.chance(0.5):
         set_param(d, among=needs.__contains__)
     d.work("replay", graph.handle, run_all, [graph, *needs], d.pick_placement())
-    if "buffer" in held and not d.recording and d.chance(0.4):
+    if d.recording:
+        d.recording.scratch_bytes += graph.recorded.scratch_bytes
+    elif "buffer" in held and d.chance(0.4):
         download(d, among=needs.__contains__)

@@ -41,6 +41,7 @@ class Tally:
 class Machine(stateful.RuleBasedStateMachine):
     def __init__(self, device, tally, debug, limited):
         super().__init__()
+        gc.collect(0)
         self.tally = tally
         self.failed = False
         tally.sessions[debug, limited] += 1
@@ -127,6 +128,7 @@ def run(device, steps, seed, *, debug=False, limited=False, shrink=False):
     tally = Tally()
     phases = [hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink]
     gc.freeze()  # A full memory makes saferes collect, which the imports would make slow.
+    gc.disable()  # A cycle that keeps a dropped resource must fail every time, not by chance.
     try:
         while tally.steps < steps:
             settings = hypothesis.settings(
@@ -144,5 +146,6 @@ def run(device, steps, seed, *, debug=False, limited=False, shrink=False):
             )
             stateful.run_state_machine_as_test(factory, settings=settings)
     finally:
+        gc.enable()
         gc.unfreeze()
     return tally
