@@ -126,7 +126,7 @@ class Context(Timeline):
         if block is not None:
             return block
         if allocator.on_host:
-            raise self.out_of_memory(nbytes, "the host cannot lock that much memory")
+            raise self.out_of_memory(nbytes, "the host cannot lock that much memory", on_host=True)
         if allocator.limit is not None and allocator.reserved + nbytes > allocator.limit:
             raise self.out_of_memory(nbytes, f"memory_limit is {show_bytes(allocator.limit)}")
         reason = f"{self.backend.device} has {show_bytes(self.backend.device.memory)}"
@@ -149,8 +149,8 @@ class Context(Timeline):
         roots = {hold.region for hold in list(self.holds) if hold.block is not None}
         return sum(root.spec.nbytes for root in roots if root.ended is not None)
 
-    def out_of_memory(self, nbytes: int, reason: str) -> OutOfMemoryError:
-        stats = summarize(records_below(self.root))
+    def out_of_memory(self, nbytes: int, reason: str, on_host: bool = False) -> OutOfMemoryError:
+        stats = summarize([r for r in records_below(self.root) if (r.kind == "pinned") == on_host])
         lines = [
             f"no room for {show_bytes(nbytes)} ({nbytes:,} bytes): {reason}",
             f"  in use: {show_bytes(stats.bytes)}; exported: {show_bytes(self.exported_bytes())}",

@@ -75,3 +75,23 @@ def test_a_view_that_cannot_be_aligned_is_refused_before_any_replay(s):
         with pytest.raises(gpu.UnsupportedError, match="must start at a multiple"):
             s.graph(step)
         assert not x.download().any()
+
+
+def test_a_full_device_does_not_blame_pinned_memory(device):
+    with gpu.session(device, memory_limit=4096) as s:
+        held = s.pinned(1 << 20, np.uint8), s.empty(3072, np.uint8)
+        with pytest.raises(gpu.OutOfMemoryError, match=r"in use: 3\.0 KiB") as caught:
+            s.empty(2048, np.uint8)
+        assert "pinned" not in str(caught.value)
+        assert not any(buffer.released for buffer in held)
+
+
+def test_pinned_memory_that_cannot_be_mapped_is_out_of_memory(opencl_device):
+    allocation_failure = -4
+    with watch(opencl_device) as seen, gpu.session(opencl_device) as s:
+        seen.fail(1, only="clEnqueueMapBuffer", code=allocation_failure, sticky=True)
+        with pytest.raises(gpu.OutOfMemoryError, match="cannot lock"):
+            s.pinned(4, np.int32)
+        seen.fail(0)
+        assert s.pinned(4, np.int32).array.shape == (4,)
+    seen.assert_clean()

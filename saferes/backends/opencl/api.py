@@ -54,7 +54,7 @@ _PROTOTYPES = {
     "clGetEventProfilingInfo": "i puzpp",
     "clGetKernelWorkGroupInfo": "i ppuzpp",
 }
-_NO_ROOM = (-4, -5, -6, -61)
+NO_ROOM = (-4, -5, -6, -61)
 
 
 @cache
@@ -104,14 +104,14 @@ class Api:
         owned.slot.extend(itertools.starmap(function(name), [arguments]))
         if not owned.slot[0]:
             self.objects.free(owned)
-            raise self.error(name, status.value or _NO_ROOM[0])
+            raise self.error(name, status.value or NO_ROOM[0])
         return owned
 
     def allocate(self, name: str, destroy: str, *arguments: Any) -> Owned | None:
         try:
             return self.create(name, destroy, *arguments)
         except DeviceError as error:
-            if error.code in _NO_ROOM:
+            if error.code in NO_ROOM:
                 return None
             raise
 

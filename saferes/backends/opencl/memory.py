@@ -9,7 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from saferes.backends.opencl.api import Api, function
+from saferes.backends.opencl.api import NO_ROOM, Api, function
 from saferes.backends.owned import Owned
 from saferes.backends.protocol import Memory, Span
 from saferes.errors import UnsupportedError
@@ -56,6 +56,8 @@ class Memories:
         )
         if status.value:
             self.free(memory)
+            if status.value in NO_ROOM:  # A driver may allocate only at the first use.
+                return None
             raise self._api.error("clEnqueueMapBuffer", status.value)
         return memory
 
