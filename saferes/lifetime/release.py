@@ -5,9 +5,10 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
+import threading
 import warnings
 
-from saferes.errors import CleanupError
+from saferes.errors import CleanupError, ReleasedError
 from saferes.lifetime import sites
 from saferes.lifetime.record import (
     AT_EXIT,
@@ -59,18 +60,23 @@ def abandon(record: Record, error: BaseException) -> None:
 def release_dropped() -> None:
     """Release what finalizers have queued. Nobody could catch a failure, so it warns."""
     while dropped:
+        entry = None
+        failures: Failures = []
         try:
             entry = dropped.popleft()
-        except IndexError:
-            return
-        record = entry.record if isinstance(entry, Watch) else entry
-        if record.owner is None:
-            continue
-        if record.tree.lock._is_owned():
-            dropped.append(entry)
-            return
-        failures: Failures = []
-        _finish(record, (None, DROPPED), failures)
+            record = entry.record if isinstance(entry, Watch) else entry
+            if record.owner is None:
+                continue
+            if record.tree.lock._is_owned():
+                dropped.append(entry)
+                return
+            _finish(record, (None, DROPPED), failures)
+        except BaseException as error:
+            if entry is not None:
+                dropped.append(entry)  # An export has no owner that would finish its release.
+            elif isinstance(error, IndexError):  # Another thread took the last one.
+                return
+            raise
         _warn(failures)
 
 
@@ -150,8 +156,20 @@ def _warn_at_exit(record: Record, warning: Warning) -> None:
         warnings.showwarning(warning, type(warning), *sites.locate(record.made))
 
 
+def _silence_daemon_threads() -> None:
+    """They are about to be stopped anyway, so losing their resources is no news."""
+    report = threading.excepthook
+
+    def report_others(failure: threading.ExceptHookArgs) -> None:
+        if not isinstance(failure.exc_value, ReleasedError):
+            report(failure)
+
+    threading.excepthook = report_others
+
+
 @atexit.register
 def _close_open_roots() -> None:
+    _silence_daemon_threads()
     for record in reversed(list(PROCESS.children)):
         if not isinstance(record, Account):
             continue
