@@ -32,6 +32,7 @@ class CudaBackend:
     queue_depth = 512  # The driver blocks, deaf to Ctrl-C, at about twice this.
     snapshot_limit = 32 << 10
     stages = True
+    compiles_unlocked = True
     pointers_by_value = True
     lender: object = None
 
@@ -66,8 +67,8 @@ class CudaBackend:
         else:
             api.context = context
         service = api.create("cuStreamCreate", "cuStreamDestroy", _NON_BLOCKING)
-        api.service_stream = service.slot[0][1]
         self._foundation.append(service)
+        api.service_stream = service.slot[0][1]  # Last, since `close` takes it to mean "open".
         return self.queue() if stream is None else self._adopt_queue(stream, None)
 
     def _is_primary(self, context: Any) -> bool:
