@@ -118,7 +118,10 @@ def _choose(wanted: Any, backend: object) -> Device:
         raise NoDeviceError(_nothing_usable(problems))
     if device is None or device.backend not in backends:
         among = f"{backends[0]} device" if len(backends) == 1 else "device"
-        raise NoDeviceError(f"no usable {among} matches {wanted!r}{origin}:\n{survey()[0]}")
+        report = survey()[0]
+        passing = [problem for problem in problems if _indented([problem]) not in report]
+        report += f"\nA moment ago:\n{_indented(passing)}" if passing else ""
+        raise NoDeviceError(f"no usable {among} matches {wanted!r}{origin}:\n{report}")
     return device
 
 

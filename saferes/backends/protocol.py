@@ -203,6 +203,7 @@ class Backend(Protocol):
     max_pattern: int
     queue_depth: int  # The bound on unfinished operations in one queue.
     snapshot_limit: int  # Up to this size, `write` from pageable memory does not wait.
+    compiles_unlocked: bool  # Whether a compile may overlap other calls in the context.
     stages: bool  # Whether other copies should pass through page-locked memory.
     pointers_by_value: bool  # Whether a struct that is passed by value may hold pointers.
     recent: collections.deque[str]  # The last kernels launched, for the report of a fault.

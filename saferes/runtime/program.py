@@ -145,6 +145,8 @@ def new_program(
     context.tidy()
     record = ProgramRecord()
     record.globals.tree = context
+    if not context.backend.compiles_unlocked:
+        record.compiling = context.lock
     try:
         with record.compiling:
             attach(record, owner, name)

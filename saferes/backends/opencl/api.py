@@ -6,9 +6,11 @@ in the destructors of some. Plain handles have none of these problems, and cost 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import sys
+from collections.abc import Iterator
 from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache, partial
 from typing import Any
@@ -75,6 +77,15 @@ def unconverted(name: str) -> Any:
 def status_name(code: int) -> str:
     names = vars(pyopencl.status_code)
     return next((f"CL_{name}" for name in names if names[name] == code), "an unknown status")
+
+
+@contextlib.contextmanager
+def own_errors() -> Iterator[None]:
+    """A block that asks pyopencl, and whose failures are ours."""
+    try:
+        yield
+    except pyopencl.Error as error:
+        raise DeviceError(str(error), error.routine, error.code) from None
 
 
 class Api:

@@ -14,7 +14,7 @@ from typing import Any
 import pyopencl as cl
 
 from saferes.backends.opencl import interop
-from saferes.backends.opencl.api import Api
+from saferes.backends.opencl.api import Api, own_errors
 from saferes.backends.opencl.compiler import OpenCLBuild
 from saferes.backends.opencl.memory import Memories, Objects
 from saferes.backends.opencl.module import OpenCLModule, OpenCLReplay
@@ -37,10 +37,12 @@ class OpenCLBackend:
     dlpack_device: tuple[int, int] | None = None
     consumers: Peer | None = None
 
+    @own_errors()
     def __init__(self, device: Device, context: int, queue: int) -> None:
         """`context` and `queue` are handles to borrow, or 0."""
         raw = cl.Device.from_int_ptr(device.handle)
         self.device = device
+        self.compiles_unlocked = "Oclgrind" not in device.name  # There it would crash.
         self.alignment = max(128, raw.mem_base_addr_align // 8)
         # NVIDIA reports a quarter of its memory, and allows all of it.
         self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
@@ -52,6 +54,7 @@ class OpenCLBackend:
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._memories = Memories(self._api, False, self.alignment, 0)
 
+    @own_errors()
     def open(self) -> OpenCLQueue:
         api, (context, queue) = self._api, self._borrowed
         if context:
@@ -83,11 +86,10 @@ class OpenCLBackend:
         return self._adopt_queue(self._new_queue())
 
     def close(self, keep: Collection[Memory] = ()) -> None:
-        needed = [*self._foundation, *(memory.handle.main for memory in keep)] if keep else []
+        needed = [owned for m in keep for owned in (m.handle.main, m.handle.mapping)]
+        needed += self._foundation if keep else []
         with contextlib.ExitStack() as steps:
             steps.callback(self._api.objects.free_all, set(needed))
-            for memory in self._memories.pinned.difference(keep):
-                steps.callback(self._memories.free, memory)
             for queue in list(self._queues):
                 if queue.owned.slot:
                     steps.callback(self._api.call, "clFinish", queue.handle)

@@ -12,7 +12,7 @@ import pyopencl as cl
 from saferes.backends.opencl.api import NO_ROOM, Api, function
 from saferes.backends.owned import Owned
 from saferes.backends.protocol import Memory, Span
-from saferes.errors import UnsupportedError
+from saferes.errors import DeviceError, UnsupportedError
 
 _MAX_SUB_BUFFERS = 256  # For each allocation.
 _REGION = 0x1220  # CL_BUFFER_CREATE_TYPE_REGION
@@ -25,7 +25,32 @@ class Objects:
         self.main = main
         self.whole = whole  # A buffer object. Over shared virtual memory it is made on demand.
         self.parts: dict[tuple[int, int], Owned] = {}
-        self.mapped = 0
+        self.mapping: Owned | None = None
+
+
+class _Mapping:
+    """A buffer's host address, made and given up within one C call each."""
+
+    def __init__(self, api: Api, queue: int, buffer: int) -> None:
+        self._api = api
+        self._subject = ([queue], [buffer])
+        self._slot: list[int] = []
+
+    def open(self, nbytes: int) -> int:
+        status, access = c_int(), cl.map_flags.READ | cl.map_flags.WRITE
+        rest = [[value] for value in (1, access, 0, nbytes, 0, None, None, byref(status))]
+        self._slot.extend(filter(None, map(function("clEnqueueMapBuffer"), *self._subject, *rest)))
+        if status.value:
+            raise self._api.error("clEnqueueMapBuffer", status.value)
+        return self._slot[0]
+
+    def close(self) -> None:
+        held, address = self._slot[:], map(list.pop, filter(None, (self._slot,)))
+        unmap = function("clEnqueueUnmapMemObject")
+        if code := sum(map(unmap, *self._subject, address, [0], [None], [None])):
+            self._slot += held
+            raise self._api.error("clEnqueueUnmapMemObject", code)
+        self._api.call("clFinish", *self._subject[0])
 
 
 class Memories:
@@ -34,7 +59,6 @@ class Memories:
         self._svm = svm
         self._alignment = alignment
         self._service_queue = service_queue  # Always idle, so blocking calls return at once.
-        self.pinned: set[Memory] = set()
 
     def allocate(self, nbytes: int) -> Memory | None:
         api, flags = self._api, cl.mem_flags.READ_WRITE
@@ -48,17 +72,17 @@ class Memories:
         owned = self._buffer(cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         if owned is None:
             return None
-        memory, status = Memory(0, nbytes, Objects(owned)), c_int()
-        self.pinned.add(memory)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        memory.address = memory.handle.mapped = function("clEnqueueMapBuffer")(
-            self._service_queue, owned.slot[0], 1, access, 0, nbytes, 0, None, None, byref(status)
-        )
-        if status.value:
+        memory = Memory(0, nbytes, Objects(owned))
+        mapping = _Mapping(self._api, self._service_queue, owned.slot[0])
+        memory.handle.mapping = self._api.objects.new("close")
+        memory.handle.mapping.slot.append(mapping)
+        try:
+            memory.address = mapping.open(nbytes)
+        except DeviceError as error:
             self.free(memory)
-            if status.value in NO_ROOM:  # A driver may allocate only at the first use.
+            if error.code in NO_ROOM:  # A driver may allocate only at the first use.
                 return None
-            raise self._api.error("clEnqueueMapBuffer", status.value)
+            raise
         return memory
 
     def _buffer(self, flags: int, nbytes: int) -> Owned | None:
@@ -69,13 +93,7 @@ class Memories:
 
     def free(self, memory: Memory) -> None:
         objects: Objects = memory.handle
-        if objects.mapped and objects.main is not None:
-            mapped, objects.mapped = objects.mapped, 0
-            queue, buffer = self._service_queue, objects.main.slot[0]
-            self._api.call("clEnqueueUnmapMemObject", queue, buffer, mapped, 0, None, None)
-            self._api.call("clFinish", queue)
-        self.pinned.discard(memory)
-        for owned in (*objects.parts.values(), objects.whole, objects.main):
+        for owned in (objects.mapping, *objects.parts.values(), objects.whole, objects.main):
             if owned is not None:
                 self._api.objects.free(owned)
 

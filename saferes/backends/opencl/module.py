@@ -9,7 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from saferes.backends.opencl.api import Api
+from saferes.backends.opencl.api import Api, own_errors
 from saferes.backends.opencl.blocks import CpuBlocks
 from saferes.backends.opencl.compiler import OpenCLBuild
 from saferes.backends.opencl.launcher import OpenCLLauncher
@@ -60,6 +60,7 @@ class OpenCLFunction:
     after: Sequence[Copy] = ()
     launcher: Launcher
 
+    @own_errors()
     def __init__(self, module: OpenCLModule, signature: Signature) -> None:
         self._module = module
         self.signature = signature

@@ -57,6 +57,7 @@ class NativeProgram:
         self._context = context
         self._device = device
         self._slot: list[int] = []
+        self._probe: list[int] = []  # The kernel that `describe` asks, where `close` can find it.
 
     @property
     def handle(self) -> int:
@@ -95,7 +96,8 @@ class NativeProgram:
         return [name for name in names.split(";") if name]
 
     def describe(self, name: str) -> KernelInfo:
-        slot: list[int] = []
+        slot = self._probe
+        _release(slot, "clReleaseKernel")
         try:
             _create(slot, "clCreateKernel", self.handle, name.encode())
             kernel = slot[0]
@@ -121,6 +123,7 @@ class NativeProgram:
         return _text("clGetDeviceInfo", self._device, _DEVICE_EXTENSIONS).split()
 
     def close(self) -> None:
+        _release(self._probe, "clReleaseKernel")
         _release(self._slot, "clReleaseProgram")
 
 
