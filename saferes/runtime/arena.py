@@ -9,7 +9,7 @@ from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, ReleasedError
 from saferes.lifetime import sites
 from saferes.lifetime.owner import whole_number
 from saferes.lifetime.record import Account, attach, dropped
@@ -113,9 +113,17 @@ class Arena(Member):
             recording.need(arena)
             recording.on_release.append(partial(arena.forget_recording, recording))
         record = FrameRecord(arena, key)
-        with context.lock:
-            record.open(recording, name)
-        return Frame(record, context)
+        try:
+            with context.lock:
+                record.open(recording, name)
+            return Frame(record, context)
+        except BaseException as error:
+            abandon(record, error)
+            outer = arena.innermost.get(key)
+            if not isinstance(error, ReleasedError) or arena.ended or not (outer and outer.owner):
+                raise
+        release(outer)  # An interrupt cut its end short.
+        return self.frame(name=name)
 
     @property
     def used(self) -> int:

@@ -47,12 +47,11 @@ class Hold(Record):
     def dispose(self) -> None:
         context, block, region = self.tree, self.block, self.region
         with context.lock:
-            if self not in context.holds:
-                return
             if context.closed:
-                del context.holds[self]
+                context.holds.pop(self, None)
                 if not context.lanes:
                     context.backend.close(keep=held_memory(context))
+            if self not in context.holds:
                 return
             if not self.on_host and not context.backend.lost:
                 # The consumer's kernels may outlast its reference, so the next user follows them.

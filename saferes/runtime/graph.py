@@ -185,6 +185,7 @@ def new_graph(context: Context, fn: Callable[[], R], owner: Record, name: str | 
             record.prepare()
             record.simple = not any(u.root.peer for u in (*recording.reads, *recording.writes))
     except BaseException as error:
+        context.recordings.pop(thread, None)  # The interrupt may have come in the `finally`.
         abandon(record, error)
         raise
     graph: Graph[R] = Graph(record, drops=True)
