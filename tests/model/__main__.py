@@ -2,6 +2,7 @@
 
 import argparse
 import concurrent.futures
+import contextlib
 import multiprocessing
 import random
 import sys
@@ -30,7 +31,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         if given.backend != "cuda":
             oclgrind.register(folder)
-            opencl_witness.install()
+            with contextlib.suppress(opencl_witness.NoCompilerError):  # CUDA can do without.
+                opencl_witness.install()
         context = multiprocessing.get_context("spawn")
         with concurrent.futures.ProcessPoolExecutor(given.jobs, context) as pool:
             shared = (given.device, given.backend, given.steps / given.jobs)

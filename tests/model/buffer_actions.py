@@ -28,20 +28,22 @@ def _set(cells, values):
 
 @action(weight=5, recordable=True, makes="buffer")
 def allocate(d):
-    scope, count, value = d.pick_scope(), d.choose(SIZES), d.random.getrandbits(32)
     how = d.choose(("empty", "zeros", "full", "upload"))
+    new_buffer(d, d.pick_scope(), how, d.choose(SIZES), d.choose((None, None, None, "named")))
+
+
+def new_buffer(d, scope, how, count, name=None):
+    value = d.random.getrandbits(32)
     placement = Placement() if how == "empty" else d.pick_placement()
     values = {"empty": UNKNOWN, "zeros": 0, "full": value, "upload": d.cells(count)}[how]
     data = host_data(values, count, np.uint32) if how == "upload" else None
     arguments = {"upload": (data,), "full": (count, value)}.get(how, (count,))
     keywords = {} if how == "empty" else placement.keywords()
-    if d.chance(0.2):
-        keywords["name"] = "named"
     buffer = d.allocate(
         "buffer",
         f"{how}({count}) {placement}",
         scope,
-        lambda: getattr(scope.handle, how)(*arguments, np.uint32, **keywords),
+        lambda: getattr(scope.handle, how)(*arguments, np.uint32, name=name, **keywords),
         (4 * count, 4 * count),
         *placement.uses,
         refusals=[how == "upload" and d.refusal_while_recording()],
@@ -56,6 +58,7 @@ def allocate(d):
         d.queued(_set(buffer.cells, values), [buffer], placement)
     elif scope.recording:  # What an earlier replay left in it is gone.
         d.recording.effects.append(_set(buffer.cells, UNKNOWN))
+    return buffer
 
 
 @action(weight=2, recordable=True)
@@ -203,7 +206,10 @@ def launch(d, name, arguments, compute, threads, reached=()):
 @action(weight=6, recordable=True)
 def scale(d):
     x = pick_argument(d)
-    y = pick_argument(d, [x.cells])
+    launch_scale(d, x, pick_argument(d, [x.cells]))
+
+
+def launch_scale(d, x, y):
     compute = functools.partial(kernels.scale, x.cells, y.cells)
     launch(d, "scale", [x, y], compute, min(len(x.cells), len(y.cells)))
 

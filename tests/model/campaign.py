@@ -7,8 +7,8 @@ from saferes import gpu
 from tests.model import machine
 from tests.support import devices
 
-# The share of the steps for each (debug, limited).
-_MODES = {(False, False): 0.55, (False, True): 0.15, (True, False): 0.15, (True, True): 0.15}
+# The share of the steps for each (debug, limited). Debugging waits several times for each launch.
+_MODES = {(False, False): 0.7, (False, True): 0.16, (True, False): 0.07, (True, True): 0.07}
 
 
 def run_job(name, backend, steps, seed, shrink):

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from saferes import gpu
-from tests.model.driver import NothingToActOn, action
+from tests.model.buffer_actions import launch_scale, new_buffer, pick_argument
+from tests.model.driver import SIZES, NothingToActOn, action
 from tests.model.ownership import SCOPES
 
 _MEMBERS = ("buffer", "view", "struct", "pinned", "stream", "event", "graph", "param", "kernel")
@@ -35,8 +36,8 @@ def open_arena(d):
 
 
 @action(weight=2)
-def open_frame(d):
-    arena = d.pick("arena")
+def open_frame(d, arena=None):
+    arena = arena or d.pick("arena")
     handle = d.call("frame", arena.handle.frame, arena)
     if d.recording:
         d.recording.needs.add(arena)
@@ -75,6 +76,20 @@ def scope_block(d):
 @action(weight=3, recordable=True)
 def frame_block(d):
     _run_block(d, open_frame(d), 6)
+
+
+@action(recordable=True)
+def hot_loop(d):
+    """Rounds of bare temporaries, which saferes serves by paths of their own."""
+    arena, x, count = d.pick("arena"), pick_argument(d), d.choose(SIZES)
+    for _ in range(3):
+        frame = open_frame(d, arena)
+        try:
+            first, second = (new_buffer(d, frame, "empty", count) for _ in range(2))
+            for source, target in ((x, first), (first, second), (second, x)):
+                launch_scale(d, source, target)
+        finally:
+            _end(d, frame, frame.handle.release)
 
 
 @action(weight=2)
