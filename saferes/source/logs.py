@@ -17,7 +17,10 @@ _DIAGNOSTIC = re.compile(
 )
 _SEVERITY = re.compile(r"^\S.*?: (?:\w+ )?(warning|error)\b")
 _CARET = re.compile(r"[\s|]*[~^][\s~^]*")
-_NOISE = re.compile(r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build")
+_NOISE = re.compile(
+    r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build"
+    r"|\(\): Warning: Function \w+ is a kernel"
+)
 _LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
 _UNNAMED = ("input.cl", "<kernel>")  # What compilers that ignore `#line` call their input.
 

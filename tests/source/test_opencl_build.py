@@ -1,7 +1,9 @@
 import pytest
 
 from saferes.backends.opencl import compiler as module
+from saferes.backends.opencl import program as program_module
 from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.backends.opencl.program import NativeProgram
 from saferes.errors import CompileError, DeviceError, UnsupportedError
 from tests.witness.opencl import OpenCLWitness
 
@@ -13,6 +15,10 @@ __kernel void k(__global Pair *pairs, __global const float *x, __local int *t) {
 
 def load(opencl, binary):
     return OpenCLBuild.from_binary(opencl.context.int_ptr, opencl.device.handle, binary)
+
+
+def parameters(build):
+    return build.signature("k").parameters
 
 
 def test_one_compile_serves_typedefs_and_structs(opencl):
@@ -58,6 +64,21 @@ def test_a_misread_type_is_caught_by_the_compiler(opencl, monkeypatch):
     assert build.signature("plain").parameters[0].kind == "value"
     with pytest.raises(UnsupportedError, match="cannot work out the type word"):
         build.signature("misread")
+
+
+def test_types_without_the_drivers_argument_records(opencl, monkeypatch):
+    real = NativeProgram.compile
+
+    def as_nvidia(program, text, flags):
+        if "-cl-kernel-arg-info" in flags:
+            return "ptxas application ptx input, line 9; fatal   : Parsing error near '}'"
+        return real(program, text, flags)
+
+    expected = [(p.name, p.kind, p.type.size, p.read_only) for p in parameters(opencl(SOURCE))]
+    monkeypatch.setattr(NativeProgram, "compile", as_nvidia)
+    monkeypatch.setattr(program_module, "_argument", lambda kernel, index: None)
+    build = opencl(SOURCE + "__kernel void empty(void) {}")
+    assert [(p.name, p.kind, p.type.size, p.read_only) for p in parameters(build)] == expected
 
 
 def test_binary_round_trip(opencl):

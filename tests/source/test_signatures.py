@@ -30,7 +30,7 @@ KERNEL(by_macro)(void) {}
 __kernel void step(__global int *new, int length) { new[0] = length; }
 
 int lane(void) { return get_local_id(0); }
-int lane_too() { return lane(); }
+int lane_too(void) { return lane(); }
 int item(int lane) { return get_global_id(0) + lane; }
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
 __kernel void free_of_groups(__global int *p) { /* barrier() */ p[0] = item(get_global_size(0)); }

@@ -8,10 +8,15 @@ from tests.source.subset import GROUPS, PROGRAM
 from tests.support import devices
 
 
-def oclgrind_is_wrong(case, row):
-    """It saturates NaN to the lowest integer, and wraps at the lowest long."""
-    awkward = np.isnan(row[0]) or (case.type == "long" and -(2**63) in row)
-    return awkward and "_sat" in case.expression
+def driver_is_wrong(device, case, row):
+    """Where an OpenCL driver's own built-in functions depart from the specification."""
+    saturating = "_sat" in case.expression
+    if device == "oclgrind":
+        return saturating and (np.isnan(row[0]) or (case.type == "long" and -(2**63) in row))
+    if device == "nvidia-opencl":  # Its smoothstep of doubles has the precision of a float.
+        imprecise = case.type == "double" and case.expression.startswith("smoothstep")
+        return imprecise or (saturating and np.isnan(row[0]))
+    return False
 
 
 @pytest.mark.parametrize("name", GROUPS)
@@ -24,7 +29,7 @@ def test_expressions(s, name):
     for case, values in zip(group.cases, out.download().tolist(), strict=True):
         for row, value in zip(rows, values, strict=True):
             expected = case.expected(*row)
-            if devices.label(s.device) == "oclgrind" and oclgrind_is_wrong(case, row):
+            if driver_is_wrong(devices.label(s.device), case, row):
                 continue
             if not abs(value - expected) <= case.tolerance * max(1, abs(expected)):
                 wrong[f"{case.type}: {case.expression}"] = f"{row} gave {value}, not {expected}"

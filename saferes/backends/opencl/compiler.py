@@ -86,7 +86,7 @@ class OpenCLBuild:
 
     def _compile(self, context: int, device: int, request: Request) -> None:
         options = parse_options(request)
-        flags = " ".join((_ARG_INFO, *options.flags))
+        flags = " ".join(options.flags)
         head = line_directive(1, "<structs>") + request.declarations + "\n"
         head += line_directive(1, "<options>") + options.directives
         preprocessor = Preprocessor(
@@ -106,12 +106,20 @@ class OpenCLBuild:
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
         quiet = "" if "-Werror" in options.flags else _QUIET
         text = quiet + head + line_directive(1, request.filename) + body + "\n"
-        log = self._program.compile(text + checks, flags)
+        log = self._attempt(text + checks, flags)
         self._has_source, self._confirmed = True, log is None
         if log is not None and checks and re.search(r"saferes[_>]", log):
-            log = self._program.compile(text, flags)
+            log = self._attempt(text, flags)
         if log is not None:
             raise compile_error(request, log, text, advice)
+
+    def _attempt(self, text: str, flags: str) -> str | None:
+        """The compiler's log, if it refuses."""
+        log = self._program.compile(text, f"{_ARG_INFO} {flags}")
+        if log and "ptxas" in log and "Parsing error" in log:
+            # NVIDIA may fail to assemble its own argument records. The outline can stand in.
+            return self._program.compile(text, flags)
+        return log
 
     def _list_kernels(self) -> None:
         declared = self._outline.kernels if self._outline else {}

@@ -12,9 +12,9 @@ _QUESTION = """
 #define saferes_join(a, b) a##b
 #define saferes_named(value) saferes_join(is_, value)
 #ifdef {name}
-__kernel void saferes_named({name})(void) {{}}
+__kernel void saferes_named({name})(int unused) {{}}
 #else
-__kernel void undefined(void) {{}}
+__kernel void undefined(int unused) {{}}
 #endif
 """
 _answers: dict[tuple[int, str, str], str | None] = {}
