@@ -50,20 +50,21 @@ class Resource:
     def move_to(self, scope: Owner) -> Self:
         """Make `scope` the owner. A view or a kernel takes along what it depends on."""
         record, target = self._record, getattr(scope, "_record", None)
-        if not isinstance(target, Account):
+        if not isinstance(target, Account) or not hasattr(scope, "scope"):  # Not an arena.
             raise ArgumentError(f"move_to() needs a scope, not {type(scope).__name__}")
         with record.tree.lock:
             record.require_live()
             target.require_live()
-            base = _base_of(record)
-            if base is not record and base.owner is not None and base.owner.outlives(target):
-                if base.owner is not target or record.parent is not None:
-                    reparent(record, target)
-                return self
-            self._check_move(base, target)
-            reparent(base, target)
-            if record.parent is not None:
-                reparent(record, target)
+            *between, base = _bases_of(record)
+            if base is record or base.owner is None or not base.owner.outlives(target):
+                self._check_move(base, target)
+                reparent(base, target)
+            for dependent in reversed(between):
+                if dependent is record:
+                    if record.parent is not None or record.account is not target:
+                        reparent(record, target)
+                elif dependent.parent and dependent.owner and not dependent.owner.outlives(target):
+                    reparent(dependent, target)
         return self
 
     def _check_move(self, record: Record, target: Account) -> None:
@@ -91,8 +92,9 @@ class Resource:
         )
 
 
-def _base_of(record: Record) -> Record:
-    """The resource that `record` depends on in the end: a view's buffer, a kernel's program."""
+def _bases_of(record: Record) -> list[Record]:
+    """`record`, then what it depends on in turn: a view's buffer, a kernel's program."""
+    chain = [record]
     while (above := record.parent or record.owner) is not None and not isinstance(above, Account):
-        record = above
-    return record
+        chain.append(record := above)
+    return chain

@@ -4,7 +4,7 @@ from collections import Counter
 
 from saferes import gpu
 from tests.model.buffer_actions import launch_scale, new_buffer, pick_argument
-from tests.model.driver import SIZES, NothingToActOn, action
+from tests.model.driver import SIZES, action
 from tests.model.ownership import SCOPES
 
 _MEMBERS = ("buffer", "view", "struct", "pinned", "stream", "event", "graph", "param", "kernel")
@@ -112,8 +112,6 @@ def drop(d):
 @action(weight=2)
 def move(d):
     thing, scope = d.pick(*_ENDABLE, "session"), d.pick_scope()
-    if any(base is not thing.root for base in thing.bases_ending_before(scope)):
-        raise NothingToActOn  # move_to() takes along a view's buffer, but not the views between.
     refusal = not d.world.can_move(thing, scope) and gpu.ArgumentError
     moved = d.call(
         "move_to", lambda: thing.handle.move_to(scope.handle), thing, scope, refusals=[refusal]

@@ -1,14 +1,13 @@
 """Structs that hold arrays and other structs, and structs that point to buffers."""
 
 import functools
-import gc
 
 import numpy as np
 
 from saferes import gpu
 from tests.model import kernels
 from tests.model.buffer_actions import ARRAYS, launch, pick_argument
-from tests.model.driver import NothingToActOn, Refused, action, assert_holds, host_data
+from tests.model.driver import NothingToActOn, action, assert_holds, host_data
 from tests.model.kernels import Chain, Link
 
 _OVERHEAD = 1024  # The most that fields and padding may add to one node's array.
@@ -52,11 +51,7 @@ def upload_link(d):
         not d.device.real_pointers and gpu.UnsupportedError,
         target.dtype is not np.uint32 and gpu.ArgumentError,
     ]
-    try:
-        _upload(d, Link(target=target.handle), 8, target, refusals=refusals, refers=[target])
-    except Refused:
-        gc.collect(0)  # The packer's error is in a cycle with the value that it refused.
-        raise
+    _upload(d, Link(target=target.handle), 8, target, refusals=refusals, refers=[target])
 
 
 @action()

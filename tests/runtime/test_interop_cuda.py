@@ -137,6 +137,16 @@ def test_a_wrapped_tensor_is_held_until_the_work_ends(s, stall, torch):
     assert alive() is None
 
 
+def test_allocating_does_not_wait_behind_a_wrapped_array(s, stall, cupy):
+    x = s.wrap(cupy.zeros(8, "f4"))
+    with stall(s.default_stream):
+        x.fill(1)
+        fresh = s.full(1 << 20, 2, "f4")
+        side = s.stream()
+        fresh[:8].copy_from(x, stream=side)
+    assert fresh.download()[7:9].tolist() == [1, 2]
+
+
 def test_what_cannot_be_wrapped_is_refused(s, torch, cupy):
     for array, message in (
         (torch.zeros(4), "upload"),

@@ -148,6 +148,13 @@ def test_move_to_outlives_the_first_owner(s):
     assert view.download().tolist() == [1, 2]
 
 
+def test_move_to_takes_along_the_views_between(s):
+    x = s.upload(np.arange(6))
+    with s.scope() as inner:
+        tail = x[2:].move_to(inner)[2:].move_to(s)
+    assert tail.download().tolist() == [4, 5]
+
+
 def test_memory_limit_names_the_holders_and_recovers(device):
     with gpu.session(device, memory_limit=1 << 20) as s:
         held = s.empty(600_000, np.uint8)

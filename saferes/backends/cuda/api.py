@@ -51,7 +51,7 @@ def entry_point(name: str) -> Any:
 class Api:
     def __init__(self, recent: collections.deque[str]) -> None:
         self.context: Any = None
-        self.service_stream: Any = None  # Always idle: allocations and frees are ordered on it.
+        self.service_stream: Any = None  # Only allocations and frees are ordered on it.
         self.lost = False
         self.objects = Registry(self._destroy)
         self._recent = recent

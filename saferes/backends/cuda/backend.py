@@ -12,11 +12,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from saferes.backends.cuda import interop
-from saferes.backends.cuda.api import OUT_OF_MEMORY, Api, ask
+from saferes.backends.cuda.api import NOT_READY, OUT_OF_MEMORY, Api, ask
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.cuda.graph import CudaReplay
 from saferes.backends.cuda.module import CudaModule
-from saferes.backends.cuda.queue import CudaQueue, Markers
+from saferes.backends.cuda.queue import CudaMarker, CudaQueue, Markers
 from saferes.backends.owned import Owned
 from saferes.backends.protocol import Device, Foreign, Memory, Peer, Span, Step
 from saferes.errors import DeviceError
@@ -50,6 +50,7 @@ class CudaBackend:
         self._queues: weakref.WeakSet[CudaQueue] = weakref.WeakSet()
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._exporting = False
+        self._allocated: CudaMarker | None = None  # All streams must follow it.
         self._has_pool = self._attribute("MEMORY_POOLS_SUPPORTED")
 
     def _attribute(self, name: str) -> int:
@@ -86,7 +87,10 @@ class CudaBackend:
 
     def queue(self) -> CudaQueue:
         owned = self._api.create("cuStreamCreate", "cuStreamDestroy", _NON_BLOCKING)
-        return self._adopt_queue(int(owned.slot[0][1]), owned)
+        queue = self._adopt_queue(int(owned.slot[0][1]), owned)
+        if self._allocated is not None:
+            queue.wait_for(self._allocated)
+        return queue
 
     def close(self, keep: Collection[Memory] = ()) -> None:
         api = self._api
@@ -121,11 +125,26 @@ class CudaBackend:
     def allocate(self, nbytes: int) -> Memory | None:
         if not self._has_pool:
             return self._allocate("cuMemAlloc", "cuMemFree", nbytes)
-        # The stream is idle, so the memory is ready for every stream once it is synchronised.
-        stream = self._api.service_stream
+        stream, idle = self._api.service_stream, self._service_is_idle()
         memory = self._allocate("cuMemAllocAsync", "cuMemFreeAsync", nbytes, stream)
-        self._api.call("cuStreamSynchronize", stream)
+        if idle:
+            self._api.call("cuStreamSynchronize", stream)
+        else:
+            self._allocated = self._service().mark()
+            for queue in list(self._queues):
+                if not queue.closed:
+                    queue.wait_for(self._allocated)
         return memory
+
+    def _service(self) -> CudaQueue:
+        return CudaQueue(self._api, self._markers, int(self._api.service_stream), None)
+
+    def _service_is_idle(self) -> bool:
+        """It is not while an order with another library holds up every stream of the context."""
+        (status,) = self._api.attempt("cuStreamQuery", self._api.service_stream)
+        if status and status != NOT_READY:
+            raise self._api.error("cuStreamQuery", status)
+        return not status
 
     def allocate_pinned(self, nbytes: int) -> Memory | None:
         return self._allocate("cuMemHostAlloc", "cuMemFreeHost", nbytes, 0)
@@ -141,8 +160,10 @@ class CudaBackend:
 
     def free(self, memory: Memory) -> None:
         if memory.handle is not None:
+            idle = not self.lost and self._service_is_idle()
             self._api.objects.free(memory.handle)
-            self._wait("cuStreamSynchronize", self._api.service_stream)
+            if idle:
+                self._wait("cuStreamSynchronize", self._api.service_stream)
 
     def lend(self, place: Span) -> AbstractContextManager[Any]:
         return contextlib.nullcontext(driver.CUdeviceptr(place.address))
