@@ -199,13 +199,21 @@ def binary_tree(s, checks):
         "download": lambda scope: large_there.download(),
         "small download": lambda scope: small_there.download(),
     }
-    took = medians(s, 4, **work)
+    took = medians(s, 3, **work)
     yield ratio("1,000,000 nodes: upload / a hand-written packer", took["upload"], took["hand"], 2)
     yield ratio("1,000,000 nodes: download / upload", took["download"], took["upload"], 3)
     for way in ("upload", "download"):
         yield ratio(f"Ten times the nodes: {way} time", took[way], took[f"small {way}"], 12)
-        peaks = [peak_host_bytes(s, work[name]) for name in (way, f"small {way}")]
-        yield ratio(f"Ten times the nodes: {way} host memory", *peaks, 12, unit="bytes")
+
+    # Tracing allocations is slow, so it gets a quarter of each tree.
+    peaks = {"upload": [], "download": []}
+    for tree in (large.left.left, small.left.left):
+        there = s.upload(tree)
+        peaks["upload"].append(peak_host_bytes(s, lambda scope, tree=tree: scope.upload(tree)))
+        peaks["download"].append(peak_host_bytes(s, lambda _, there=there: there.download()))
+    for way, pair in peaks.items():
+        title = f"Ten times the nodes (25,000 to 250,000): {way} host memory"
+        yield ratio(title, *pair, 12, unit="bytes")
 
 
 def large_arrays(s, checks):
@@ -217,10 +225,10 @@ def large_arrays(s, checks):
         return scope.upload(Volumes(**arrays))
 
     with s.scope() as scope:
-        there = ours(scope)
+        there, out = ours(scope), np.empty_like(arrays["a"])
         for name, array in arrays.items():
-            require(np.array_equal(there.buffer(name).download(), array), f"the array {name}")
-    took = medians(s, 5, ours=ours, plain=lambda scope: list(map(scope.upload, arrays.values())))
+            require(np.array_equal(there.buffer(name).download(out), array), f"the array {name}")
+    took = medians(s, 3, ours=ours, plain=lambda scope: list(map(scope.upload, arrays.values())))
     yield ratio("Three 256 MiB arrays: upload / plain uploads", took["ours"], took["plain"], 1.15)
     title = "Three 256 MiB arrays: host memory used / their size"
     yield ratio(title, peak_host_bytes(s, ours), 3 * LARGE_BYTES, 0.01, unit="bytes")

@@ -110,8 +110,8 @@ class Binder:
         if argument is None:
             return NULL
         if not isinstance(argument, Buffer | DeviceStruct):
-            is_data = isinstance(argument, np.ndarray | list) or structs.holds_structs(argument)
-            raise Misfit("upload it first" if is_data else "it takes a Buffer, a struct or None")
+            is_data = _is_host_array(argument) or structs.holds_structs(argument)
+            raise Misfit("it takes a Buffer, a struct or None" + "; upload it first" * is_data)
         region, writing = argument._record, not parameter.read_only
         if isinstance(argument, DeviceStruct):
             if parameter.type != Opaque("void") and parameter.kind != "unknown":
@@ -163,7 +163,11 @@ class Binder:
             raise Misfit("it takes gpu.local(count, dtype)")
         dtype, inner = hostdata.element_type(argument.dtype, self._context.target)
         if self._parameters[index].kind == "local":
-            self._require_elements(index, self._parameters[index].type, dtype, None)
+            try:
+                self._require_elements(index, self._parameters[index].type, dtype, None)
+            except Misfit as misfit:
+                problem = str(misfit).partition(";")[0]  # Its advice is about buffers.
+                raise Misfit(f"{problem}; give gpu.local() that type") from None
         nbytes = argument.count * dtype.itemsize * math.prod(inner)
         call.local_bytes += -(-nbytes // 16) * 16
         return nbytes
@@ -201,7 +205,7 @@ class Binder:
             if packed.image.has_pointers:
                 raise Misfit("it has pointers, so upload it first")
             self._require_struct(index, ctype, packed.image.struct)
-            return next(packed.pieces(0, id))[1][: packed.image.struct.size].tobytes()
+            return packed.root_bytes
         if type(argument) is complex:
             argument = np.complex64(argument) if ctype.size == 8 else np.complex128(argument)
         if not isinstance(argument, np.generic | np.ndarray) or argument.size != 1:
@@ -236,7 +240,8 @@ def _require_numbers(
     width = ctype.size // lane.itemsize
     if dtype == lane:
         if ctype.lanes > 1 and shape is not None and shape[-1:] != (width,):
-            raise Misfit(f"its last axis must have {width} elements; use reshape(-1, {width})")
+            advice = f"use reshape(-1, {width})" if len(shape) < 2 else "pad the rows, or reshape()"
+            raise Misfit(f"its last axis must have {width} elements; {advice}")
         return
     if dtype.itemsize == ctype.size and ctype.lanes > 1:
         if dtype.kind == "c" and lane.kind == "f" and ctype.lanes == 2:
@@ -249,7 +254,7 @@ def _require_numbers(
             return
     elif dtype.kind in "mM" and lane == np.int64 and ctype.lanes == 1:
         return
-    raise Misfit(f"it takes {lane} elements; convert before the upload, or view() the bytes")
+    raise Misfit(f"it takes {lane} elements; make it so, as in s.upload(data, np.{lane})")
 
 
 def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:
@@ -267,11 +272,20 @@ def _declaration(parameter: Parameter) -> str:
     return f"{parameter.spelling} {parameter.name}".replace("* ", "*").strip()
 
 
+def _is_host_array(argument: Any) -> bool:
+    is_array = hasattr(argument, "__array__") and not isinstance(argument, np.generic)
+    return is_array or isinstance(argument, list | tuple | bytes | bytearray)
+
+
 def _describe(argument: Any) -> str:
     if isinstance(argument, Resource):
         return argument._record.describe()
     if isinstance(argument, np.ndarray):
         return f"a host array ({argument.dtype}{list(argument.shape)})"
+    if isinstance(argument, Local):
+        return f"gpu.local({argument.count}, {getattr(argument.dtype, '__name__', argument.dtype)})"
+    if hasattr(argument, "__array__") and not isinstance(argument, np.generic):
+        return f"a {type(argument).__name__}"
     if isinstance(argument, int) and argument.bit_length() > 256:
         return "so large an integer"
     return reprlib.repr(argument)

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import Any, Literal, NoReturn, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,7 +16,7 @@ from saferes.backends.protocol import Copy, Span
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import attach
 from saferes.lifetime.release import release
-from saferes.runtime import export, hostdata, transfer
+from saferes.runtime import export, hostdata, indexing, transfer
 from saferes.runtime.context import FULLY_ALIGNED, Spec
 from saferes.runtime.device_ops import fill_steps, overlap
 from saferes.runtime.event import Event, new_event, points_of
@@ -45,6 +45,10 @@ class Buffer(Shaped, DeviceArray[T]):
     def dtype(self) -> np.dtype[T]:
         return self._record.spec.dtype
 
+    @property
+    def _address(self) -> int:
+        return self._record.address
+
     @overload
     def upload(
         self,
@@ -72,6 +76,8 @@ class Buffer(Shaped, DeviceArray[T]):
         lane, points = lane_of(context, stream), points_of(context, after)
         if isinstance(host, HostBuffer) or not wait:
             return self._copy_pinned(host, True, lane, points, wait)
+        if type(host) is not np.ndarray:
+            host = hostdata.listed(host)
         array = hostdata.as_array(host, self.dtype if hostdata.is_untyped(host) else None)
         hostdata.require_match("the host data", array.shape, array.dtype, self, record.describe())
         transfer.write(context, lane, record.span, hostdata.raw_bytes(array), [record], points)
@@ -209,8 +215,16 @@ class Buffer(Shaped, DeviceArray[T]):
 
     def __getitem__(self, index: slice | int | tuple[slice | int, ...]) -> Buffer[T]:
         """A view of a contiguous part: `b[2:6]`, `b[3]`, `b[3, 2:6]`."""
-        offset, shape = hostdata.select(index, self.shape, self._record.describe())
+        offset, shape = indexing.select(index, self.shape, self._record.describe())
         return view_of(self, offset * self.dtype.itemsize, shape, self.dtype)
+
+    if not TYPE_CHECKING:
+
+        def __setitem__(self, index, value):
+            raise ArgumentError(
+                f"{self._record.describe()} takes no assignment; "
+                "call upload(), fill() or copy_from() on buffer[index]"
+            )
 
     def reshape(self, *shape: Any) -> Buffer[T]:
         """A view with another shape. One length may be -1."""

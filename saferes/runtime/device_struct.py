@@ -38,6 +38,14 @@ class DeviceStruct(Member, Generic[S]):
     def nbytes(self) -> int:
         return self._record.spec.nbytes
 
+    def __len__(self) -> int:
+        if self._image.count is None:
+            raise ArgumentError(f"{self._record.describe()} is no list, so it has no len()")
+        return self._image.count
+
+    def __bool__(self) -> bool:
+        return True
+
     def download(self, *, stream: Stream | None = None, after: After = None) -> S:
         """New host objects, with the sharing and the cycles that the device has now."""
         record, context = self._record, self._record.tree
@@ -106,13 +114,8 @@ def write_struct(
     struct: DeviceStruct[Any], packed: Packed, lane: Lane, after: transfer.After
 ) -> None:
     record, image = struct._record, packed.image
-    for offset, data in packed.pieces(record.address, _address_of):
+    for offset, data in packed.pieces(record.address):
         if not offset and not image.root_is_pointed_to and image.struct.size <= _MAX_BY_VALUE:
-            struct._pristine_root = data[: image.struct.size].tobytes()
+            struct._pristine_root = packed.root_bytes
         span = record.span.part(offset, data.nbytes)
         transfer.write(record.tree, lane, span, data, [record], after)
-
-
-def _address_of(buffer: Any) -> int:
-    address: int = buffer._record.address
-    return address

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import math
+import collections
+import io
 import mmap
 import operator
+from collections.abc import Iterator, KeysView, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from numpy.typing import NDArray
 
 from saferes import structs
 from saferes.errors import ArgumentError
+from saferes.lifetime.resource import Resource
 from saferes.structs.ctype import Target
 
 _MAX_DIMENSIONS = 32
 _MAX_FILL_BYTES = 4096
-_RAW_BYTES = (bytes, bytearray, mmap.mmap)
+_UNTYPED = (list, tuple, range, collections.deque, int, float, complex)
 
 
 def shape_of(shape: Any, allow_unknown: bool = False) -> tuple[int, ...]:
@@ -42,7 +45,7 @@ def element_type(dtype: Any, target: Target) -> tuple[np.dtype[Any], tuple[int, 
         try:
             found = np.dtype(dtype)
         except (TypeError, ValueError) as error:
-            raise ArgumentError(f"{dtype!r} is not a dtype: {error}") from None
+            raise ArgumentError(f"{dtype!r} is not a dtype, such as np.float32: {error}") from None
     return _fixed_size(found.base), found.shape
 
 
@@ -50,16 +53,29 @@ def _fixed_size(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.hasobject or not dtype.itemsize:
         raise ArgumentError(
             f"a device needs elements of a fixed size, not dtype {dtype}; "
-            "use numbers, a structured dtype, or @gpu.struct for ragged or linked data"
+            "convert numbers with astype(), or use @gpu.struct for ragged or linked data"
         )
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def is_untyped(value: object) -> bool:
     """Whether `value` takes its dtype from where it is going."""
-    return isinstance(value, (list, tuple, range, int, float, complex, *_RAW_BYTES)) and not (
-        isinstance(value, np.generic)
-    )
+    if isinstance(value, _UNTYPED):
+        return not isinstance(value, np.generic)
+    return _is_raw_bytes(value)
+
+
+def _is_raw_bytes(value: object) -> bool:
+    if isinstance(value, memoryview) and (value.format, value.strides) == ("B", (1,)):
+        value = value.obj
+    return isinstance(value, bytes | bytearray | mmap.mmap)
+
+
+def listed(value: Any) -> Any:
+    """The items of a generator or the like, which NumPy would take for one object."""
+    if isinstance(value, io.IOBase):
+        raise ArgumentError("a file is not an array; pass file.read(), or np.memmap(path)")
+    return list(value) if isinstance(value, Iterator | KeysView | ValuesView) else value
 
 
 def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
@@ -76,7 +92,7 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         return np.asarray(value)
     if isinstance(value, str | bytes) and dtype is not None and dtype.kind in "SU":
         return np.asarray(value)
-    if isinstance(value, _RAW_BYTES):
+    if _is_raw_bytes(value):
         element = np.dtype(np.uint8) if dtype is None else dtype
         if len(value) % element.itemsize:
             raise ArgumentError(f"{len(value):,} bytes are not a whole number of {element}")
@@ -89,11 +105,17 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         raise ArgumentError(
             f"this {type(value).__name__} is already on a device; use s.wrap() or copy_from()"
         )
-    if hasattr(value, "mask") and hasattr(value, "filled") and np.any(value.mask):
+    if isinstance(value, Set):
+        raise ArgumentError("a set has no order; pass sorted(values)")
+    if isinstance(value, Resource) and not hasattr(value, "__array__"):
+        raise ArgumentError(f"{value._record.describe()} is not data; pass a number or an array")
+    if hasattr(type(value), "filled") and hasattr(value, "mask") and np.any(value.mask):
         raise ArgumentError("a masked array would lose its mask; pass array.filled(value)")
     try:
-        if dtype is None or not is_untyped(value):
+        if not is_untyped(value):
             return np.asarray(value)
+        if dtype is None:
+            return _guessed(value)
         if dtype.kind not in "biufc":
             return np.asarray(value, dtype)
         array = np.asarray(value)
@@ -108,6 +130,14 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         return array
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ArgumentError(f"this {type(value).__name__} is not an array: {error}") from None
+
+
+def _guessed(value: Any) -> NDArray[Any]:
+    array = np.asarray(value)
+    is_large = array.dtype == np.float64 and array.size and array.max() >= 2.0**63
+    if is_large and all(isinstance(item, int) for item in np.asarray(value, object).flat):
+        raise ValueError("NumPy would round these integers to floats; give a dtype")
+    return array
 
 
 def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -148,7 +178,8 @@ def require_match(
     """Copies need equal dtypes and sizes. A flat side fits any shape of that size."""
     if dtype != wanted.dtype and dtype.newbyteorder("=") != wanted.dtype:
         raise ArgumentError(
-            f"{role} has dtype {dtype}, and {owner} has {wanted.dtype}; copies do not convert"
+            f"{role} has dtype {dtype}, and {owner} has {wanted.dtype}; copies do not convert, "
+            "so use astype() on the host, or a kernel on the device"
         )
     if shape != wanted.shape:
         given, own = ([n for n in sizes if n != 1] for sizes in (shape, wanted.shape))
@@ -163,7 +194,7 @@ def fill_pattern(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...], targe
     if structs.is_struct_type(type(value)):
         if structs.dtype(type(value), backend=target.dialect) != dtype:
             raise ArgumentError(f"a {type(value).__name__} cannot fill a buffer of {dtype}")
-        return next(structs.pack(value, target).pieces(0, id))[1][: dtype.itemsize].tobytes()
+        return structs.pack(value, target).root_bytes
     if dtype.names and isinstance(value, int | float):
         array = np.full((), value, dtype)
     else:
@@ -173,33 +204,3 @@ def fill_pattern(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...], targe
     if array.nbytes > _MAX_FILL_BYTES:
         raise ArgumentError(f"a fill value has at most {_MAX_FILL_BYTES:,} bytes; use upload()")
     return array.tobytes()
-
-
-def select(index: Any, shape: tuple[int, ...], owner: str) -> tuple[int, tuple[int, ...]]:
-    """The offset in elements, and the shape, of a contiguous part."""
-    parts = list(index) if isinstance(index, tuple) else [index]
-    while parts and (parts[-1] is Ellipsis or (len(parts) > 1 and _is_everything(parts[-1]))):
-        parts.pop()
-    offset = 0
-    for position, part in enumerate(parts, start=1):
-        try:
-            if not shape or isinstance(part, bool):
-                raise IndexError("no such axis")
-            chosen = range(shape[0])[part]
-        except (TypeError, ValueError, IndexError) as error:
-            raise ArgumentError(f"{owner} cannot be indexed by {index!r}: {error}") from None
-        row = math.prod(shape[1:])
-        if isinstance(chosen, int):
-            offset, shape = offset + chosen * row, shape[1:]
-        elif position == len(parts) and chosen.step == 1:
-            offset, shape = offset + chosen.start * row, (len(chosen), *shape[1:])
-        else:
-            raise ArgumentError(
-                f"a view must be contiguous, and {index!r} of {owner} is not; "
-                "slice one axis, with a step of 1"
-            )
-    return offset, shape
-
-
-def _is_everything(part: object) -> bool:
-    return isinstance(part, slice) and part == slice(None)

@@ -45,6 +45,10 @@ Typed = type[T] | np.dtype[T]
 Untyped = DTypeLike | type
 
 
+def _is_empty_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and not value
+
+
 class Placement(TypedDict, total=False):
     stream: Stream | None
     after: After
@@ -217,9 +221,10 @@ class Scope(Owner):
         self._record.require_live()
         context.refuse_while_recording("an upload")
         lane, points = lane_of(context, stream), points_of(context, after)
-        if type(value) is not np.ndarray:
+        if type(value) is not np.ndarray or value.dtype.hasobject:
+            value = hostdata.listed(value)
             item_type = dtype if structs.is_struct_type(dtype) else None
-            if structs.holds_structs(value) or (item_type and value in ([], ())):
+            if structs.holds_structs(value) or (item_type and _is_empty_list(value)):
                 if dtype is not item_type:
                     raise ArgumentError(f"structs have their own layout, so drop dtype={dtype!r}")
                 packed = structs.pack(value, context.target, lengths, item_type=item_type)
@@ -236,6 +241,8 @@ class Scope(Owner):
             (None, ()) if dtype is None else hostdata.element_type(dtype, context.target)
         )
         array = hostdata.as_array(value, element)
+        if inner and array.shape == (0,):
+            array = array.reshape(0, *inner)
         if inner and array.shape[-len(inner) :] != inner:
             raise ArgumentError(f"the last axes of the data must be {inner}, not {array.shape}")
 
@@ -335,6 +342,8 @@ class Scope(Owner):
             include_dirs=include_dirs,
         )
         try:
+            if name is None and not program.names:
+                raise ArgumentError("the source has no kernel; mark one __kernel, or __global__")
             if name is None and len(program.names) != 1:
                 raise ArgumentError(f"name the kernel to take: the source has {program.names}")
             kernel = program[program.names[0] if name is None else name]

@@ -19,6 +19,7 @@ from saferes.structs.kinds import spec_of
 from saferes.structs.layout import scalar_of, spec_layout
 from saferes.structs.packer import pack_graph
 from saferes.structs.scalars import Vector
+from saferes.structs.values import as_list
 
 _DIALECTS: tuple[Dialect, ...] = ("cuda", "opencl")
 
@@ -29,9 +30,7 @@ def is_struct_type(cls: object) -> bool:
 
 def holds_structs(value: object) -> bool:
     """Whether `value` is for `pack`. Of a list, only the first item that is not None is asked."""
-    if isinstance(value, list | tuple):
-        return is_struct_type(_item_type(value))
-    return is_struct_type(value._type_ if isinstance(value, ctypes.Array) else type(value))
+    return is_struct_type(_struct_type(as_list(value)))
 
 
 def layout_of(cls: type, target: Target) -> Struct:
@@ -102,11 +101,8 @@ def pack(
 
     `item_type` is the class of a list's items, which an empty list cannot tell.
     """
-    cls = type(value)
-    if isinstance(value, list | tuple):
-        cls = item_type or _item_type(value)
-    elif isinstance(value, ctypes.Array):
-        cls = value._type_
+    value = as_list(value)
+    cls = item_type if item_type and isinstance(value, list | tuple) else _struct_type(value)
     if is_ctypes_struct(cls):
         return pack_ctypes(cls, value, target, lengths)
     spec = spec_of(cls)
@@ -119,8 +115,11 @@ def pack(
     return pack_graph(spec, value, target)
 
 
-def _item_type(items: Iterable[object]) -> type:
-    return type(next((item for item in items if item is not None), None))
+def _struct_type(value: Any) -> type:
+    if isinstance(value, list | tuple):
+        return type(next((item for item in value if item is not None), None))
+    cls: type = value._type_ if isinstance(value, ctypes.Array | ctypes._Pointer) else type(value)
+    return cls
 
 
 def _dialect(backend: str) -> Dialect:

@@ -23,11 +23,34 @@ class Elsewhere:
     """The length rule of a pointer that leads out of the block, into a Buffer."""
 
 
+@dataclass(frozen=True)
+class Formula:
+    """A length that is a sum of products, of constants and fields: `rows * cols`, or `rows + 1`."""
+
+    terms: tuple[tuple[int | str, ...], ...]
+
+
 # How many elements a pointer leads to: a constant; the name of the field that counts them or, for
-# the rows of a table, that points to their counts; or None for as many as were uploaded.
-Rule: TypeAlias = int | str | type[Elsewhere] | None
+# the rows of a table, that points to their counts; a formula; or None for as many as were uploaded.
+Rule: TypeAlias = int | str | Formula | type[Elsewhere] | None
 # For each pointer member, a rule for each level of indirection.
 Rules: TypeAlias = dict[tuple[Struct, str], tuple[Rule, ...]]
+
+
+def fields_in(rule: Rule) -> list[str]:
+    terms = rule.terms if isinstance(rule, Formula) else [[rule]]
+    return [factor for term in terms for factor in term if isinstance(factor, str)]
+
+
+def count_by(rule: Rule, read_field: Callable[[str], int]) -> int | None:
+    if isinstance(rule, Formula):
+        return sum(
+            math.prod(each if isinstance(each, int) else read_field(each) for each in term)
+            for term in rule.terms
+        )
+    if isinstance(rule, str):
+        return read_field(rule)
+    return rule if isinstance(rule, int) else None
 
 
 class StrayError(Exception):

@@ -17,6 +17,7 @@ from saferes.structs.ctype import (
     alignment_of,
     contains_pointers,
     round_up,
+    without_arrays,
 )
 from saferes.structs.names import require_c_name
 
@@ -145,16 +146,11 @@ def _require_declarable(struct: Struct, dialect: Dialect) -> None:
     for member in struct.members:
         require_c_name(member.name, f"{struct.name}.{member.name}")
         alignment = alignment_of(member.type, dialect)
-        is_plain &= member.offset == round_up(end, alignment) and not _has_union(member.type)
+        is_union = isinstance(without_arrays(member.type), Opaque)
+        is_plain &= member.offset == round_up(end, alignment) and not is_union
         end, widest = member.offset + member.type.size, max(widest, alignment)
     if not is_plain or struct.size != round_up(end, widest):
         raise LayoutError(
             f"{struct.name} is packed, over-aligned or holds a union. "
             "Declare it in the source, where its layout is checked against the compiler's."
         )
-
-
-def _has_union(ctype: CType) -> bool:
-    while isinstance(ctype, Array):
-        ctype = ctype.item
-    return isinstance(ctype, Opaque)

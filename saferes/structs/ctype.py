@@ -102,5 +102,11 @@ def contains_pointers(ctype: CType) -> bool:
     return False
 
 
+def without_arrays(ctype: CType) -> CType:
+    while isinstance(ctype, Array):
+        ctype = ctype.item
+    return ctype
+
+
 def round_up(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import limits
-from saferes.structs.block import Rule, Rules
+from saferes.structs.block import Formula, Rule, Rules, fields_in
 from saferes.structs.ctype import (
     CHAR,
     Array,
@@ -23,6 +24,7 @@ from saferes.structs.ctype import (
     Scalar,
     Struct,
     contains_pointers,
+    without_arrays,
 )
 
 Lengths = Mapping[str, str | int | tuple[str | int, ...]]
@@ -115,12 +117,6 @@ def _fields(cls: type) -> Iterator[tuple[Any, ...]]:
             yield (owner, *field)
 
 
-def without_arrays(ctype: CType) -> CType:
-    while isinstance(ctype, Array):
-        ctype = ctype.item
-    return ctype
-
-
 def rules_from(lengths: Lengths | None, root: Struct) -> Rules:
     """A key is `field`, `Type.field` or a path from the root. A bare field name yields to those."""
     if lengths is None:
@@ -138,7 +134,16 @@ def rules_from(lengths: Lengths | None, root: Struct) -> Rules:
             if member.name == name and isinstance(without_arrays(member.type), Pointer)
         ]
         if not found:
-            raise ArgumentError(f"lengths= names {key!r}, which is no pointer in {root.name}.")
+            pointers = [
+                f"{struct.name}.{member.name}"
+                for struct in structs
+                for member in struct.members
+                if isinstance(without_arrays(member.type), Pointer)
+            ]
+            raise ArgumentError(
+                f"lengths= names {key!r}, which is no pointer in {root.name}. "
+                f"Its pointers are: {', '.join(pointers) or 'none'}."
+            )
         value = lengths[key]
         levels = tuple(value) if isinstance(value, tuple | list) else (value,)
         for struct, member in found:
@@ -165,25 +170,42 @@ def _checked(struct: Struct, member: Member, levels: tuple[object, ...]) -> tupl
     siblings = {each.name: each.type for each in struct.members}
     rules: list[Rule] = []
     pointer = member.type
-    for depth, rule in enumerate(levels):
+    for depth, level in enumerate(levels):
         pointer = without_arrays(pointer)
         if not isinstance(pointer, Pointer):
             raise ArgumentError(f"{where} has more lengths than the field has levels of pointers.")
         pointer = pointer.target
-        if isinstance(rule, int | np.integer) and rule >= 0:
-            rules.append(int(rule))
+        if isinstance(level, int | np.integer) and level >= 0:
+            rules.append(int(level))
             continue
-        counter = siblings.get(rule) if isinstance(rule, str) else None
-        if depth == 1 and isinstance(counter, Pointer):
-            counter = counter.target
-        if not (isinstance(counter, Scalar) and counter.dtype.kind in "iu"):
+        counters = [name for name, ctype in siblings.items() if _can_count(ctype, depth)]
+        rule = _parsed(level) if isinstance(level, str) else None
+        if rule is None or not set(fields_in(rule)).issubset(counters):
             raise ArgumentError(
-                f"{where}: {rule!r} is neither a count nor an integer field of {struct.name}."
+                f"{where}: {level!r} is neither a count nor an integer field of {struct.name}, "
+                f"which has {', '.join(counters) or 'none'}. Give one of those, or join them "
+                "with * and +, as in 'rows * cols' or 'rows + 1'."
             )
-        rules.append(str(rule))
+        rules.append(rule)
     if not rules:
-        raise ArgumentError(f"{where} is empty.")
+        raise ArgumentError(f"{where} is empty. Give a count or the name of an integer field.")
     return tuple(rules)
+
+
+def _can_count(ctype: CType, depth: int) -> bool:
+    if depth == 1 and isinstance(ctype, Pointer):
+        ctype = ctype.target
+    return isinstance(ctype, Scalar) and ctype.dtype.kind in "iu"
+
+
+def _parsed(text: str) -> Rule:
+    def factor(word: str) -> int | str:
+        return int(word) if re.fullmatch("[0-9]{1,20}", word) else word
+
+    terms = tuple(
+        tuple(factor(word.strip()) for word in term.split("*")) for term in text.split("+")
+    )
+    return terms[0][0] if len(terms) == len(terms[0]) == 1 else Formula(terms)
 
 
 def _end_of(ctype: CType) -> CType:

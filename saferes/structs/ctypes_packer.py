@@ -16,29 +16,29 @@ import numpy as np
 
 from saferes.errors import ArgumentError, DeviceError
 from saferes.structs.block import Block, Bytes, Offsets, StrayError, at_every_byte
-from saferes.structs.ctype import (
-    CHAR,
-    Array,
-    Target,
-    contains_pointers,
-)
+from saferes.structs.ctype import CHAR, Array, Target, contains_pointers
 from saferes.structs.ctypes_layout import Lengths, ctypes_layout, rules_from
 from saferes.structs.ctypes_walk import BlockWalk, HostWalk, Span
 from saferes.structs.host_memory import HostMemory, Ranges
 from saferes.structs.image import Image, Packed
-from saferes.structs.leaves import LARGE_BYTES, VIEW_ALIGNMENT
+from saferes.structs.leaves import FEW, LARGE_BYTES, VIEW_ALIGNMENT
 from saferes.structs.paths import root_name, spell
 
 _ALIGNMENT = 16
 
-Move: TypeAlias = tuple[
-    int, int, int
-]  # A start and an end on the host, and an offset in the block.
+# A start and an end on the host, and an offset in the block.
+Move: TypeAlias = tuple[int, int, int]
 
 
 def pack_ctypes(cls: type, value: Any, target: Target, lengths: Lengths | None) -> Packed:
     layout = ctypes_layout(cls)
     name, is_list = root_name(layout.name), isinstance(value, list | tuple)
+    if isinstance(value, ctypes._Pointer):
+        try:
+            value = value.contents
+            HostMemory([value]).require(ctypes.addressof(value), layout.size)
+        except (StrayError, ValueError):
+            raise ArgumentError(f"{name}: the pointer is null, or leads to no struct.") from None
     roots = list(value) if is_list else [value]
     for index, root in enumerate(roots if is_list else ()):
         if not isinstance(root, cls) or ctypes.sizeof(root) != layout.size:  # type: ignore[arg-type]
@@ -102,6 +102,7 @@ class _Mover:
         outer = (span for span in set(walk.spans.values()) if _offset_in(self.roots, *span) is None)
         joined = Ranges((address, address + nbytes) for address, nbytes in outer if nbytes)
         ranges = list(zip(joined.starts, joined.ends, strict=True))
+        self.is_roomy = len(ranges) <= FEW
         small = [self._place(*each) for each in ranges if not self._is_large(*each)]
         self.packed = packed = Packed(image, np.zeros(block.nbytes, np.uint8))
         large = [self._place(*each) for each in ranges if self._is_large(*each)]
@@ -129,7 +130,7 @@ class _Mover:
 
     def _place(self, start: int, end: int) -> Move:
         skew = start % _ALIGNMENT  # Keeping it keeps the alignment of everything inside.
-        alignment = VIEW_ALIGNMENT if end - start >= VIEW_ALIGNMENT else _ALIGNMENT
+        alignment = VIEW_ALIGNMENT if self.is_roomy or end - start >= VIEW_ALIGNMENT else _ALIGNMENT
         return start, end, self.block.reserve(skew + end - start, alignment) + skew
 
     def _slots_in(self, start: int, end: int) -> list[int]:

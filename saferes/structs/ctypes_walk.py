@@ -6,10 +6,10 @@ import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
-from saferes.structs.block import Block, Bytes, Rule, Rules, StrayError
+from saferes.structs.block import Block, Bytes, Rule, Rules, StrayError, count_by
 from saferes.structs.ctype import CHAR, Array, CType, Pointer, Scalar, Struct, contains_pointers
 from saferes.structs.host_memory import HostMemory
 from saferes.structs.paths import Trail
@@ -80,7 +80,7 @@ class Walk(ABC):
     ) -> None:
         self.trail = trail
         address = self._pointer_at(slot)
-        count = self._count(levels[0], owner, row) if levels else None
+        count = count_by(levels[0], partial(self._counter, owner, row)) if levels else None
         if address is None:
             return
         if count is None and item is CHAR:
@@ -102,15 +102,13 @@ class Walk(ABC):
                     Array(item, count, count * item.size), address, trail, levels[1:], owner
                 )
 
-    def _count(self, rule: Rule, owner: tuple[Struct, int], row: int) -> int:
-        if isinstance(rule, int):
-            return rule
-        member = next(each for each in owner[0].members if each.name == rule)
+    def _counter(self, owner: tuple[Struct, int], row: int, name: str) -> int:
+        member = next(each for each in owner[0].members if each.name == name)
         counter, address = member.type, owner[1] + member.offset
         if isinstance(counter, Pointer):
             counter, lengths = counter.target, self._pointer_at(address)
             if lengths is None:
-                raise StrayError(f"its row lengths, {rule!r}, are null")
+                raise StrayError(f"its row lengths, {name!r}, are null")
             self.require(lengths, counter, row + 1)
             address = lengths + row * counter.size
         assert isinstance(counter, Scalar)

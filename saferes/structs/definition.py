@@ -161,6 +161,8 @@ def _read_fields(
 
 def _inline_kind(where: str, kind: Kind, shape: tuple[int, ...]) -> Kind:
     if isinstance(kind, kinds.Numbers) and not kind.optional:
+        if isinstance(kind.item, kinds.Structured):
+            raise LayoutError(f"{where}: for inline structs, write list[{kind.item.spec.name}].")
         return kinds.InlineNumbers(kind.item, shape, kind.as_list)
     if isinstance(kind, kinds.Items) and not kind.optional and len(shape) == 1:
         return kinds.InlineItems(kind.item, shape[0])
@@ -172,14 +174,15 @@ def _inline_kind(where: str, kind: Kind, shape: tuple[int, ...]) -> Kind:
 
 def _check_measure(where: str, field: Field, measured: Field) -> None:
     assert field.measure is not None
-    counter, target = field.kind, measured.kind
+    counter: object = field.kind
+    target = measured.kind
     if field.measure.what == "length_of":
         annotation, needs = "an integer type such as gpu.i32", "an array, list, text or Buffer"
         fits = isinstance(target, kinds.Sized) and measured.measure is None
     else:
         annotation, needs = "an integer array such as NDArray[np.int32]", "a list of arrays"
         fits = isinstance(target, kinds.Items) and isinstance(target.item, kinds.Sized)
-        counter = counter.item if isinstance(counter, kinds.Numbers) else target
+        counter = field.kind.item if isinstance(field.kind, kinds.Numbers) else None
     if not fits:
         raise LayoutError(
             f"{where}: {field.measure.what}() needs {needs} behind a pointer, "
@@ -228,6 +231,7 @@ def _measure_property(spec: Spec, name: str, measure: Measure) -> property:
         own = spec.fields[name].kind
         if not (isinstance(own, kinds.Numbers) and isinstance(kind, kinds.Items)):
             return count_of(kind, value)
+        assert isinstance(own.item, kinds.Number)
         lengths = [count_of(kind.item, row) for row in (() if value is None else value)]
         return lengths if own.as_list else np.array(lengths, own.item.dtype)
 

@@ -149,4 +149,4 @@ class Graph:
             case kinds.Text():
                 return self.leaves.setdefault(kind.form, leaves.Texts(kind))
         assert isinstance(kind, kinds.OnDevice)
-        return self.leaves.setdefault(kind.item.dtype.str, leaves.Buffers(kind))
+        return self.leaves.setdefault(kinds.OnDevice(kind.item), leaves.Buffers(kind))

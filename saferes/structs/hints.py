@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NewType, Union, get_args, get_origin
 
 import numpy as np
@@ -47,10 +47,7 @@ class HintReader:
             element = get_args(args[1]) if len(args) == 2 else ()
             return kinds.Numbers(self._element(element, "NDArray"))
         if isinstance(origin, type) and issubclass(origin, kinds.DeviceArray):
-            number = self._element(args, "gpu.Buffer")
-            if number.lanes > 1:
-                raise self._error("a gpu.Buffer holds scalars. Name the type of one lane.")
-            return kinds.OnDevice(number)
+            return kinds.OnDevice(self._element(args, "gpu.Buffer"))
         return self._number(hint)
 
     def _optional(self, args: tuple[Any, ...], depth: int) -> Kind:
@@ -64,12 +61,17 @@ class HintReader:
             raise self._error("a number cannot be None in C. Drop `| None`, or use an array.")
         return replace(kind, optional=True)
 
-    def _element(self, args: tuple[Any, ...], container: str) -> Number:
+    def _element(self, args: tuple[Any, ...], container: str) -> kinds.Element:
         element = self._unwrap(args[0]) if args else Any
         if element is Any or not isinstance(element, type):
             raise self._error(f"say what the array holds, as in {container}[np.float32].")
-        if kinds.spec_of(element):
-            raise self._error(f"for an array of structs, write list[{element.__name__}].")
+        if spec := kinds.spec_of(element):
+            return kinds.Structured(spec)
+        if element is np.void:
+            raise self._error(
+                "say which struct the array holds, as in "
+                f"Annotated[{container}[np.void], Particle] for a @gpu.struct class Particle."
+            )
         return self._number(element)
 
     def _number(self, hint: Any) -> Number:
@@ -100,7 +102,7 @@ class HintReader:
             elif isinstance(hint, str):
                 hint = self._evaluate(hint)
             elif origin is Annotated:
-                hint = get_args(hint)[0]
+                hint = self._annotated(*get_args(hint))
             elif isinstance(hint, NewType):
                 hint = hint.__supertype__
             elif type(origin).__name__ == "TypeAliasType":
@@ -110,6 +112,21 @@ class HintReader:
             else:
                 return hint
         raise self._error("the annotation is an alias of itself.")
+
+    def _annotated(self, hint: Any, *notes: Any) -> Any:
+        """A note may name an array's struct or vector, which type checkers refuse as a dtype."""
+        for note in notes:
+            if kinds.spec_of(note) or (isinstance(note, type) and issubclass(note, Vector)):
+                origin = get_origin(hint := self._unwrap(hint)) or hint
+                if origin is np.ndarray:
+                    return GenericAlias(origin, (Any, GenericAlias(np.dtype, note)))
+                if isinstance(origin, type) and issubclass(origin, kinds.DeviceArray):
+                    return GenericAlias(origin, note)
+                raise self._error(
+                    f"{note.__name__} can annotate only NDArray[...] or gpu.Buffer[...]. "
+                    "Put `| None` outside Annotated[...]."
+                )
+        return hint
 
     def _evaluate(self, text: str) -> Any:
         try:

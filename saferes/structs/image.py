@@ -71,16 +71,19 @@ class Packed:
             roots = 1 if self.image.count is None else self.image.count
             self.image.root_is_pointed_to |= int(targets.min()) < roots * self.image.struct.size
 
-    def pieces(
-        self, base: int, address_of: Callable[[DeviceArray[Any]], int]
-    ) -> Iterator[tuple[int, Bytes]]:
+    @property
+    def root_bytes(self) -> bytes:
+        """Its pointers, if any, are right only after `pieces` has begun."""
+        return self.head[: self.image.struct.size].tobytes()
+
+    def pieces(self, base: int) -> Iterator[tuple[int, Bytes]]:
         """Offsets and bytes to copy into the block at `base`. The first begins with the root."""
         if self.image.has_pointers:
             words = at_every_byte(self.head, _WORD)
             for slots, targets in self.pointers:
                 words[slots] = self.image.block.encode(slots, targets, base)
             for slot, buffer in self.buffer_slots.items():
-                words[slot] = address = address_of(buffer)
+                words[slot] = address = buffer._address
                 self.image.buffers_at[slot] = (buffer, address)
         yield 0, self.head
         for offset, produce in self.large:

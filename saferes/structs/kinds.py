@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class DeviceArray(Generic[T]):
         def shape(self) -> tuple[int, ...]: ...
         @property
         def size(self) -> int: ...
+        @property
+        def _address(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,17 @@ class Number:
 
     dtype: np.dtype[Any]
     lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Structured:
+    """An element of a structured array: a struct without pointers, which is no host object."""
+
+    spec: Spec
+    lanes: ClassVar[int] = 1
+
+
+Element = Number | Structured
 
 
 @dataclass(frozen=True)
@@ -67,9 +80,9 @@ class Link:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A pointer to an array of numbers."""
+    """A pointer to an array of numbers, or to a structured array."""
 
-    item: Number
+    item: Element
     as_list: bool = False
     optional: bool = False
 
@@ -92,7 +105,7 @@ class Items:
 class OnDevice:
     """A pointer into a `Buffer`."""
 
-    item: Number
+    item: Element
     optional: bool = False
 
 
@@ -152,11 +165,11 @@ def spec_of(cls: object) -> Spec | None:
     return getattr(cls, SPEC_ATTRIBUTE, None) if isinstance(cls, type) else None
 
 
-def innermost(kind: Kind) -> Kind:
-    """What is left of `kind` without the lists around it."""
+def innermost(kind: Kind) -> Kind | Structured:
+    """What is left of `kind` without the lists and the array around it."""
     while isinstance(kind, Items | InlineItems):
         kind = kind.item
-    return kind
+    return kind.item if isinstance(kind, Numbers | OnDevice) else kind
 
 
 def reachable(root: Spec) -> list[Spec]:
@@ -164,7 +177,7 @@ def reachable(root: Spec) -> list[Spec]:
     for spec in specs:
         for each in spec.fields.values():
             kind = innermost(each.kind)
-            if isinstance(kind, Embedded | Link) and kind.spec not in seen:
+            if isinstance(kind, Embedded | Link | Structured) and kind.spec not in seen:
                 seen.add(kind.spec)
                 specs.append(kind.spec)
     return specs

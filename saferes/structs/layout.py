@@ -21,6 +21,7 @@ from saferes.structs.ctype import (
     Scalar,
     Struct,
     alignment_of,
+    contains_pointers,
     round_up,
 )
 from saferes.structs.kinds import Field, Kind, Spec
@@ -36,6 +37,8 @@ def spec_layout(spec: Spec, dialect: Dialect) -> Struct:
             for each in embedding_order(specs):
                 if each in made:
                     _place_members(each, dialect, made)
+            for each in made:
+                _refuse_pointers_in_arrays(each, dialect, made)
             for each, layout in made.items():  # Only now, so that a failure leaves no half.
                 each.layouts[dialect] = layout
     return spec.layouts[dialect]
@@ -75,14 +78,16 @@ def scalar_of(dtype: np.dtype[Any], lanes: int, dialect: Dialect) -> Scalar:
     return Scalar(dtype, lanes, dtype.itemsize * stored)
 
 
-def ctype_of(kind: Kind, dialect: Dialect, made: dict[Spec, Struct] | None = None) -> CType:
+def ctype_of(
+    kind: Kind | kinds.Structured, dialect: Dialect, made: dict[Spec, Struct] | None = None
+) -> CType:
     """`made` holds the layouts that are still being built."""
     match kind:
         case kinds.Number():
             return scalar_of(kind.dtype, kind.lanes, dialect)
-        case kinds.Embedded(spec) | kinds.Link(spec):
+        case kinds.Embedded(spec) | kinds.Link(spec) | kinds.Structured(spec):
             layout = made[spec] if made and spec in made else spec_layout(spec, dialect)
-            return layout if isinstance(kind, kinds.Embedded) else Pointer(layout)
+            return Pointer(layout) if isinstance(kind, kinds.Link) else layout
         case kinds.Text():
             return Pointer(CHAR)
         case kinds.InlineNumbers():
@@ -96,6 +101,16 @@ def array_of_shape(item: CType, shape: tuple[int, ...]) -> CType:
     for count in reversed(shape):
         item = Array(item, count, count * item.size)
     return item
+
+
+def _refuse_pointers_in_arrays(spec: Spec, dialect: Dialect, made: dict[Spec, Struct]) -> None:
+    for field in spec.fields.values():
+        item = kinds.innermost(field.kind)
+        if isinstance(item, kinds.Structured) and contains_pointers(ctype_of(item, dialect, made)):
+            raise LayoutError(
+                f"{spec.name}.{field.name}: {item.spec.name} holds pointers, so no structured "
+                f"array can hold it. Write list[{item.spec.name}]."
+            )
 
 
 def _place_members(spec: Spec, dialect: Dialect, made: dict[Spec, Struct]) -> None:

@@ -14,12 +14,12 @@ import numpy as np
 from saferes.structs import kinds, values
 from saferes.structs.block import NULL, Block, Bytes, Offsets
 from saferes.structs.ctype import CHAR, alignment_of
-from saferes.structs.layout import scalar_of
+from saferes.structs.layout import ctype_of
 from saferes.structs.table import Table, all_differ, ids_of
 
 LARGE_BYTES = 4 << 20  # From here on, a copy of its own is cheaper than one more on the host.
 VIEW_ALIGNMENT = 128  # What a Buffer view needs on a device without shared virtual memory.
-_FEW = 32  # Up to this many arrays of one type are worth that padding.
+FEW = 32  # Up to this many arrays of one type are worth that padding.
 
 _size = attrgetter("size")
 
@@ -40,7 +40,7 @@ class Leaves(Table, ABC):
     def _distinct(self) -> list[Any]:
         """The values without repeats or None. Their numbers count from 1."""
         found = self.values
-        if len(found) > _FEW and all_differ(ids_of(found)):
+        if len(found) > FEW and all_differ(ids_of(found)):
             return found[1:]
         distinct = dict(zip(map(id, found), found, strict=True))
         if len(distinct) < len(found):
@@ -54,13 +54,14 @@ class Leaves(Table, ABC):
 
 
 class Arrays(Leaves):
-    def __init__(self, item: kinds.Number) -> None:
+    def __init__(self, element: kinds.Element) -> None:
         super().__init__()
-        self.item = item
+        self.element = element
 
     def place(self, block: Block) -> None:
         self._block = block
-        self._ctype = ctype = scalar_of(self.item.dtype, self.item.lanes, block.target.dialect)
+        self._ctype = ctype = ctype_of(self.element, block.target.dialect)
+        self.item = values.as_number(self.element, block.target.dialect)
         arrays = self._distinct()
         if self.item.lanes > 1 or countOf(map(type, arrays), np.ndarray) < len(arrays):
             arrays = [values.array_of(self.item, value) for value in arrays]
@@ -73,7 +74,7 @@ class Arrays(Leaves):
         is_large = counts >= LARGE_BYTES // ctype.size
         self._large = is_large.nonzero()[0].tolist()
         self._small = ~is_large if self._large else slice(None)
-        if len(arrays) > _FEW:
+        if len(arrays) > FEW:
             small = self._counts[self._small]
             self._starts[self._small] = block.reserve_arrays(ctype, small, VIEW_ALIGNMENT)
         else:
@@ -87,7 +88,7 @@ class Arrays(Leaves):
         ]
 
     def write(self, head: Bytes) -> None:
-        if len(self._arrays) > _FEW and self._write_rows(head):
+        if len(self._arrays) > FEW and self._write_rows(head):
             return
         for start, array in map(self._checked, self._small_ranks()):
             data = values.device_bytes(array, self.item, self._ctype.size)
@@ -96,7 +97,7 @@ class Arrays(Leaves):
     def _write_rows(self, head: Bytes) -> bool:
         """Copy all in one call, which also proves that each is a row of the right dtype."""
         counts = self._counts[self._small]
-        if self.item.lanes > 1 or not counts.any():
+        if self.item.lanes > 1 or self.item.dtype.names or not counts.any():
             return False
         rows = [self._arrays[i] for i in self._small_ranks()] if self._large else self._arrays
         start = int(self._starts[self._small].min())
@@ -156,6 +157,6 @@ class Buffers(Leaves):
     def place(self, block: Block) -> None:
         self.distinct = buffers = self._distinct()
         for buffer in buffers:
-            values.require_buffer(self.kind, buffer)
-        counts = np.array([buffer.size for buffer in buffers], np.int64)
+            values.require_buffer(self.kind.item, buffer, block.target.dialect)
+        counts = np.array([values.count_of(self.kind, buffer) for buffer in buffers], np.int64)
         self._publish(np.zeros_like(counts), counts)

@@ -9,7 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from saferes.errors import ArgumentError, DeviceError
-from saferes.structs.block import Block, Bytes, Elsewhere, Rule, Rules, StrayError
+from saferes.structs.block import (
+    Block,
+    Bytes,
+    Elsewhere,
+    Rule,
+    Rules,
+    StrayError,
+    count_by,
+    fields_in,
+)
 from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, contains_pointers
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.layout import array_of_shape
@@ -65,9 +74,8 @@ class _Cursor:
         if name not in self.siblings:
             raise self._refusal(f"has no field {name!r}. It has {', '.join(self.siblings)}.")
         self.path += "." + name
-        if any(name in self.rules.get((struct, other), ()) for other in self.siblings) or (
-            self.rules.get((struct, name)) == ()
-        ):
+        rules = (rule for other in self.siblings for rule in self.rules.get((struct, other), ()))
+        if any(name in fields_in(rule) for rule in rules) or self.rules.get((struct, name)) == ():
             raise self._refusal("is a length, which must keep to its array. Use download().")
         self.ctype, self.offset = self.siblings[name].type, self.siblings[name].offset
         self.levels = self.rules.get((struct, name), ())
@@ -111,18 +119,16 @@ class _Cursor:
         offset = self._target(self.offset)
         if offset is None:
             raise self._refusal("is None.")
-        count = self.block.measurer(item)(offset, self._count(rule))
+        count = self.block.measurer(item)(offset, count_by(rule, self._counter))
         self.ctype = array_of_shape(item, self.block.shape_at(offset, count))
         self.offset, self.levels = offset, self.levels[1:]
 
-    def _count(self, rule: Rule) -> int | None:
-        if not isinstance(rule, str):
-            return rule if isinstance(rule, int) else None
-        ctype, offset = self.siblings[rule].type, self.siblings[rule].offset
+    def _counter(self, name: str) -> int:
+        ctype, offset = self.siblings[name].type, self.siblings[name].offset
         if isinstance(ctype, Pointer):
             lengths, ctype = self._target(offset), ctype.target
             if lengths is None:
-                raise StrayError(f"its row lengths, {rule!r}, are null")
+                raise StrayError(f"its row lengths, {name!r}, are null")
             self.block.require_room(lengths, ctype, self.row + 1)
             offset = lengths + self.row * ctype.size
         return int(self.read(offset, ctype.size).view(dtype_of(ctype))[0])

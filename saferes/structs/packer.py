@@ -44,10 +44,13 @@ def pack_graph(spec: Spec, value: Any, target: Target) -> Packed:
         return _Packer(schema, value if is_list else [value], image).packed
     except (values.BadValueError, struct.error, OverflowError, AttributeError):
         # The fast loops keep no paths, so a slow walk finds the field.
-        fault = paths.first_fault(spec, value)
+        fault = paths.first_fault(spec, value, target.dialect)
         if fault is None:
             raise
-    raise fault
+    try:
+        raise fault
+    finally:
+        del fault  # Its traceback holds this frame, and a cycle would keep the value's Buffers.
 
 
 def _pack_flat(schema: Schema, value: object, image: GraphImage) -> Packed:
@@ -150,6 +153,7 @@ class _Packer:
             self._write_counts(slots, table.counts[numbers], field.kind.dtype)
             return None
         assert isinstance(field.kind, kinds.Numbers) and isinstance(table, Lists)
+        assert isinstance(field.kind.item, kinds.Number)
         slots, numbers = slots[numbers != 0], numbers[numbers != 0]
         used = np.bincount(numbers).nonzero()[0]
         counts = table.counts[used]

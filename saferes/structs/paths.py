@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from saferes.errors import ArgumentError
 from saferes.structs import kinds, values
+from saferes.structs.ctype import Dialect
 from saferes.structs.kinds import Kind, Spec
 
 # The step to a value, after the trail of its parent. Strings would be quadratic on a chain.
@@ -34,7 +35,7 @@ def spell(trail: Trail | None) -> str:
     return "".join(steps)
 
 
-def first_fault(spec: Spec, root: object) -> ArgumentError | None:
+def first_fault(spec: Spec, root: object, dialect: Dialect) -> ArgumentError | None:
     """The error for the bad value nearest to `root`, a struct or a list of them."""
     for trail, kind, value in _walk(spec, root):
         try:
@@ -43,7 +44,7 @@ def first_fault(spec: Spec, root: object) -> ArgumentError | None:
             if isinstance(kind, kinds.Field):
                 _check_lengths(kind, value)
             else:
-                values.check(kind, value)
+                values.check(kind, value, dialect)
         except values.BadValueError as error:
             return ArgumentError(f"{spell(trail)}: {error}")
     return None
@@ -63,9 +64,10 @@ def _check_lengths(field: kinds.Field, owner: Any) -> None:
         if isinstance(field.kind, kinds.Number):
             values.require_countable(field.kind.dtype, values.count_of(measured, value))
         elif isinstance(field.kind, kinds.Numbers) and value is not None:
+            assert isinstance(field.kind.item, kinds.Number)
             for row in value:
                 values.require_countable(field.kind.item.dtype, values.count_of(measured.item, row))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, IndexError):
         pass  # The measured field is at fault, and has its own turn.
 
 

@@ -6,6 +6,7 @@ import gc
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -13,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.errors import DeviceError
-from saferes.structs import kinds, paths
+from saferes.structs import kinds, paths, values
 from saferes.structs.block import Block, Bytes, StrayError
 from saferes.structs.ctype import CHAR, CType, Pointer
+from saferes.structs.dtypes import dtype_of
 from saferes.structs.image import Image
 from saferes.structs.kinds import Kind
 from saferes.structs.layout import ctype_of
@@ -116,7 +118,7 @@ class _Rebuilder:
             case kinds.Link():
                 return self.nodes[kind.spec].follow
             case kinds.InlineNumbers():
-                return lambda at: self._numbers(kind, at, kind.shape)
+                return partial(self._numbers(kind), shape=kind.shape)
             case kinds.InlineItems():
                 fill = self._items(kind.item)
                 return lambda at: fill(at, kind.count, None)
@@ -145,31 +147,33 @@ class _Rebuilder:
 
     def _arrays(self, kind: kinds.Numbers) -> Build:
         made = self.shared.setdefault((kind.item, kind.as_list), {})
+        read = self._numbers(kind)
 
         def make(offset: int, count: int, _: object) -> object:
             if (offset, count) not in made:
-                made[offset, count] = self._numbers(
-                    kind, offset, self.block.shape_at(offset, count)
-                )
+                made[offset, count] = read(offset, self.block.shape_at(offset, count))
             return made[offset, count]
 
         return make
 
-    def _numbers(
-        self, kind: kinds.Numbers | kinds.InlineNumbers, offset: int, shape: tuple[int, ...]
-    ) -> object:
-        dtype, lanes = kind.item.dtype, kind.item.lanes
-        array: NDArray[Any]
-        if lanes == 1:
-            array = np.ndarray(shape, dtype, self.data, offset)
-        else:
-            stored = ctype_of(kind.item, self.dialect).size // dtype.itemsize
-            array = np.ndarray((*shape, stored), dtype, self.data, offset)[..., :lanes]
-        if dtype.kind == "b":
-            array = np.asarray(array.view(np.uint8) != 0)
-        if not kind.as_list:
-            return array
-        return list(map(tuple, array.tolist())) if array.ndim == 2 and lanes > 1 else array.tolist()
+    def _numbers(self, kind: kinds.Numbers | kinds.InlineNumbers) -> Build:
+        dtype, lanes = values.as_number(kind.item, self.dialect).dtype, kind.item.lanes
+        stored = ctype_of(kind.item, self.dialect).size // dtype.itemsize
+
+        def read(offset: int, shape: tuple[int, ...]) -> object:
+            array: NDArray[Any]
+            if lanes == 1:
+                array = np.ndarray(shape, dtype, self.data, offset)
+            else:
+                array = np.ndarray((*shape, stored), dtype, self.data, offset)[..., :lanes]
+            if dtype.kind == "b":
+                array = np.asarray(array.view(np.uint8) != 0)
+            if not kind.as_list:
+                return array
+            items = array.tolist()
+            return list(map(tuple, items)) if array.ndim == 2 and lanes > 1 else items
+
+        return read
 
     def _texts(self, kind: kinds.Text) -> Build:
         made = self.shared.setdefault(kind.form, {})
@@ -233,21 +237,23 @@ class _Rebuilder:
 
     def _buffer(self, kind: kinds.OnDevice) -> Build:
         given = self.image.buffers_at
-        itemsize = kind.item.dtype.itemsize
+        element = dtype_of(ctype_of(kind.item, self.dialect))
 
         def build(word: int, slot: int, length: int | None, rows: None) -> object:
             own = [given[slot]] if slot in given else []
             if not word:  # An empty Buffer may have no address.
                 return own[0][0] if own and not own[0][1] else _none(kind)
             for buffer, address in chain(own, given.values()):
-                start, misfit = divmod(word - address, itemsize)
-                inside = start == 0 or 0 < start < buffer.size
-                if buffer.dtype == kind.item.dtype and inside and not misfit:
-                    stop = buffer.size if length is None else start + length
-                    if (start, stop) == (0, buffer.size):
+                start, misfit = divmod(word - address, element.itemsize)
+                count, spare = divmod(buffer.size * buffer.dtype.itemsize, element.itemsize)
+                inside = start == 0 or 0 < start < count
+                if buffer.dtype == element.base and inside and not (misfit or spare):
+                    stop = count if length is None else start + length
+                    if (start, stop) == (0, count):
                         return buffer
-                    if start <= stop <= buffer.size:
-                        return buffer.reshape(buffer.size)[start:stop]  # type: ignore[attr-defined]
+                    if start <= stop <= count:
+                        whole: Any = buffer
+                        return whole.reshape((count, *element.shape))[start:stop]
             raise StrayError("the pointer or its length leads outside the struct's Buffers")
 
         return build

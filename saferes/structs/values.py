@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import struct
+from array import array as TypedArray
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.structs import kinds
-from saferes.structs.kinds import Kind, Number
+from saferes.structs.ctype import Dialect, alignment_of
+from saferes.structs.dtypes import dtype_of
+from saferes.structs.kinds import Element, Kind, Number
+from saferes.structs.layout import ctype_of
 
 _INTEGERS = (int, np.integer, np.bool_)
 _REALS = (float, np.floating, *_INTEGERS)
 _ACCEPTED: dict[str, tuple[type, ...]] = dict.fromkeys("biu", _INTEGERS)
 _ACCEPTED |= {"f": _REALS, "c": (complex, np.complexfloating, *_REALS)}
+_TYPED_SEQUENCES = (str, bytes, bytearray, memoryview, TypedArray)
+_NOT_TO_LIST = (list, tuple, range, *_TYPED_SEQUENCES)
+_USE_DTYPE = "Make the array with gpu.dtype()."
 _NOUNS = {"b": "a bool", "i": "an integer", "u": "an integer", "f": "a real number"}
 
 
@@ -24,7 +31,7 @@ class BadValueError(Exception):
     """Says what is wrong. The caller finds out where, and raises the error that users see."""
 
 
-def check(kind: Kind, value: Any) -> None:
+def check(kind: Kind, value: Any, dialect: Dialect) -> None:
     """Judge `value` itself, but not the structs or items in it."""
     if value is None and getattr(kind, "optional", False):
         return
@@ -38,11 +45,16 @@ def check(kind: Kind, value: Any) -> None:
         case kinds.InlineItems() | kinds.Items():
             items_of(kind, value)
         case kinds.Numbers():
-            array_of(kind.item, value)
+            array_of(as_number(kind.item, dialect), value)
         case kinds.Text():
             encode(kind, value)
         case kinds.OnDevice():
-            require_buffer(kind, value)
+            require_buffer(kind.item, value, dialect)
+
+
+def as_number(item: Element, dialect: Dialect) -> Number:
+    """To NumPy a struct is one more scalar, once the dialect has given it a dtype."""
+    return item if isinstance(item, Number) else Number(dtype_of(ctype_of(item, dialect)))
 
 
 def count_of(kind: Kind, value: Any) -> int:
@@ -52,7 +64,7 @@ def count_of(kind: Kind, value: Any) -> int:
     if isinstance(value, str):
         return len(value.encode(errors="surrogateescape"))
     if isinstance(kind, kinds.OnDevice) and isinstance(value, kinds.DeviceArray):
-        return value.size
+        return value.size // (value.shape[-1] or 1) if kind.item.lanes > 1 else value.size
     if isinstance(kind, kinds.Numbers) and not isinstance(value, bytes):
         return int(np.size(value)) // kind.item.lanes
     return len(value)
@@ -92,18 +104,21 @@ def lanes_of(kind: Number, value: Any) -> Sequence[Any]:
 
 def array_of(item: Number, value: Any) -> NDArray[Any]:
     """`value` as an array of `item`, not copied if it is one: in any byte or memory order."""
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, Sequence) and not isinstance(value, _TYPED_SEQUENCES):
         array = _from_list(item.dtype, value)
     elif isinstance(value, kinds.DeviceArray) or hasattr(value, "__cuda_array_interface__"):
         raise BadValueError(
             "expected a host array, got one on a device. "
-            f"To point at a Buffer, annotate the field gpu.Buffer[np.{item.dtype}]."
+            "To point at a Buffer, annotate the field "
+            f"gpu.Buffer[{'...' if item.dtype.names else f'np.{item.dtype}'}]."
         )
     elif type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise BadValueError("a masked array would lose its mask. Pass array.filled(value).")
     else:
         array = _from_array_like(item.dtype, value)
-    if array.dtype.newbyteorder("=") != item.dtype:
+    if item.dtype.names:
+        _require_fields(item.dtype, array.dtype, "the array")
+    elif array.dtype.newbyteorder("=") != item.dtype:
         raise BadValueError(
             f"expected an array of {item.dtype}, got one of {array.dtype}. "
             f"Convert it with .astype(np.{item.dtype.type.__name__})."
@@ -129,12 +144,31 @@ def device_bytes(array: NDArray[Any], item: Number, item_size: int) -> NDArray[n
         padded = np.zeros((*array.shape[:-1], item_size // item.dtype.itemsize), item.dtype)
         padded[..., : item.lanes] = array
         array = padded
+    elif item.dtype.names and (array.dtype != item.dtype or not array.flags.c_contiguous):
+        array, given = np.zeros(array.shape, item.dtype), array
+        _copy_fields(array, given)
     return np.ascontiguousarray(array, item.dtype).reshape(-1).view(np.uint8)
 
 
+def as_list(value: Any) -> Any:
+    """A list for a deque, an array of objects and the like. Anything else comes back as it is."""
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.ndim == 1 and value.dtype == object else value
+    is_other = isinstance(value, Sequence) and not isinstance(value, _NOT_TO_LIST)
+    return list(value) if is_other else value
+
+
 def items_of(kind: kinds.Items | kinds.InlineItems, value: Any) -> Sequence[Any]:
-    if isinstance(value, np.ndarray) and (value.ndim > 1 or (value.ndim and value.dtype == object)):
-        value = list(value)
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype.names
+        and isinstance(kind.item, kinds.Embedded)
+    ):
+        raise BadValueError(
+            "expected a list, got a structured array. "
+            f"For that, annotate the field NDArray[{kind.item.spec.name}]."
+        )
+    value = list(value) if isinstance(value, np.ndarray) and value.ndim > 1 else as_list(value)
     if not isinstance(value, list | tuple):
         raise _expected("a list", value)
     if isinstance(kind, kinds.InlineItems) and len(value) != kind.count:
@@ -166,16 +200,64 @@ def require_instance(spec: kinds.Spec, value: object) -> None:
         raise _expected(spec.name, value)
 
 
-def require_buffer(kind: kinds.OnDevice, value: object) -> None:
+def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
+    """It is used where it lies, so nothing about it can be converted."""
+    ctype = ctype_of(item, dialect)
+    element = dtype_of(ctype)
+    name = item.dtype if isinstance(item, Number) else item.spec.name
     if not isinstance(value, kinds.DeviceArray):
-        raise _expected(f"a gpu.Buffer of {kind.item.dtype}, such as upload() gives", value)
-    if value.dtype != kind.item.dtype:
-        raise BadValueError(f"expected a Buffer of {kind.item.dtype}, got one of {value.dtype}.")
+        raise _expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
+    if value.dtype != element.base:
+        spelling = f"np.{name}" if isinstance(item, Number) else name
+        raise BadValueError(
+            f"expected a Buffer of {name}, got one of {value.dtype}. "
+            f"Make it with upload(array, {spelling})."
+        )
+    if element.shape and value.shape[-1:] != element.shape:
+        width = element.shape[0]
+        raise BadValueError(
+            f"expected a Buffer of the shape (n, {width}), got {value.shape}. "
+            + (
+                f"Use reshape(-1, {width})."
+                if width == item.lanes
+                else "Add OpenCL's padding lane."
+            )
+        )
+    if value._address % (alignment := alignment_of(ctype, dialect)):
+        raise BadValueError(
+            f"the view does not start at a multiple of {alignment} bytes, as its elements must. "
+            "Slice it at whole elements, or copy_from() it into a new Buffer."
+        )
 
 
 def require_countable(dtype: np.dtype[Any], count: int) -> None:
     if count > _range_of(dtype)[1]:
         raise BadValueError(f"the length {count:,} does not fit {dtype}. Use a wider integer.")
+
+
+def _require_fields(wanted: np.dtype[Any], given: np.dtype[Any], where: str) -> None:
+    """Fields match by name. Their order, offsets and byte order are put right later."""
+    if wanted.names is None:
+        if (given.base.newbyteorder("="), given.shape) != (wanted.base, wanted.shape):
+            raise BadValueError(f"{where} must be {wanted}, and is {given}. {_USE_DTYPE}")
+    elif set(wanted.names) != set(given.names or ()):
+        has = ", ".join(given.names) if given.names else f"the dtype {given}"
+        raise BadValueError(
+            f"{where} must have the fields {', '.join(wanted.names)}, and has {has}. {_USE_DTYPE}"
+        )
+    for name in wanted.names or ():
+        inner, other = wanted[name], given[name]
+        if inner.shape == other.shape:
+            inner, other = inner.base, other.base
+        _require_fields(inner, other, f"the field {name!r} of {where}")
+
+
+def _copy_fields(out: NDArray[Any], array: NDArray[Any]) -> None:
+    """NumPy's own assignment goes by position."""
+    if out.dtype.names is None:
+        out[...] = array
+    for name in out.dtype.names or ():
+        _copy_fields(out[name], array[name])
 
 
 def _from_array_like(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
@@ -195,6 +277,11 @@ def _from_array_like(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
 
 
 def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
+    if dtype.names and len(value):
+        raise BadValueError(
+            f"expected a structured array, got a {type(value).__name__}. {_USE_DTYPE} "
+            "For struct objects, annotate the field list[...]."
+        )
     try:
         found = np.asarray(value)
     except (TypeError, ValueError):

@@ -55,7 +55,7 @@ class Outside:
 
 class FakeBuffer(DeviceArray):
     def __init__(self, address, size, dtype=np.float32):
-        self.address, self.size, self.dtype = address, size, np.dtype(dtype)
+        self._address, self.size, self.shape, self.dtype = address, size, (size,), np.dtype(dtype)
 
 
 def floats(*numbers):

@@ -20,7 +20,7 @@ class HostBlock:
         self.packed = structs.pack(value, target, lengths, **keywords)
         self.image = self.packed.image
         self.data = np.full(self.packed.nbytes, 0xA5, np.uint8)
-        self.pieces = list(self.packed.pieces(BASE, lambda buffer: buffer.address))
+        self.pieces = list(self.packed.pieces(BASE))
         for offset, piece in self.pieces:
             self.data[offset : offset + len(piece)] = piece
 

@@ -95,6 +95,44 @@ def test_a_pointer_to_pointers(inner, second):
     assert block.view("rows[1]").tolist() == second == block.download().rows[1][: len(second)]
 
 
+class Sparse(Structure):
+    _fields_ = (("rows", c_int), ("cols", c_int), ("a", POINTER(c_int)))
+
+
+@pytest.mark.parametrize(
+    ("length", "counts"),
+    [("rows * cols", [6, 0]), ("rows+1", [3, 5]), ("1 + 2*cols", [7, 1]), (" cols ", [3, 0])],
+)
+def test_a_length_worked_out_from_fields(target, length, counts):
+    matrices = [Sparse(rows, cols, (c_int * 7)(*range(7))) for rows, cols in ((2, 3), (4, 0))]
+    block = HostBlock(matrices, target, {"a": length})
+    for i, count in enumerate(counts):
+        assert block.view(f"[{i}].a").tolist() == block.download()[i].a[:count] == [*range(count)]
+    with pytest.raises(ArgumentError, match="is a length"):
+        block.view("[0].cols" if "cols" in length else "[0].rows")
+
+
+@pytest.mark.parametrize("length", ["rows - 1", "rows *", "", "rows * a", "len(a)", "2 ** rows"])
+def test_a_length_that_is_no_formula(length):
+    with pytest.raises(ArgumentError, match=r"Sparse\.a: .*which has rows, cols"):
+        structs.pack(Sparse(), CUDA, {"a": length})
+
+
+def test_a_pointer_as_the_root(s):
+    there = s.upload(pointer(series(1, 2)), lengths={"data": "n"})
+    assert there.download().data[:2] == [1, 2]
+    for address in (0, 64):
+        with pytest.raises(ArgumentError, match="series: the pointer is null, or"):
+            s.upload(ctypes.cast(address, POINTER(Series)), lengths={"data": "n"})
+
+
+def test_a_small_array_can_be_passed_to_a_kernel(s):
+    there = s.upload(series(1, 2), lengths={"data": "n"})
+    twice = s.kernel("__kernel void twice(__global float *x) { x[get_global_id(0)] *= 2; }")
+    twice(there.buffer("data"), threads=2)
+    assert there.download().data[:2] == [2, 4]
+
+
 def test_a_null_handle_of_an_incomplete_type():
     holder = structure(("handle", POINTER(type("Handle", (Structure,), {}))), ("n", c_int))
     got = HostBlock(holder(n=4)).download()

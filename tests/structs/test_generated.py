@@ -30,7 +30,7 @@ seeded = settings(
 def test_a_round_trip_keeps_values_and_sharing(target, bulk, monkeypatch, family, seed):
     if bulk:  # Send small graphs down the paths that large ones take.
         monkeypatch.setattr(gather, "TRIAL", 2)
-        monkeypatch.setattr(leaves, "_FEW", 1)
+        monkeypatch.setattr(leaves, "FEW", 1)
         monkeypatch.setattr(leaves, "LARGE_BYTES", 16)
     root, _ = family.graph(seed)
     assert_same_graph(HostBlock(root, target).download(), root)

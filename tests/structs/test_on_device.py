@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+from collections import UserList, deque
 
 import numpy as np
 import pytest
 from numpy.typing import NDArray
 
 from saferes import gpu, structs
-from tests.structs.support import assert_same_graph, target_of
+from tests.structs.support import assert_same_graph, kernels_for_cuda, target_of
 from tests.structs.test_ctypes import BOOK_LENGTHS, Book, ring_of_books
 
 
@@ -171,6 +172,22 @@ def test_a_long_ring(s, program):
         program["follow"](ring, 5007, out, threads=1)
         assert out.download()[0] == 7
         assert_same_graph(ring.download(), root)
+
+
+@pytest.mark.parametrize("form", [tuple, deque, UserList, lambda items: np.array(items, object)])
+def test_other_sequences_stand_for_lists(s, form):
+    nodes = s.upload(form([Node(value=1, cells=deque([2, 3])), Node(value=4)]))
+    assert len(nodes) == 2
+    assert_same_graph(nodes.download(), [Node(value=1, cells=np.float32([2, 3])), Node(value=4)])
+    table = s.upload(Ragged(rows=form([[1], [2, 3]])))
+    assert table and table.download().widths.tolist() == [1, 2]
+    with pytest.raises(gpu.ArgumentError, match="no list"):
+        len(table)
+
+
+def test_the_kernels_compile_for_cuda():
+    assert len(kernels_for_cuda(SOURCE, [Node, Ragged])) == 5
+    assert len(kernels_for_cuda(READ_AWKWARD, [Awkward])) == 3
 
 
 def test_a_node_that_points_to_itself(s, program):

@@ -156,7 +156,7 @@ def test_a_large_array_is_not_copied_on_the_host():
     value = Grid(cells=cells, finer=Grid(cells=cells, finer=two_grids()))
     tracemalloc.start()
     try:
-        pieces = list(structs.pack(value, CUDA).pieces(0, None))
+        pieces = list(structs.pack(value, CUDA).pieces(0))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -7,7 +7,7 @@ from tests.support.programs import ROOT
 
 PROGRAM = """
 import ctypes
-from typing import assert_type
+from typing import Annotated, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,17 @@ class Grid:
     shared: gpu.Buffer[np.float32] | None = None
 
 
+@gpu.struct
+class Box:
+    side: gpu.f32
+
+
+@gpu.struct
+class Scene:
+    boxes: Annotated[NDArray[np.void], Box]
+    points: Annotated[gpu.Buffer[np.float32], gpu.float4]
+
+
 class Legacy(ctypes.Structure):
     _fields_ = (("n", ctypes.c_int),)
 
@@ -41,6 +52,8 @@ def use(s: gpu.Scope, a: NDArray[np.float32], wide: NDArray[np.float64]) -> None
     assert_type(s.upload(Legacy(), lengths={}).download(), Legacy)
     assert_type(s.upload(a), gpu.Buffer[np.float32])
     s.upload(grid).buffer("cells").fill(0)
+    assert_type(len(s.upload([grid])), int)
+    Scene(boxes=np.zeros(4, gpu.dtype(Box, backend=s.backend)), points=s.upload(a))
     s.empty(4, gpu.f32)
     s.zeros(4, gpu.dtype(Grid, backend=s.backend))
 
