@@ -160,4 +160,9 @@ class Context(Timeline):
             for site in stats.sites[:_LARGEST_HOLDERS]
             if site.bytes
         ]
+        if unused := sum(arena.spare_bytes()[1] for arena in list(self.trimmers)):
+            lines.append(
+                f"  {show_bytes(unused):>10} unused in the slabs of open frames. A buffer cannot "
+                "span slabs; an arena with capacity= for a whole round needs only one."
+            )
         return OutOfMemoryError("\n".join([*lines, "Release something, or ask for less."]))

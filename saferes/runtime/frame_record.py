@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from saferes.backends.protocol import NOWHERE
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, OutOfMemoryError
 from saferes.lifetime import sites
 from saferes.lifetime.record import Account, attach
 from saferes.lifetime.stats import show_bytes
@@ -181,8 +181,13 @@ class FrameRecord(Account):
                         attach(record, self, name)
                         break
                 spare = context.allocate(context.device_memory, step, exact=True)
-        except _Full as full:
-            raise context.out_of_memory(spec.nbytes, str(full)) from None
+        except (_Full, OutOfMemoryError) as error:
+            with context.lock:
+                used = self.below + self.cursor - self.memory.address
+                self.arena.slabs.note_failure(self.slab_stack, used, step)
+            if isinstance(error, _Full):
+                raise context.out_of_memory(spec.nbytes, str(error)) from None
+            raise
         finally:
             if spare is not None:
                 with context.lock:

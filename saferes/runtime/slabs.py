@@ -13,6 +13,7 @@ class Stack:
         self.slabs: list[Block] = []
         self.high = 0  # The most that its frames have used at once.
         self.unmerged = 0  # `high` when there was last no room to merge the slabs.
+        self.in_the_way = False  # A request failed for want of the slabs' unused ends.
 
     @property
     def reserved(self) -> int:
@@ -29,6 +30,13 @@ class Slabs:
 
     def room(self) -> float:
         return float("inf") if self.limit is None else self.limit - self.reserved
+
+    def note_failure(self, stack: Stack, used: int, needed: int) -> None:
+        """If slabs cut to measure would have had room, the next frame starts with none."""
+        memory, unused = self._context.device_memory, stack.reserved - used
+        total = self._context.backend.device.memory if memory.limit is None else memory.limit
+        if unused and needed <= min(self.room(), total - memory.reserved) + unused:
+            stack.in_the_way = True
 
     def padded(self, needed: int, wanted: int) -> int:
         """Headroom is for arenas with no limit to share it under."""
@@ -62,6 +70,9 @@ class Slabs:
             for slab in [slab for slab in stack.slabs if slab.holds]:
                 stack.slabs.remove(slab)
                 self._give_back(slab)
+        if stack.in_the_way:
+            self.drop(stack)
+            stack.in_the_way, stack.unmerged = False, 0
         if len(stack.slabs) > 1 and stack.high > stack.unmerged:
             self._merge(stack)
         while len(self.idle) > 1 and self.reserved > max(2 * peak, self.capacity):
@@ -77,3 +88,6 @@ class Slabs:
                 self.drop(stack)
                 self.add(stack, 0, slab)
                 stack.unmerged = 0
+                return
+        if stack.reserved > stack.high:  # Memory is short, and exact slabs will waste none.
+            self.drop(stack)
