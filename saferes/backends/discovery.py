@@ -104,7 +104,8 @@ def _choose(wanted: Any, backend: object) -> Device:
     problems: list[str] = []
     if wanted is None or isinstance(wanted, str):
         part = (wanted or "").lower()
-        matches = (d for d in _usable(backends, problems) if part in d.name.lower())
+        usable = _usable(backends, problems)
+        matches = (d for d in usable if part in d.name.lower() or part in (d.backend, d.kind))
     elif isinstance(wanted, Device):
         matches = (d for d in _usable((wanted.backend,), problems) if d == wanted)
     elif hasattr(wanted, "__index__") and not isinstance(wanted, bool):

@@ -27,7 +27,8 @@ def whole_number(role: str, value: Any, least: int = 0) -> int:
         with contextlib.suppress(TypeError):
             if (number := operator.index(value)) >= least:
                 return number
-    raise ArgumentError(f"{role} must be a whole number of at least {least}, not {value!r}")
+    advice = "; pass an int" if isinstance(value, float) else ""
+    raise ArgumentError(f"{role} must be a whole number of at least {least}, not {value!r}{advice}")
 
 
 class Owner(Resource):

@@ -45,7 +45,7 @@ def _along(length: int, part: Any) -> int | range:
             chosen: int | range = range(length)[part]
             return chosen
     except IndexError:
-        raise IndexError(f"that axis has {length} elements") from None
+        raise IndexError(f"out of range for {length} elements") from None
     except (TypeError, ValueError):
         pass
     raise IndexError("views take whole numbers and slices; for more, download() first")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from saferes.errors import ArgumentError
 from saferes.lifetime import sites
+from saferes.lifetime.record import Record
 from saferes.lifetime.resource import Resource
 
 if TYPE_CHECKING:
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
 class Member(Resource):
     _parent: object = None  # A view keeps its buffer alive, and a kernel its program.
 
-    def __init__(self, record: Any, drops: bool = False) -> None:
+    def __init__(self, record: Any = None, drops: bool = False) -> None:
+        if not isinstance(record, Record):
+            raise ArgumentError(
+                f"gpu.{type(self).__name__} is for annotations; a scope's methods make "
+                "resources, such as s.upload(), s.empty(), s.stream() and s.arena()"
+            )
         self._record = record
         if drops:
             record.release_when_dropped(self)

@@ -8,7 +8,7 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -107,6 +107,11 @@ class Program(Member):
             kernel = Kernel(entry.record, self)
             attach(entry.record, record, name)
             return kernel
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"a program has no {name!r}; a kernel is program[{name!r}]")
 
     def __iter__(self) -> Any:
         return iter(self.names)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Literal
+from typing import Any, Literal
 
 from saferes.backends.discovery import find_backend
 from saferes.backends.protocol import Device
+from saferes.errors import ArgumentError
 from saferes.lifetime.owner import whole_number
 from saferes.lifetime.record import FORKED, PROCESS, Account, Record, attach
 from saferes.lifetime.release import abandon, release_dropped
@@ -76,6 +77,11 @@ class Session(Scope):
 
     _default_stream: Stream
 
+    def __init__(self, record: Any = None, context: Any = None) -> None:
+        if not isinstance(record, SessionRecord):
+            raise ArgumentError("gpu.Session is for annotations; gpu.session() opens one")
+        super().__init__(record, context)
+
 
 def session(
     device: Device | int | str | None = None,
@@ -88,10 +94,10 @@ def session(
 ) -> Session:
     """Open a session: on CUDA if there is such a device, else on OpenCL.
 
-    `device` is a `Device`, an index into `devices()`, or part of a name. `SAFERES_DEVICE`,
-    `SAFERES_BACKEND` and `SAFERES_DEBUG` give the defaults. `borrow` is someone else's context,
-    queue or stream, which is never destroyed. `memory_limit` is in bytes. `debug` adds guard zones
-    and poison, keeps whole stacks, and waits after every launch.
+    `device` is a `Device`, an index into `devices()`, part of a name, a backend or a kind.
+    `SAFERES_DEVICE`, `SAFERES_BACKEND` and `SAFERES_DEBUG` give the defaults. `borrow` is someone
+    else's context, queue or stream, which is never destroyed. `memory_limit` is in bytes. `debug`
+    adds guard zones and poison, keeps whole stacks, and waits after every launch.
     """
     if memory_limit is not None:
         memory_limit = whole_number("memory_limit", memory_limit)
