@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from saferes.errors import ArgumentError
-from saferes.runtime import export
+from saferes.runtime import export, hostdata
 from saferes.runtime.member import Member
 from saferes.runtime.region import Allocation, Region
 from saferes.runtime.usage import Ticks
@@ -74,6 +74,14 @@ class HostBuffer(Shaped, Generic[T]):
         for lane, tick in list(record.copies.items()):
             record.tree.wait(lane, tick)
         return export.array_over(record, on_host=True)
+
+    @array.setter
+    def array(self, host: Any) -> None:
+        """`pinned.array += 1` ends with an assignment too."""
+        target, host = self.array, hostdata.listed(host)
+        data = hostdata.as_array(host, self.dtype if hostdata.is_untyped(host) else None)
+        hostdata.require_match("the data", data.shape, data.dtype, self, self._record.describe())
+        target[...] = data.reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.array, dtype) if copy else np.asarray(self.array, dtype)
