@@ -25,8 +25,11 @@ def check_operand(tracker: Tracker, call: str, operand: Operand) -> None:
         require_unfreed(call, tracker.tables[kinds.ARRAY.space], value, int(value))
         return
     if form == POINTER and type(value) is not int:
+        is_array = isinstance(value, np.ndarray)
+        if is_array and value.flags.owndata and reach <= value.nbytes:
+            return  # It cannot be a view of freed memory, and finding its address is slow.
         address = tracker.address(value)
-        length = value.nbytes if isinstance(value, np.ndarray) else _buffer_length(value)
+        length = value.nbytes if is_array else _buffer_length(value)
         if length is not None and reach > length and not _is_address(value, address):
             raise ArgumentError(
                 f"{call} would run {reach - length:,} bytes past the end of its {role}: it needs "

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from saferes.cuda.contexts import Context
 from saferes.cuda.native import Native
-from saferes.lifetime.record import Record, dropped
-from saferes.lifetime.release import release_dropped
+from saferes.lifetime.record import Record
 
 if TYPE_CHECKING:
     from saferes.cuda.tracked import Tracked
@@ -38,7 +37,6 @@ class Captures:
     def __init__(self, native: Native) -> None:
         self._native = native
         self._open: dict[tuple[int, int], Capture] = {}
-        self.postponed: list[Record] = []
 
     def is_capturing(self, stream: int) -> bool:
         status, capturing = self._native.cuStreamIsCapturing(stream)
@@ -56,7 +54,7 @@ class Captures:
         for (stream, thread), capture in list(self._open.items()):
             if capture.context is not None and capture.context.lost:
                 self._open.pop((stream, thread), None)
-            elif capture.context is context:
+            elif capture.context is context and (context is None or context.exists()):
                 if _is_ending(capture.stream):
                     self.abandon(stream)
                 elif thread or self.is_capturing(stream):
@@ -70,10 +68,3 @@ class Captures:
             status, graph = self._native.cuStreamEndCapture(stream)
             if not status and capture.makes_graph:
                 self._native.cuGraphDestroy(graph)
-
-    def resume(self) -> None:
-        """Try again the releases that a capture held up."""
-        if self.postponed:
-            waiting, self.postponed = self.postponed, []
-            dropped.extend(waiting)
-            release_dropped()

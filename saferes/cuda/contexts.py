@@ -1,4 +1,7 @@
-"""The contexts that tracked objects live in: entering them, waiting for them, losing them."""
+"""The contexts that tracked objects live in: entering them, waiting for them, losing them.
+
+A destroyed context's handle points to freed memory, so the driver is never asked about one.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from saferes.cuda.native import NO_CONTEXT, NOT_READY, STICKY, Native, failure
+from saferes.cuda.native import CONTEXT_DESTROYED, NO_CONTEXT, NOT_READY, STICKY, Native, failure
 
 if TYPE_CHECKING:
     from saferes.cuda.tracked import Tracked
@@ -25,26 +28,49 @@ class Context:
         self.handle = handle
         self.unique_id = unique_id
         self.records: dict[Tracked, None] = {}  # Those that die with it.
-        self.private = False  # Made by cuCtxCreate, so its thread may destroy it at any time.
+        self.maker: Tracked | None = None  # The context or green context whose end is its own.
         self.lost = False
         self.fault_reported = False
         self.waited_for: object = None
+        devices = range(native.cuDeviceGetCount()[1] or 0)
+        self.primary_of = next((device for device in devices if self._is_primary(device)), None)
 
-    def exists(self) -> bool:
+    def _is_primary(self, device: int) -> bool | None:
+        """Whether this is the device's primary context now. None if a fault hides it."""
+        native = self.native
+        status, _flags, active = native.cuDevicePrimaryCtxGetState(device)
+        if not status and active:  # Retaining an inactive one would start it.
+            status, handle = native.cuDevicePrimaryCtxRetain(device)
+            if not status:
+                try:
+                    status, unique_id = native.cuCtxGetId(handle)
+                finally:
+                    native.cuDevicePrimaryCtxRelease(device)
+                if not status:
+                    return (int(handle), int(unique_id)) == (self.handle, self.unique_id)
+        return None if status in STICKY else False
+
+    def exists(self) -> bool | None:
+        """None for another library's own context that shows no sign of life."""
         if self.lost:
             return False
-        status, unique_id = self.native.cuCtxGetId(self.handle)
-        return status in STICKY or (not status and int(unique_id) == self.unique_id)
+        if self.maker is not None:
+            return bool(self.maker.slot)
+        if self.primary_of is not None:
+            return self._is_primary(self.primary_of) is not False
+        status, unique_id = self.native.cuCtxGetId(None)
+        if not status and int(unique_id) == self.unique_id:
+            return True
+        return any(record.is_allocated() for record in list(self.records)) or None
 
     def lose(self, call: str) -> None:
         self.lost = True
         for record in list(self.records):
-            record.lose(call)
+            if not record.is_allocated():  # Memory outlives a green context.
+                record.lose(call)
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        with pushed(self.native, self.handle):
-            yield
+    def entered(self) -> contextlib.AbstractContextManager[None]:
+        return pushed(self.native, self.handle)
 
     def wait(self) -> Any:
         """Wait for the work queued so far, and give the status. Ctrl-C ends the wait."""
@@ -107,19 +133,26 @@ class Contexts:
     def __init__(self, native: Native) -> None:
         self._native = native
         self._known: dict[int, Context] = {}
+        self._latest: Context | None = None
 
     def current(self) -> Context | None:
-        status, handle = self._native.cuCtxGetCurrent()
-        return None if status else self.of(int(handle))
+        status, unique_id = self._native.cuCtxGetId(None)
+        latest = self._latest
+        if latest is not None and latest.unique_id == unique_id and not latest.lost:
+            return latest
+        handle = int(self._native.cuCtxGetCurrent()[1] or 0)
+        if status == CONTEXT_DESTROYED:
+            self.destroyed(self._known.get(handle), UNSEEN)
+        if status:
+            return None if status in NO_CONTEXT else self._known.get(handle)
+        self._latest = latest = self.of(handle)
+        return latest
 
     def of(self, handle: int) -> Context | None:
-        if not handle:
-            return None
+        """The context of a handle that the driver has just given."""
         known = self._known.get(handle)
         status, unique_id = self._native.cuCtxGetId(handle)
-        if status:
-            return None if status in NO_CONTEXT else known
-        if known is not None and known.unique_id == int(unique_id):
+        if status or (known is not None and known.unique_id == int(unique_id)):
             return known
         self.destroyed(known, UNSEEN)
         return self._known.setdefault(handle, Context(self._native, handle, int(unique_id)))
@@ -127,8 +160,8 @@ class Contexts:
     def known(self, handle: int) -> Context | None:
         return self._known.get(handle)
 
-    def shared(self) -> list[Context]:
-        return [context for context in list(self._known.values()) if not context.private]
+    def primaries(self) -> list[Context]:
+        return [context for context in list(self._known.values()) if context.primary_of is not None]
 
     def destroyed(self, context: Context | None, call: str) -> None:
         if context is not None:
@@ -137,7 +170,8 @@ class Contexts:
             context.lose(call)
 
     def sweep(self, call: str, *suspects: Context | None) -> None:
-        """Find the contexts that `call` has taken away, among the shared ones and `suspects`."""
-        for context in (*self.shared(), *suspects):
-            if context is not None and not context.exists():
+        """Find the contexts that `call` has taken away, among the primary ones and `suspects`."""
+        for context in (*self.primaries(), *suspects):
+            if context is not None and context.exists() is False:
                 self.destroyed(context, call)
+        self.current()  # Notices if the current one has gone.

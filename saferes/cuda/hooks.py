@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -69,19 +70,31 @@ class Create(Hook):
             home = tracker.contexts.of(int(result[1]))
         else:
             home = tracker.contexts.current()
-        if kind is kinds.CONTEXT and home is not None:
-            home.private = True
         record = tracker.track(kind, handle, size, home, owned=self.enforcing)
         if len(result) > 1 and kind is not kinds.PRIMARY:
             record.spelling = spelling
+        if kind is kinds.CONTEXT and home is not None:
+            home.maker = record
+        elif kind is kinds.LINKER:
+            # The compiler keeps a pointer to a new link state in the thread that made it. If
+            # another thread destroys the state, the first crashes at its next link or load.
+            record.thread = threading.current_thread()
+            tracker.resume()
+
+
+class ContextOfGreen(Hook):
+    def after(self, args: Values, result: Values, state: Any) -> None:
+        if _succeeded(result) and (context := self.tracker.contexts.of(int(result[1]))):
+            green = self.tracker.tables[kinds.GREEN_CONTEXT.space].live.get(int(args[0]))
+            context.maker = green[0] if green else None
 
 
 class Destroy(Hook):
     def __post_init__(self) -> None:
         self.kind = kind = DESTROYS[self.call]
         self.table = self.tracker.tables[kind.space]
-        takes_buffers = kind.space in (kinds.MEMORY, kinds.REGISTERED.space)
-        self.read = self.tracker.address if takes_buffers else _number
+        self.takes_buffers = kind.space in (kinds.MEMORY, kinds.REGISTERED.space)
+        self.read = self.tracker.address if self.takes_buffers else _number
         # A place can be registered or mapped again, and a device retained again, by anyone.
         reusable = kind in (kinds.REGISTERED, kinds.MAPPING, kinds.PRIMARY)
         self.refuses = self.enforcing and not reusable
@@ -106,17 +119,23 @@ class Destroy(Hook):
     def after(self, args: Values, result: Values, state: list[Tracked]) -> None:
         for record in state:
             if _succeeded(result):
-                if type(args[0]) is int:
+                # Remembering a Python buffer would keep it alive.
+                if args[0] is not record.spelling and (
+                    type(args[0]) is int or not self.takes_buffers
+                ):
                     record.table.remember(args[0], record)
                 release(record)
             elif result and result[0] in STICKY:  # The program has done what it could.
                 release(record)
             else:
                 self.tracker.restore(record)
-        if not state and self.refuses and result and result[0] in NO_SUCH_OBJECT:
-            freed = self.table.gone.get(self.read(args[0]))
-            if freed is not None:
-                raise refusal(self.call, freed)
+        if state or not self.refuses or not result:
+            return
+        handle = self.read(args[0])
+        if not result[0]:  # It was another library's, so the handle no longer means ours.
+            self.table.forget(handle)
+        elif result[0] in NO_SUCH_OBJECT and (freed := self.table.gone.get(handle)):
+            raise refusal(self.call, freed)
 
 
 class DestroyStream(Destroy):
@@ -124,7 +143,7 @@ class DestroyStream(Destroy):
         super().after(args, result, state)
         if _succeeded(result):
             self.tracker.captures.end(_number(args[0]))
-            self.tracker.captures.resume()
+            self.tracker.resume()
 
 
 class EndContext(Destroy):
@@ -171,7 +190,7 @@ class EndCapture(Hook):
             graph = result[1]
             home = capture.context
             tracker.track(kinds.GRAPH, int(graph), 0, home, owned=self.enforcing).spelling = graph
-        tracker.captures.resume()
+        tracker.resume()
 
 
 class AddGraphNode(Hook):
@@ -219,6 +238,7 @@ HOOKS: dict[str, type[Hook]] = {
     **dict.fromkeys(COPIES, Copy),
     **dict.fromkeys(_both_apis("StreamDestroy"), DestroyStream),
     **dict.fromkeys(("cuCtxDestroy", "cuCtxDetach", "cuDevicePrimaryCtxRelease"), EndContext),
+    "cuCtxFromGreenCtx": ContextOfGreen,
     **dict.fromkeys(("cudaDeviceReset", "cuDevicePrimaryCtxReset"), Reset),
     **dict.fromkeys(
         _both_apis(

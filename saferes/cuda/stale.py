@@ -1,31 +1,25 @@
 """Whether a handle is certainly that of something freed.
 
 Drivers reuse handles and addresses at once, also for other libraries, so having seen a value freed
-proves nothing. Proof is the identity of the Python object, or the driver's word.
+proves nothing. Proof is the identity of the Python object, or the driver's word. The driver answers
+for any address, but other handles point into its heap, where a question about a freed one crashes.
+For those the only safe proof is that the driver gives the same handle to a new object.
 """
 
 from __future__ import annotations
 
 from saferes.cuda import kinds
-from saferes.cuda.native import NO_SUCH_OBJECT
 from saferes.cuda.table import Table
 from saferes.cuda.tracked import Tracked
 from saferes.cuda.tracker import NO_BUFFER
 from saferes.errors import Error
 
-# Calls that do nothing to a live object, and fail for a freed one that the driver can tell.
-_QUERIES = {
-    kinds.ARRAY.space: "cuArray3DGetDescriptor",
-    kinds.CONTEXT.space: "cuCtxGetId",
-    kinds.GRAPH.space: "cuGraphGetNodes",
-    kinds.MODULE.space: "cuModuleGetFunctionCount",
-    kinds.POOL.space: "cuMemPoolGetAttribute",
-    kinds.SURFACE.space: "cuSurfObjectGetResourceDesc",
-    kinds.TEXTURE.space: "cuTexObjectGetResourceDesc",
+# The kinds that are cheap to make, and whose handles the driver reuses promptly.
+_MAKERS = {
+    kinds.EVENT.space: "cuEventCreate",
+    kinds.GRAPH.space: "cuGraphCreate",
+    kinds.STREAM.space: "cuStreamCreate",
 }
-# Asking about a freed stream crashes, and asking about an event can spoil a capture. But a handle
-# that the driver gives to a new object was vacant.
-_MAKERS = {kinds.EVENT.space: "cuEventCreate", kinds.STREAM.space: "cuStreamCreate"}
 _MOST_MADE = 64
 
 
@@ -48,7 +42,8 @@ def refusal(call: str, record: Tracked) -> Error:
 
 def _is_same(record: Tracked, spelling: object) -> bool:
     """Whether the object that stood for `record` still means it, and not a successor."""
-    if type(spelling).__eq__ is object.__eq__ and not record.type.counted:
+    by_identity = type(spelling).__eq__ is object.__eq__
+    if by_identity and spelling is record.spelling and not record.type.counted:
         return True
     # A dict or a set keeps its first key, so an old object may stand in for an equal new one.
     if record.number in record.table.live:
@@ -63,17 +58,7 @@ def _is_vacant(record: Tracked, handle: int, freeing: bool) -> bool:
     space = record.type.space
     if space == kinds.MEMORY:
         return _is_unallocated(record, handle, freeing)
-    if space in _MAKERS:
-        return _is_handed_out_again(record)
-    if space not in _QUERIES:
-        return False
-    native, arguments = record.tracker.native, [handle]
-    if space == kinds.POOL.space:
-        arguments.append(native.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
-    try:
-        return getattr(native, _QUERIES[space])(*arguments)[0] in NO_SUCH_OBJECT
-    except RuntimeError:  # The driver is too old for the query.
-        return False
+    return space in _MAKERS and _is_handed_out_again(record)
 
 
 def _is_handed_out_again(record: Tracked) -> bool:

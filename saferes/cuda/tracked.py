@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import TYPE_CHECKING, Any
 
 from saferes.cuda import kinds
@@ -22,6 +23,7 @@ class Tracked(Record):
     lost_to: str | None = None  # The call that took it away before the program freed it.
     lost_at: Site
     spelling: object = None  # The Python object that the program was given for it.
+    thread: threading.Thread | None = None  # The only one that may free it, while it runs.
     buffer_id: int | None = None  # Tells memory from any other that gets its address.
 
     def __init__(
@@ -63,6 +65,10 @@ class Tracked(Record):
             self.slot.clear()
             self.retire()
 
+    def is_allocated(self) -> bool:
+        """Whether the driver says that this is memory, and still there."""
+        return self.buffer_id is not None and self.tracker.buffer_id(self.number) == self.buffer_id
+
     def is_replaced(self) -> bool:
         """Whether the driver says that this memory was freed behind our back."""
         if self.buffer_id is None:
@@ -76,7 +82,7 @@ class Tracked(Record):
     def wait(self, occasion: object) -> None:
         """Nothing says which work uses it, so all must be over. Once per `occasion` is enough."""
         contexts = self.tracker.contexts
-        others = [contexts.current(), *(contexts.shared() if self.type.portable else ())]
+        others = [contexts.current(), *(contexts.primaries() if self.type.portable else ())]
         for context in (*others, self.home):
             if context is None or context.waited_for is occasion or not context.exists():
                 continue
@@ -91,23 +97,37 @@ class Tracked(Record):
             return
         self.retire()
         captures = self.tracker.captures
-        if self.type.waits and self.type is not kinds.CONTEXT and captures.any_in(self.home):
+        if self._must_be_postponed():
             postponed = _Postponed(self)
             attach(postponed, PROCESS)
-            captures.postponed.append(postponed)
+            self.tracker.postponed.append(postponed)
         elif self.type is kinds.STREAM:
             if self.home is None or self.home.exists():
                 captures.abandon(self.number)
             self._free()
-            captures.resume()
+            self.tracker.resume()
         else:
             self._free()
 
+    def _must_be_postponed(self) -> bool:
+        if self.thread is not None:
+            return (
+                self.thread is not threading.current_thread()
+                and self.thread in threading.enumerate()
+            )
+        waits = self.type.waits and self.type is not kinds.CONTEXT
+        return waits and self.tracker.captures.any_in(self.home)
+
     def _free(self) -> None:
         kind, home = self.type, self.home
-        if home is not None and not home.exists():
-            self.tracker.contexts.destroyed(home, UNSEEN)
-            if kind.dies_with_context:
+        exists = home is None or home.exists()
+        # The memory that showed another library's context to be alive may have gone a moment ago.
+        if home is not None and exists is None and home.waited_for is self.ended:
+            exists = True
+        if not exists:
+            if exists is False:
+                self.tracker.contexts.destroyed(home, UNSEEN)
+            if kind.dies_with_context and not self.is_allocated():
                 self.lose(UNSEEN)
             home = None
         if self.is_replaced():
@@ -137,7 +157,7 @@ class Tracked(Record):
 
 
 class _Postponed(Record):
-    """Stands in for a record whose scope ended during a stream capture."""
+    """Stands in for a record whose scope ended during a stream capture, or in another thread."""
 
     def __init__(self, record: Tracked) -> None:
         self.record = record
@@ -149,7 +169,8 @@ class _Postponed(Record):
         return self.record.nbytes, 0, 0
 
     def settle(self) -> None:
-        self.record.wait(self)
+        if self.record.type.waits:
+            self.record.wait(self)
 
     def dispose(self) -> None:
         self.record.dispose()

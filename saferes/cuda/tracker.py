@@ -14,8 +14,8 @@ from saferes.cuda.table import Table, lock
 from saferes.cuda.tracked import Tracked
 from saferes.errors import ReleasedError
 from saferes.lifetime.current import current_account
-from saferes.lifetime.record import PROCESS, attach
-from saferes.lifetime.release import release
+from saferes.lifetime.record import PROCESS, Record, attach, dropped
+from saferes.lifetime.release import release, release_dropped
 
 NO_BUFFER = -1
 
@@ -26,11 +26,14 @@ class Tracker:
         self.tables: defaultdict[str, Table] = defaultdict(Table)
         self.contexts = Contexts(native)
         self.captures = Captures(native)
+        self.postponed: list[Record] = []
 
     def address(self, pointer: Any) -> int:
         """The address that the bindings make of a `void *` argument. Their versions differ."""
         if type(pointer) is int:
             return pointer
+        if type(pointer) is self.native.CUdeviceptr:
+            return int(pointer)
         holder = self.native.CUDA_MEMCPY2D()
         holder.srcHost = pointer
         return int(holder.srcHost)
@@ -98,7 +101,14 @@ class Tracker:
             self.contexts.destroyed(context, call)
         else:
             self.contexts.sweep(call, context)
-        self.captures.resume()
+        self.resume()
+
+    def resume(self) -> None:
+        """Try again the releases that had to be put off."""
+        if self.postponed:
+            waiting, self.postponed = self.postponed, []
+            dropped.extend(waiting)
+            release_dropped()
 
 
 def _nearest(holders: list[Tracked]) -> Tracked:

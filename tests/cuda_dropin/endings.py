@@ -107,6 +107,19 @@ def a_reset_by_another_library_is_noticed(cuda):
     assert cuda.frees == []
 
 
+def another_librarys_context_is_entered_only_while_it_shows_life(cuda):
+    for destroyed in (True, False):
+        context = cuda.new_context(cuda.raw)
+        with owner():
+            ok(cuda.driver.cuStreamCreate(0))
+            ok(cuda.driver.cuMemAlloc(64))
+            ok(cuda.raw.cuCtxDestroy(context) if destroyed else cuda.raw.cuCtxPopCurrent())
+        assert cuda.frees == ([] if destroyed else ["cuMemFree", "cuStreamDestroy"])
+    ok(cuda.raw.cuCtxDestroy(context))
+    with cuda.primary_context(), owner():  # Managed memory makes the scope look at other contexts.
+        ok(cuda.driver.cuMemAllocManaged(64, 1))
+
+
 def a_sticky_fault_is_reported_once(cuda):
     with owner() as outer:
         cuda.new_context()
@@ -152,6 +165,7 @@ ENDINGS = {
         each_context_has_its_own_textures,
         the_last_primary_release_is_a_reset,
         a_reset_by_another_library_is_noticed,
+        another_librarys_context_is_entered_only_while_it_shows_life,
         a_sticky_fault_is_reported_once,
         observing_counts_and_changes_nothing,
     )

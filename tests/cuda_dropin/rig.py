@@ -58,12 +58,15 @@ class Rig:
         self.raw = self.bindings.driver
         self.frees = []
         self.before_free = lambda: None
-        self._own = set()
+        self._own = []
         native = SimpleNamespace(**{**vars(self.bindings.runtime), **vars(self.raw)})
         for name in DESTROYS.keys() & vars(native).keys():
             setattr(native, name, self._logged(name, getattr(native, name)))
-        for kind in ("Event", "Stream"):
+        for kind in ("Event", "Graph", "Stream"):
             setattr(native, f"cu{kind}Create", functools.partial(self._make_own, kind))
+        native.cuDevicePrimaryCtxRetain = functools.partial(
+            self._retain_own, self.raw.cuDevicePrimaryCtxRetain
+        )
         self.tracker = Tracker(native)
         self.driver = SimpleNamespace(**drop_in(self.raw, self.tracker))
         self.runtime = SimpleNamespace(**drop_in(self.bindings.runtime, self.tracker))
@@ -73,8 +76,14 @@ class Rig:
         """What saferes makes for its own use stays out of the log."""
         status, handle = getattr(self.raw, f"cu{kind}Create")(flags)
         if not status:
-            self._own.add((f"cu{kind}Destroy", int(handle)))
+            self._own.append((f"cu{kind}Destroy", int(handle)))
         return status, handle
+
+    def _retain_own(self, retain, device):
+        result = retain(device)
+        if not result[0]:
+            self._own.append(("cuDevicePrimaryCtxRelease", device))
+        return result
 
     def _logged(self, name, free):
         def call(handle, *rest):
@@ -96,9 +105,9 @@ class Rig:
     def current(self):
         return int(ok(self.raw.cuCtxGetCurrent()))
 
-    def new_context(self):
+    def new_context(self, api=None):
         takes_parameters = len(inspect.signature(driver.cuCtxCreate).parameters) == 3
-        return ok(self.driver.cuCtxCreate(*[None] * takes_parameters, 0, 0))
+        return ok((api or self.driver).cuCtxCreate(*[None] * takes_parameters, 0, 0))
 
     def launch(self, name, stream=0):
         module = ok(self.driver.cuModuleLoadData(PTX))

@@ -92,6 +92,13 @@ def _address(pointer):
     return int(holder.srcHost)
 
 
+def _unknown(name):
+    def body(*_):
+        raise Crash(f"{name} is not known to be safe")
+
+    return body
+
+
 class Simulator:
     def __init__(self):
         self.things = {space: {} for space in (*_OPAQUE, "device", "host", "mapping", "registered")}
@@ -112,6 +119,8 @@ class Simulator:
         for name, member in vars(real).items():
             if name in calls:
                 setattr(module, name, self._function(member, status_type, calls[name]))
+            elif inspect.isroutine(member) and re.match("cu(da)?[A-Z]", name):
+                setattr(module, name, self._function(member, status_type, _unknown(name)))
             elif not name.startswith("_"):
                 setattr(module, name, member)
         return module
@@ -128,7 +137,8 @@ class Simulator:
                 args = inspect.signature(real).bind(*args, **kwargs).args
             with self._lock:
                 if is_runtime and self._current() in (0, PRIMARY):
-                    self.contexts.setdefault(PRIMARY, Context(next(self._ids)))
+                    if PRIMARY not in self.contexts or not self.retains:
+                        self.cuDevicePrimaryCtxRetain(0)
                     self.cuCtxSetCurrent(PRIMARY)
                 try:
                     value = body(*args)
@@ -164,12 +174,6 @@ class Simulator:
             "cuMemcpyDtoH cuMemcpyDtoD cudaMemcpy": self._copy,
             "cuMemcpy2D cuMemcpy3D cudaMemcpy2D cudaMemcpy3D cuMemsetD32 cuMemsetD2D16 cudaMemset "
             "cuMemsetD8Async cuMemcpyHtoA cuInit cuGraphLaunch cudaMemset3D": lambda *_: None,
-            "cuArray3DGetDescriptor": functools.partial(self._query, "array"),
-            "cuMemPoolGetAttribute": functools.partial(self._query, "pool"),
-            "cuSurfObjectGetResourceDesc": functools.partial(self._query, "surface"),
-            "cuTexObjectGetResourceDesc": functools.partial(self._query, "texture"),
-            "cuGraphGetNodes": functools.partial(self._query, "graph"),
-            "cuModuleGetFunctionCount": functools.partial(self._query, "module"),
             "cuCtxCreate cuCtxCreate_v4": self._create_context,
             "cudaDeviceReset cuDevicePrimaryCtxReset": lambda *_: self._end_context(PRIMARY),
             "cudaStreamBeginCapture": self.cuStreamBeginCapture,
@@ -203,7 +207,7 @@ class Simulator:
         return handle
 
     def _opaque(self, space, handle_type, bound, *_):
-        return handle_type(self._add(space, bound))
+        return handle_type(self._add(space, bound, threading.current_thread()))
 
     def _destroy(self, space, handle, *_):
         thing = self.things[space].get(int(handle))
@@ -213,11 +217,9 @@ class Simulator:
             raise Crash(f"destroyed a dead {space}")
         if thing.context is not None and self.contexts[thing.context].faulted:
             raise Refusal(FAULT)
+        if space == "linker" and thing.data.is_alive() and thing.data != threading.current_thread():
+            raise Crash("left another thread's compiler with a dead link state")
         del self.things[space][int(handle)]
-
-    def _query(self, space, handle, *_):
-        if int(handle) not in self.things[space]:
-            raise Refusal(INVALID_VALUE)
 
     def _allocate(self, space, size, bound=True):
         if size > _SLOT:
@@ -306,15 +308,25 @@ class Simulator:
         self._stack()[-1:] = [int(handle)] if int(handle) else []
 
     def cuCtxPushCurrent(self, handle):
+        if int(handle) not in self.contexts:
+            raise Crash("entered a dead context")
         self._stack().append(int(handle))
 
     def cuCtxPopCurrent(self):
         return driver.CUcontext(self._stack().pop())
 
     def cuCtxGetId(self, handle):
-        if int(handle) not in self.contexts:
-            raise Refusal(DESTROYED)
-        return self.contexts[int(handle)].unique_id
+        if handle is None and self._current() not in self.contexts:
+            raise Refusal(DESTROYED if self._current() else NO_CONTEXT)
+        if handle is not None and int(handle) not in self.contexts:
+            raise Crash("asked about a dead context")
+        return self.contexts[int(handle or self._current())].unique_id
+
+    def cuDeviceGetCount(self):
+        return 1
+
+    def cuDevicePrimaryCtxGetState(self, device):
+        return 0, PRIMARY in self.contexts
 
     def cuStreamWaitValue32(self, stream, address, value, flags):
         self._context().gates.append(ctypes.c_uint32.from_address(int(address)))

@@ -8,6 +8,7 @@ import pytest
 from saferes import gpu
 from saferes.cuda import driver
 from tests.cuda_dropin.rig import ROOT, ok, run_python
+from tests.cuda_dropin.typical import PROGRAMS
 
 OBSERVED = """
 from cuda.bindings import driver, runtime
@@ -30,6 +31,12 @@ def test_the_manuals_programs_give_the_same_result():
     report = "print(y[:4], 'gpu' in dir() and dict(gpu.stats().live))\n"
     printed = run_python("-c", setup + before + report + after + report).stdout
     assert printed.splitlines() == ["[0. 2. 4. 6.] False", "[0. 2. 4. 6.] {}"]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_typical_program_runs_as_it_does_on_the_bindings(name):
+    assert run_python("-m", "tests.cuda_dropin.typical", name).stderr == ""
 
 
 @pytest.mark.cuda
