@@ -92,6 +92,8 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         return np.asarray(value)
     if isinstance(value, str | bytes) and dtype is not None and dtype.kind in "SU":
         return np.asarray(value)
+    if dtype is not None and structs.holds_structs(value):
+        return structs.structured_array(value, dtype)
     if _is_raw_bytes(value):
         element = np.dtype(np.uint8) if dtype is None else dtype
         if len(value) % element.itemsize:

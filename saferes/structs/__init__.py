@@ -9,6 +9,7 @@ from saferes.structs.api import (
     is_struct_type,
     layout_of,
     pack,
+    structured_array,
 )
 from saferes.structs.ctypes_layout import Lengths
 from saferes.structs.definition import StructInstance, inline, length_of, row_lengths_of, struct
@@ -35,4 +36,5 @@ __all__ = [
     "row_lengths_of",
     "struct",
     "struct_of_dtype",
+    "structured_array",
 ]

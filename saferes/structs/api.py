@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from saferes.errors import ArgumentError, LayoutError
 from saferes.structs.c_source import write_declarations
@@ -39,6 +40,8 @@ def layout_of(cls: type, target: Target) -> Struct:
         return spec_layout(spec, target.dialect)
     if is_ctypes_struct(cls):
         return ctypes_layout(cls)
+    if isinstance(cls, list | tuple):
+        raise ArgumentError("Expected a struct class, got a list. Pass the classes one by one.")
     if is_struct_type(type(cls)):
         raise ArgumentError(f"Pass the class {type(cls).__name__} itself, not an instance of it.")
     raise ArgumentError(f"{cls!r} is not a struct class. Put @gpu.struct on it.")
@@ -113,6 +116,20 @@ def pack(
             f"lengths= is for ctypes structs. The arrays of {spec.name} know their own lengths."
         )
     return pack_graph(spec, value, target)
+
+
+def structured_array(value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
+    """Structs without pointers, as the elements of a buffer that has their dtype."""
+    cls = _struct_type(as_list(value))
+    for dialect in _DIALECTS:
+        if dtype(cls, backend=dialect) == wanted:
+            packed = pack(value, Target(dialect))
+            count = packed.image.count
+            return np.ndarray(() if count is None else (count,), wanted, packed.head)
+    raise ArgumentError(
+        f"{cls.__name__} does not have the layout of {wanted}. "
+        f"Make the buffer with empty(n, {cls.__name__})."
+    )
 
 
 def _struct_type(value: Any) -> type:

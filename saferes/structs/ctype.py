@@ -108,5 +108,18 @@ def without_arrays(ctype: CType) -> CType:
     return ctype
 
 
+def member_at(struct: Struct, path: str) -> Member | None:
+    """The member `n`, or `dims.n` of an embedded struct, with its offset in `struct`."""
+    ctype: CType = struct
+    offset = 0
+    for name in path.split("."):
+        members = ctype.members if isinstance(ctype, Struct) else ()
+        member = next((each for each in members if each.name == name), None)
+        if member is None:
+            return None
+        ctype, offset = member.type, offset + member.offset
+    return Member(path, offset, ctype)
+
+
 def round_up(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment

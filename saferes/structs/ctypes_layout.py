@@ -24,6 +24,7 @@ from saferes.structs.ctype import (
     Scalar,
     Struct,
     contains_pointers,
+    member_at,
     without_arrays,
 )
 
@@ -148,7 +149,7 @@ def rules_from(lengths: Lengths | None, root: Struct) -> Rules:
         levels = tuple(value) if isinstance(value, tuple | list) else (value,)
         for struct, member in found:
             if owners or (struct, name) not in rules:
-                checked = _checked(struct, member, levels)
+                checked = _checked(struct, member, levels, "".join(f"{step}." for step in owners))
                 if rules.setdefault((struct, name), checked) != checked:
                     raise ArgumentError(f"lengths= gives {struct.name}.{name} two lengths.")
     return rules
@@ -165,9 +166,11 @@ def _owners(steps: list[str], root: Struct, structs: list[Struct]) -> list[Struc
     return [root]
 
 
-def _checked(struct: Struct, member: Member, levels: tuple[object, ...]) -> tuple[Rule, ...]:
+def _checked(
+    struct: Struct, member: Member, levels: tuple[object, ...], prefix: str
+) -> tuple[Rule, ...]:
+    """A field that counts may be named with the same `prefix` as the pointer was."""
     where = f"lengths= for {struct.name}.{member.name}"
-    siblings = {each.name: each.type for each in struct.members}
     rules: list[Rule] = []
     pointer = member.type
     for depth, level in enumerate(levels):
@@ -178,9 +181,10 @@ def _checked(struct: Struct, member: Member, levels: tuple[object, ...]) -> tupl
         if isinstance(level, int | np.integer) and level >= 0:
             rules.append(int(level))
             continue
-        counters = [name for name, ctype in siblings.items() if _can_count(ctype, depth)]
-        rule = _parsed(level) if isinstance(level, str) else None
-        if rule is None or not set(fields_in(rule)).issubset(counters):
+        rule = _parsed(level, prefix) if isinstance(level, str) else None
+        named = (member_at(struct, name) for name in fields_in(rule))
+        if rule is None or not all(each and _can_count(each.type, depth) for each in named):
+            counters = [each.name for each in struct.members if _can_count(each.type, depth)]
             raise ArgumentError(
                 f"{where}: {level!r} is neither a count nor an integer field of {struct.name}, "
                 f"which has {', '.join(counters) or 'none'}. Give one of those, or join them "
@@ -198,9 +202,9 @@ def _can_count(ctype: CType, depth: int) -> bool:
     return isinstance(ctype, Scalar) and ctype.dtype.kind in "iu"
 
 
-def _parsed(text: str) -> Rule:
+def _parsed(text: str, prefix: str) -> Rule:
     def factor(word: str) -> int | str:
-        return int(word) if re.fullmatch("[0-9]{1,20}", word) else word
+        return int(word) if re.fullmatch("[0-9]{1,20}", word) else word.removeprefix(prefix)
 
     terms = tuple(
         tuple(factor(word.strip()) for word in term.split("*")) for term in text.split("+")

@@ -10,7 +10,16 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from saferes.structs.block import Block, Bytes, Rule, Rules, StrayError, count_by
-from saferes.structs.ctype import CHAR, Array, CType, Pointer, Scalar, Struct, contains_pointers
+from saferes.structs.ctype import (
+    CHAR,
+    Array,
+    CType,
+    Pointer,
+    Scalar,
+    Struct,
+    contains_pointers,
+    member_at,
+)
 from saferes.structs.host_memory import HostMemory
 from saferes.structs.paths import Trail
 
@@ -28,6 +37,7 @@ class Walk(ABC):
         self.texts: dict[int, int] = {}
         self._seen: set[object] = set()
         self._has_pointers = cache(contains_pointers)
+        self._member_at = cache(member_at)
 
     @abstractmethod
     def read(self, address: int, nbytes: int) -> bytes: ...
@@ -103,7 +113,8 @@ class Walk(ABC):
                 )
 
     def _counter(self, owner: tuple[Struct, int], row: int, name: str) -> int:
-        member = next(each for each in owner[0].members if each.name == name)
+        member = self._member_at(owner[0], name)
+        assert member is not None
         counter, address = member.type, owner[1] + member.offset
         if isinstance(counter, Pointer):
             counter, lengths = counter.target, self._pointer_at(address)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, dataclass_transform, overload
 
 import numpy as np
 
@@ -60,17 +60,23 @@ def inline(*shape: int) -> Any:
     return dataclasses.field(default_factory=blank, metadata={_MARKER: blank})
 
 
+@overload
+def struct(cls: type[C]) -> type[C]: ...
+@overload
+def struct() -> Callable[[type[C]], type[C]]: ...
 @dataclass_transform(
     kw_only_default=True,
     eq_default=False,
     field_specifiers=(length_of, row_lengths_of, dataclasses.field),
 )
-def struct(cls: type[C]) -> type[C]:
+def struct(cls: Any = None) -> Any:
     """Make `cls` a keyword-only dataclass, compared by identity, that has a C layout.
 
     A fault in the definition raises `LayoutError` here or, if it depends on a class that is
     defined later, at first use.
     """
+    if cls is None:
+        return struct
     if not isinstance(cls, type):
         raise ArgumentError(f"@gpu.struct goes on a class, not on {cls!r}.")
     require_c_name(cls.__name__, "struct")
@@ -103,8 +109,9 @@ def struct(cls: type[C]) -> type[C]:
     _read_fields(cls, namespaces, patient=True)
     _refuse_embedding_itself(spec)
     _install_markers(spec)
-    if cls.__repr__ is object.__repr__:
-        cls.__repr__ = _brief  # type: ignore[method-assign]
+    made: Any = cls
+    if made.__repr__ is object.__repr__:
+        made.__repr__ = _brief
     return cls
 
 

@@ -18,7 +18,7 @@ def dtype_of(ctype: CType) -> np.dtype[Any]:
     match ctype:
         case Scalar(role="complex"):
             return np.dtype(f"c{ctype.size}")
-        case Scalar(role="text"):
+        case Scalar(role="text") | Opaque("void", 1):
             return np.dtype(np.uint8)
         case Scalar(lanes=1):
             return ctype.dtype

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import GenericAlias, NoneType, UnionType
-from typing import Annotated, Any, ForwardRef, NewType, Union, get_args, get_origin
+from typing import Annotated, Any, Final, ForwardRef, NewType, Union, get_args, get_origin
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class HintReader:
             return kinds.Embedded(spec)
         if hint is str or hint is bytes:
             return kinds.Text(hint)
-        if origin is list and len(args) == 1:
+        if origin in (list, Sequence) and len(args) == 1:
             item = self.kind(args[0], depth + 1)
             return kinds.Numbers(item, True) if isinstance(item, Number) else kinds.Items(item)
         if origin is np.ndarray:
@@ -94,7 +95,7 @@ class HintReader:
         return Number(np.dtype(code))
 
     def _unwrap(self, hint: Any) -> Any:
-        """See through quotes, aliases, `Annotated` and `NewType`."""
+        """See through quotes, aliases, `Annotated`, `Final` and `NewType`."""
         for _ in range(MAX_NESTING):
             origin: Any = get_origin(hint)
             if isinstance(hint, ForwardRef):
@@ -103,6 +104,8 @@ class HintReader:
                 hint = self._evaluate(hint)
             elif origin is Annotated:
                 hint = self._annotated(*get_args(hint))
+            elif origin is Final:
+                hint = get_args(hint)[0]
             elif isinstance(hint, NewType):
                 hint = hint.__supertype__
             elif type(origin).__name__ == "TypeAliasType":

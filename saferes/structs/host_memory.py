@@ -87,6 +87,8 @@ def _kept_by(roots: Iterable[Any]) -> Iterable[tuple[int, int]]:
             # A view made by from_address, or through a pointer, says nothing of what lies past it.
             if kept._b_needsfree_:
                 yield ctypes.addressof(kept), ctypes.addressof(kept) + ctypes.sizeof(kept)
-            pending += (kept._objects, kept._b_base_)
+            pending += (kept._objects, kept._b_base_, getattr(kept, "__keep", None))
+        elif isinstance(kept, np.ndarray) and kept.flags.owndata:  # From np.ctypeslib.as_ctypes.
+            yield kept.ctypes.data, kept.ctypes.data + kept.nbytes
         elif isinstance(kept, ctypes._Pointer):
             pending += (kept._objects, kept._b_base_)

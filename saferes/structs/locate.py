@@ -19,7 +19,15 @@ from saferes.structs.block import (
     count_by,
     fields_in,
 )
-from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, contains_pointers
+from saferes.structs.ctype import (
+    Array,
+    CType,
+    Pointer,
+    Scalar,
+    Struct,
+    contains_pointers,
+    member_at,
+)
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.layout import array_of_shape
 from saferes.structs.paths import root_name
@@ -54,7 +62,8 @@ class _Cursor:
     ) -> None:
         self.ctype, self.offset, self.path = ctype, 0, path
         self.block, self.rules, self.read, self.base = block, rules, read, base
-        self.siblings: dict[str, Member] = {}  # Of the last field entered, at offsets in the block.
+        self.owner: tuple[Struct, int]  # Of the last field entered, with its offset.
+        self.lengths: set[int] = set()  # The offsets of the length fields that were passed.
         self.levels: tuple[Rule, ...] = ()  # The rules of its pointers that are still ahead.
         self.row = 0
 
@@ -67,17 +76,18 @@ class _Cursor:
         if not isinstance(struct, Struct):
             advice = "" if isinstance(struct, Scalar) else " Choose an item first, as in [0]."
             raise self._refusal(f"is not a struct, so it has no field {name!r}.{advice}")
-        self.siblings = {
-            each.name: Member(each.name, self.offset + each.offset, each.type)
-            for each in struct.members
-        }
-        if name not in self.siblings:
-            raise self._refusal(f"has no field {name!r}. It has {', '.join(self.siblings)}.")
+        names = [each.name for each in struct.members]
+        if name not in names:
+            raise self._refusal(f"has no field {name!r}. It has {', '.join(names)}.")
+        self.owner = (struct, self.offset)
         self.path += "." + name
-        rules = (rule for other in self.siblings for rule in self.rules.get((struct, other), ()))
-        if any(name in fields_in(rule) for rule in rules) or self.rules.get((struct, name)) == ():
+        for other in names:
+            for rule in self.rules.get((struct, other), ()):
+                self.lengths.update(self._sibling(each)[1] for each in fields_in(rule))
+        self.ctype, self.offset = self._sibling(name)
+        is_length = self.offset in self.lengths and not isinstance(self.ctype, Struct)
+        if is_length or self.rules.get((struct, name)) == ():
             raise self._refusal("is a length, which must keep to its array. Use download().")
-        self.ctype, self.offset = self.siblings[name].type, self.siblings[name].offset
         self.levels = self.rules.get((struct, name), ())
 
     def enter_item(self, index: int) -> None:
@@ -123,8 +133,14 @@ class _Cursor:
         self.ctype = array_of_shape(item, self.block.shape_at(offset, count))
         self.offset, self.levels = offset, self.levels[1:]
 
+    def _sibling(self, name: str) -> tuple[CType, int]:
+        struct, offset = self.owner
+        member = member_at(struct, name)
+        assert member is not None
+        return member.type, offset + member.offset
+
     def _counter(self, name: str) -> int:
-        ctype, offset = self.siblings[name].type, self.siblings[name].offset
+        ctype, offset = self._sibling(name)
         if isinstance(ctype, Pointer):
             lengths, ctype = self._target(offset), ctype.target
             if lengths is None:

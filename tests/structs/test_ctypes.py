@@ -118,6 +118,31 @@ def test_a_length_that_is_no_formula(length):
         structs.pack(Sparse(), CUDA, {"a": length})
 
 
+def test_a_length_in_an_embedded_struct():
+    image = structure(("size", structure(("w", c_int), ("h", c_int))), ("a", POINTER(c_int)))
+    block = HostBlock(image((1, 2), (c_int * 3)(7, 8, 9)), CUDA, {"a": "size.w * size.h"})
+    assert block.view("a").tolist() == block.download().a[:2] == [7, 8]
+    with pytest.raises(ArgumentError, match=r"size\.w is a length"):
+        block.view("size.w")
+
+
+def test_a_length_named_by_the_same_path_as_its_pointer():
+    block = HostBlock(Book(main=series(1, 2)), CUDA, {"main.data": "main.n"})
+    assert block.view("main.data").tolist() == [1, 2]
+
+
+def test_a_length_is_checked_against_a_numpy_array():
+    value = Series(n=4, data=np.ctypeslib.as_ctypes(np.ones(3, np.float32)))
+    with pytest.raises(ArgumentError, match=r"series\.data: .*16 bytes, but it points to 12"):
+        structs.pack(value, CUDA, {"data": "n"})
+
+
+def test_a_void_pointer_leads_to_bytes():
+    memory = (ctypes.c_uint8 * 2)(5, 6)
+    value = structure(("a", ctypes.c_void_p))(addressof(memory))
+    assert HostBlock(value, CUDA, {"a": 2}).view("a").tolist() == [5, 6]
+
+
 def test_a_pointer_as_the_root(s):
     there = s.upload(pointer(series(1, 2)), lengths={"data": "n"})
     assert there.download().data[:2] == [1, 2]

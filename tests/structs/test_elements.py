@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Final
 
 import numpy as np
 import pytest
@@ -98,6 +99,24 @@ def test_many_structured_arrays_keep_their_sharing(target):
     assert [level["span"]["first"].tolist() for level in got.levels] == [
         [*range(i % 4)] for i in range(50)
     ]
+
+
+def test_struct_objects_update_a_buffer_of_them(s):
+    scene = s.upload(Scene(boxes=boxes()))
+    new = [Box(leaf=False, corner=(1, 2, z), span=Span(first=0)) for z in (3, 4)]
+    scene.buffer("boxes")[1:].upload(new)
+    assert scene.download().boxes["corner"][:, 2].tolist() == [20, 3, 4]
+    with pytest.raises(gpu.ArgumentError, match=r"empty\(n, Span\)"):
+        scene.buffer("boxes")[2:].upload([Span(first=0)])
+
+
+def test_other_spellings_of_a_definition():
+    @gpu.struct()
+    class Spelled:
+        level: Final[gpu.i32]
+        spans: Sequence[Span]
+
+    assert "int level;\n    struct Span *spans;" in gpu.declare(Spelled, backend="cuda")
 
 
 def test_a_large_array_in_the_right_layout_is_not_copied():
