@@ -183,7 +183,7 @@ class Buffer(Shaped, DeviceArray[T]):
     def fill(self, value: Any, *, stream: Stream | None = None, after: After = None) -> None:
         """Set every element to `value`, or every row to a `value` of the rows' shape."""
         context = self._writable().tree
-        element = hostdata.fill_pattern(value, self.dtype, self.shape, context.target)
+        element = hostdata.fill_pattern(value, self.dtype, self.shape)
         self._fill(element, lane_of(context, stream), points_of(context, after))
 
     def _fill(self, element: bytes, lane: Lane, points: transfer.After) -> None:

@@ -192,11 +192,7 @@ def require_match(
             )
 
 
-def fill_pattern(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...], target: Target) -> bytes:
-    if structs.is_struct_type(type(value)):
-        if structs.dtype(type(value), backend=target.dialect) != dtype:
-            raise ArgumentError(f"a {type(value).__name__} cannot fill a buffer of {dtype}")
-        return structs.pack(value, target).root_bytes
+def fill_pattern(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     if dtype.names and isinstance(value, int | float):
         array = np.full((), value, dtype)
     else:

@@ -174,7 +174,7 @@ class Scope(Owner):
     ) -> Buffer[Any]:
         """A buffer filled with `value`."""
         spec = self._context.spec(shape, dtype)
-        element = hostdata.fill_pattern(value, spec.dtype, spec.shape, self._context.target)
+        element = hostdata.fill_pattern(value, spec.dtype, spec.shape)
         return self._filled(spec, element, stream, after, name)
 
     @overload

@@ -106,6 +106,9 @@ def test_struct_objects_update_a_buffer_of_them(s):
     new = [Box(leaf=False, corner=(1, 2, z), span=Span(first=0)) for z in (3, 4)]
     scene.buffer("boxes")[1:].upload(new)
     assert scene.download().boxes["corner"][:, 2].tolist() == [20, 3, 4]
+    scene.buffer("boxes")[:2].fill(new[1])
+    assert scene.download().boxes["corner"][:, 2].tolist() == [4, 4, 4]
+    assert s.full(2, new[0], Box).download()["corner"].tolist() == [[1, 2, 3]] * 2
     with pytest.raises(gpu.ArgumentError, match=r"empty\(n, Span\)"):
         scene.buffer("boxes")[2:].upload([Span(first=0)])
 
