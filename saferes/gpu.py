@@ -15,7 +15,7 @@ from saferes.errors import (
     ReleasedError,
     UnsupportedError,
 )
-from saferes.leaks import no_leaks, watch
+from saferes.leaks import LeakWarning, no_leaks, watch
 from saferes.lifetime.handle import Handle
 from saferes.lifetime.ledger import stats
 from saferes.lifetime.owner import Owner, owner
@@ -80,6 +80,7 @@ __all__ = [
     "Kernel",
     "LayoutError",
     "LeakError",
+    "LeakWarning",
     "NoDeviceError",
     "OutOfMemoryError",
     "Owner",
