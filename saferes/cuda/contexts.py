@@ -174,4 +174,3 @@ class Contexts:
         for context in (*self.primaries(), *suspects):
             if context is not None and context.exists() is False:
                 self.destroyed(context, call)
-        self.current()  # Notices if the current one has gone.

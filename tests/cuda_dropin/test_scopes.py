@@ -1,6 +1,7 @@
 """A scope frees what the program did not."""
 
 import _thread
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -183,7 +184,15 @@ def test_events_and_streams_do_not_wait(cuda):
     assert cuda.frees == ["cuStreamDestroy", "cuEventDestroy"]
 
 
-def test_ctrl_c_ends_the_wait_and_the_outer_scope_finishes(cuda):
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with Ctrl-C ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_ends_the_wait_and_the_outer_scope_finishes(cuda, interruptible):
     with cuda.gate() as gate:
         with pytest.raises(KeyboardInterrupt), cuda.scope.scope():
             pointer = ok(cuda.driver.cuMemAlloc(64))
