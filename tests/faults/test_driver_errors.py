@@ -1,0 +1,89 @@
+"""Each driver call fails in turn, through the life of each type of resource."""
+
+import warnings
+
+import pytest
+
+from saferes import gpu
+from tests.witness import watch
+from tests.witness.uses import DATA, USES, check
+
+POLLS = {"clGetEventInfo", "cuEventQuery"}  # How often they are called depends on timing.
+CANNOT_FAIL = {"clSVMFree"}
+# These may be about another device than ours. If not, ours is missing from the list.
+LISTING = {"clGetPlatformInfo", "clGetDeviceIDs", "clGetDeviceInfo"}
+RETRIED = {"clSVMAlloc"}  # Its only failure means "no room", so it is tried again after a trim.
+
+
+def live_through(device, use):
+    with gpu.session(device) as session:
+        with session.scope() as scope:
+            use(scope)
+        session.trim()
+
+
+def fault_after_failure(device, use, call, n):
+    """What went wrong, if anything."""
+    error = None
+    with watch(device) as seen, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        seen.fail(n, only=call)
+        try:
+            live_through(device, use)
+        except Exception as caught:
+            error = caught
+        gpu.stats()
+    if seen.live or seen.double_frees:
+        return f"live {seen.live}, freed twice {seen.double_frees}"
+    if error is None:  # A release that nobody called for can only warn.
+        told = any(call in str(warning.message) for warning in warned)
+        return None if told or not seen.failed or call in LISTING | RETRIED else "nobody was told"
+    if isinstance(error, gpu.NoDeviceError) and (call in str(error) or call in LISTING):
+        return None
+    return None if isinstance(error, gpu.DeviceError) and error.call == call else repr(error)
+
+
+@pytest.mark.parametrize("name", USES)
+def test_any_call_may_fail(device, name):
+    live_through(device, USES[name])
+    with watch(device) as clean:
+        live_through(device, USES[name])
+    faults = [
+        f"{call} #{n}: {fault}"
+        for call, count in clean.calls.items()
+        if call not in CANNOT_FAIL
+        for n in range(1, 1 + (min(count, 8) if call in POLLS else count))
+        if (fault := fault_after_failure(device, USES[name], call, n))
+    ]
+    assert clean.created["context"] == 1
+    assert not faults, "\n".join(faults)
+
+
+def test_the_session_goes_on_after_a_failed_allocation(device):
+    if device.backend == "cuda":
+        allocation, no_room = "cuMemAllocAsync", 2
+    else:
+        allocation, no_room = "clSVMAlloc" if device.real_pointers else "clCreateBuffer", -4
+    with watch(device) as seen, gpu.session(device) as session:
+        kept = session.upload(DATA)
+        seen.fail(1, only=allocation, code=no_room, sticky=True)
+        with pytest.raises(gpu.OutOfMemoryError, match="1,048,576 bytes"):
+            session.empty(1 << 20, "u1")
+        seen.fail(0)
+        assert session.stats().live == {"buffer": 1}
+        check(session.upload(DATA), kept.download())
+    seen.assert_clean()
+
+
+def test_a_driver_that_refuses_everything_never_replaces_the_error_in_flight(device):
+    with watch(device) as seen:
+        with pytest.raises(ZeroDivisionError) as caught, gpu.session(device) as session:
+            kept = [use(session) for use in USES.values()]
+            gpu.stats()
+            seen.fail(1, sticky=True)
+            raise ZeroDivisionError
+        seen.fail(0)
+        session._context.backend.close()
+    assert seen.failed in caught.value.__notes__[0]
+    assert all(resource.released for resource in kept)
+    assert not seen.double_frees
