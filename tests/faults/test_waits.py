@@ -14,7 +14,7 @@ from saferes import gpu
 from tests.witness import watch
 from tests.witness.uses import BUMP, DATA, check
 
-LARGE = 4 << 20  # Elements. Copies of this size take another path than small ones.
+LARGE = 12 << 20  # Elements: more than a staged upload keeps in flight, so that it must wait.
 
 
 @contextlib.contextmanager
