@@ -13,7 +13,7 @@ OWN_FILES = README.md $(sort $(shell find saferes tests examples docs -name '*.p
 .NOTPARALLEL:
 
 demo:
-	$(BOOTSTRAP) --extras examples --device
+	$(BOOTSTRAP) --device
 	@$(RUN) examples/search.py buffer kernel release scope session $(ARGS) --in $(OWN_FILES)
 
 test:

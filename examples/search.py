@@ -16,13 +16,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from saferes import gpu
 
 CHUNK = 16 << 20
 SPAN = 256  # The bytes that one thread answers for.
 BLOCK = 64
+PATIENCE = 1.0  # Seconds.
 
 
 @gpu.struct
@@ -85,6 +85,13 @@ def read_chunks(path, size, encoding):
                 yield from iter(lambda: text.read(size).encode(), b"")
 
 
+def show_progress(share, seconds):
+    """A bar on the terminal once a run has proved long. None clears it."""
+    if seconds >= PATIENCE and sys.stderr.isatty():
+        bar = "" if share is None else f"[{'#' * round(40 * share):<40}] {share:.0%}"
+        print(f"\r{bar:<48}\r", end="", file=sys.stderr, flush=True)
+
+
 def search(s, words, paths, chunk=CHUNK, encoding=None):
     """How often each word occurs, the bytes searched, and the seconds that they took."""
     words = list(dict.fromkeys(words))
@@ -97,18 +104,18 @@ def search(s, words, paths, chunk=CHUNK, encoding=None):
     start = s.upload(automaton(patterns))  # The whole graph: one allocation, one copy.
     arena = s.arena()
     began = time.perf_counter()
-    with tqdm(total=expected, unit="B", unit_scale=True, delay=1, disable=None) as bar:
-        for path in paths:
-            tail = b""  # A word may begin in the chunk before.
-            for fresh in read_chunks(path, chunk, encoding):
-                data, blocks = tail + fresh, math.ceil(len(fresh) / (SPAN * BLOCK))
-                with arena.frame() as f:
-                    text, counts = f.upload(data), f.zeros(len(words), np.uint32)
-                    count(start, text, len(tail), len(data), counts, grid=blocks, block=BLOCK)
-                    totals += counts.download()
-                tail = data[max(len(data) - overlap, 0) :]
-                searched += len(fresh)
-                bar.update(len(fresh))
+    for path in paths:
+        tail = b""  # A word may begin in the chunk before.
+        for fresh in read_chunks(path, chunk, encoding):
+            data, blocks = tail + fresh, math.ceil(len(fresh) / (SPAN * BLOCK))
+            with arena.frame() as f:
+                text, counts = f.upload(data), f.zeros(len(words), np.uint32)
+                count(start, text, len(tail), len(data), counts, grid=blocks, block=BLOCK)
+                totals += counts.download()
+            tail = data[max(len(data) - overlap, 0) :]
+            searched += len(fresh)
+            show_progress(searched / max(expected, searched), time.perf_counter() - began)
+    show_progress(None, time.perf_counter() - began)
     return dict(zip(words, totals.tolist(), strict=True)), searched, time.perf_counter() - began
 
 

@@ -99,3 +99,10 @@ def test_bad_input_gets_a_message(arguments, message):
     result = command(*arguments)
     assert result.returncode and not result.stdout
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_long_run_shows_its_progress_on_a_terminal(counts, monkeypatch, capsys):
+    monkeypatch.setattr(search, "PATIENCE", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    counts(["a"], b"a" * 1000, chunk=250)
+    assert re.findall(r"(\d+)%", capsys.readouterr().err) == ["25", "50", "75", "100"]
