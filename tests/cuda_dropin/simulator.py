@@ -10,6 +10,7 @@ import inspect
 import itertools
 import mmap
 import re
+import textwrap
 import threading
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -128,7 +129,9 @@ class Simulator:
     def _function(self, real, status_type, body):
         is_runtime = real.__name__.startswith("cuda")
         parameters = real.__code__.co_varnames[: real.__code__.co_argcount]
-        returns = real.__doc__.partition("Returns\n-------")[2].partition("See Also")[0]
+        returns = textwrap.dedent(
+            re.split(r"Returns\s+-------", real.__doc__)[-1].partition("See Also")[0]
+        )
         nothing = (None,) * len(re.findall(r"^\w+ :", returns, re.MULTILINE))
 
         @functools.wraps(real)
