@@ -2,7 +2,7 @@
 
 `device` and `s` (an open session) run a test on each device; `cuda_device`, `cuda_s`,
 `opencl_device` and `opencl_s` on those of one backend. A test that has no device to run on is
-deselected. Choose devices by id: `pytest -k pocl`.
+deselected. Choose devices by id: `pytest -k pocl`. `--thorough` injects faults at more places.
 """
 
 import contextlib

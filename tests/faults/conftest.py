@@ -12,3 +12,11 @@ def s(device):
             yield session
         gpu.stats()  # Releases the exports that have been dropped.
     seen.assert_clean()
+
+
+@pytest.fixture
+def affordable(device, pytestconfig):
+    """Thins out a list of runs that each open a session, where a context is slow to make."""
+    slow = (device.backend, device.kind) == ("opencl", "gpu")
+    step = 31 if slow and not pytestconfig.getoption("thorough") else 1
+    return lambda runs: runs[::-step]

@@ -44,15 +44,19 @@ def fault_after_failure(device, use, call, n):
 
 
 @pytest.mark.parametrize("name", USES)
-def test_any_call_may_fail(device, name):
+def test_any_call_may_fail(device, name, affordable):
     live_through(device, USES[name])
     with watch(device) as clean:
         live_through(device, USES[name])
-    faults = [
-        f"{call} #{n}: {fault}"
+    runs = [
+        (call, n)
         for call, count in clean.calls.items()
         if call not in CANNOT_FAIL
         for n in range(1, 1 + (min(count, 8) if call in POLLS else count))
+    ]
+    faults = [
+        f"{call} #{n}: {fault}"
+        for call, n in affordable(runs)
         if (fault := fault_after_failure(device, USES[name], call, n))
     ]
     assert clean.created["context"] == 1

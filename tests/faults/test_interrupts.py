@@ -101,7 +101,7 @@ def fault_after_interrupt(device, name, place, visit):
 
 @pytest.mark.parametrize("name", ORDER)
 @on_its_own_thread
-def test_an_interrupt_at_any_line_loses_nothing(device, name, pytestconfig):
+def test_an_interrupt_at_any_line_loses_nothing(device, name, affordable, pytestconfig):
     lines = visits(device, name)
     if pytestconfig.getoption("thorough"):
         points = [(line, visit) for line, n in lines.items() for visit in {1, (n + 1) // 2, n}]
@@ -112,7 +112,7 @@ def test_an_interrupt_at_any_line_loses_nothing(device, name, pytestconfig):
         points = points[:: 5 if name in COMPILING else 1]
     faults = [
         f"{show(place)}, visit {visit}: {fault}"
-        for place, visit in points
+        for place, visit in affordable(points)
         if (fault := fault_after_interrupt(device, name, place, visit))
     ]
     assert points
