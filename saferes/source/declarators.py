@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from saferes.errors import CompileError
 from saferes.source.expressions import evaluate
 from saferes.source.layouts import OFFSET_TARGET, POINTER_UNION
 from saferes.source.scalars import INTEGER_WORDS, built_in_type, number
-from saferes.source.tokens import Token, closing, outermost, tokenize
+from saferes.source.tokens import Token, closing, outermost, spell, tokenize
 from saferes.structs.ctype import (
     Array,
     CType,
@@ -27,11 +28,16 @@ SPACES = {
     for prefix in ("", "__")
 }
 KERNEL_WORDS = frozenset({"kernel", "__kernel"})
-_STORAGE = KERNEL_WORDS | {"typedef", "static", "extern", "inline", "__inline", "__inline__"}
-_IGNORED = frozenset({"volatile", "restrict", "__restrict", "__restrict__", "register"}) | {
+_STORAGE = KERNEL_WORDS | {"typedef", "static", "extern", "inline"}
+_IGNORED = frozenset({"volatile", "restrict", "register"}) | {
     prefix + access for access in ("read_only", "write_only", "read_write") for prefix in ("", "__")
 }
+# What `aligned` means when it has no argument.
+_WIDEST_ALIGNMENT = "sizeof(struct { char c __attribute__((aligned)); })"
 ENUM = number("i4")  # Known by identity: compilers differ on its sign.
+
+# Gives the value of a constant expression that is too hard to work out here, or None.
+Oracle = Callable[[str], int | None]
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,9 @@ class Specifiers:
 class TypeReader:
     """A cursor over tokens, with the names declared so far. Its methods raise `CompileError`."""
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
+    def __init__(self, tokens: Sequence[Token], oracle: Oracle) -> None:
         self.tokens = tokens
+        self._oracle = oracle
         self.at = 0
         self.typedefs: dict[str, Type] = {}
         self.constants: dict[str, int] = {"true": 1, "false": 0}
@@ -113,10 +120,13 @@ class TypeReader:
             if word.startswith("__attribute"):
                 found.attributes |= self.attributes()
                 continue
-            if word in ("struct", "union", "enum"):
+            if word == "_Alignas":
+                self.at += 2
+                found.attributes["aligned"] = list(self.until(")"))
+            elif word in ("struct", "union", "enum"):
                 found.type, found.spelling = self._tagged()
                 continue
-            if word in SPACES:
+            elif word in SPACES:
                 space = SPACES[word]
             elif word == "const":
                 const = True
@@ -143,9 +153,11 @@ class TypeReader:
         """Where the declared name is, if there is one, and its type. Stops at a function's `(`."""
         while self.take("*"):
             base = Type(Pointer(base.ctype), inner=base)
+            self.attributes()
             while (word := self.peek()) in SPACES or word in _IGNORED or word == "const":
                 base = _qualified(base, SPACES.get(word, ""), word == "const")
                 self.at += 1
+                self.attributes()
         if self.peek() == "(" and self.peek(1) in ("*", "("):  # As in `float (*rows)[4]`.
             inside, self.at = self.at + 1, closing(self.tokens, self.at) + 1
             base = self._arrays(base)
@@ -180,7 +192,16 @@ class TypeReader:
         return base
 
     def constant(self, tokens: Sequence[Token]) -> int:
-        """The value of an integer expression, with enumerators, casts and `sizeof` of types."""
+        """The value of an integer constant expression."""
+        try:
+            return self._evaluate(tokens)
+        except CompileError:
+            if (value := self._oracle(spell(tokens) or _WIDEST_ALIGNMENT)) is None:
+                raise
+            return value
+
+    def _evaluate(self, tokens: Sequence[Token]) -> int:
+        """Knows enumerators, casts and `sizeof` of types."""
         numbers: list[Token] = []
         index = 0
         while index < len(tokens):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
@@ -33,7 +34,9 @@ class _MismatchError(Exception):
     pass
 
 
-def require_same_layout(declared: CType, given: Struct, kernel: str, parameter: str) -> None:
+def require_same_layout(
+    declared: CType, given: Struct, kernel: str, parameter: str, advice: str = ""
+) -> None:
     """Raise unless memory laid out as `given` reads rightly as `declared`.
 
     Only numbers and pointers are compared, so it does not matter how they are grouped into
@@ -44,19 +47,29 @@ def require_same_layout(declared: CType, given: Struct, kernel: str, parameter: 
     except _MismatchError as mismatch:
         raise LayoutError(
             f"{given.name} does not have the layout of {describe(declared)}, which parameter "
-            f"'{parameter}' of kernel '{kernel}' takes: {mismatch}.\n"
-            "Make the two definitions agree, or let structs=[...] declare the struct."
+            f"'{parameter}' of kernel '{kernel}' takes: {mismatch}.\n{advice}"
+            "Make the two definitions agree, or delete the source's and let structs=[...] "
+            "declare the struct."
         ) from None
 
 
 def first_plain_pointer(struct: Struct) -> str | None:
     """The path of a pointer in or behind `struct` that is not declared as an offset."""
+    for path, ctype in reached(struct):
+        if isinstance(ctype, Pointer) or ctype == Opaque(POINTER_UNION, ctype.size):
+            return path
+    return None
+
+
+def reached(struct: Struct) -> Iterator[tuple[str, CType]]:
+    """The path and type of all that is in or behind `struct`, nearest first."""
     waiting: list[tuple[str, CType]] = [(struct.name, struct)]
     seen = set()
     for path, ctype in waiting:
-        if isinstance(ctype, Pointer) or ctype == Opaque(POINTER_UNION, ctype.size):
-            return path
-        if isinstance(ctype, Array):
+        yield path, ctype
+        if isinstance(ctype, Pointer):
+            waiting.append((path, ctype.target))
+        elif isinstance(ctype, Array):
             waiting.append((path, ctype.item))
         elif isinstance(ctype, Struct) and ctype not in seen:
             seen.add(ctype)
@@ -65,7 +78,6 @@ def first_plain_pointer(struct: Struct) -> str | None:
                 if member.name == OFFSET_TARGET and isinstance(held, Pointer):
                     held = held.target
                 waiting.append((_path(path, member.name), held))
-    return None
 
 
 def describe(ctype: CType) -> str:

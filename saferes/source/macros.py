@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class Macros:
     def __init__(self) -> None:
         self.defined: dict[str, Macro] = {}
         self._budget = MAX_EXPANDED_TOKENS
+        self._counter = itertools.count()
 
     def define(self, tokens: Sequence[Token]) -> None:
         """`tokens` is what follows `#define`."""
@@ -43,6 +45,8 @@ class Macros:
             macro = self.defined.get(name)
             if name in ("__LINE__", "__FILE__"):
                 done.append(token.saying(str(token.line) if "LINE" in name else quote(token.file)))
+            elif name == "__COUNTER__":
+                done.append(token.saying(str(next(self._counter))))
             elif macro is None or name in token.hidden:
                 done.append(token)
             elif macro.parameters is None:
@@ -60,6 +64,7 @@ class Macros:
     ) -> list[Token]:
         result: list[Token] = []
         words = ["", *(token.text for token in macro.body), ""]
+        expanded: dict[str, list[Token]] = {}
         can_paste = False
         for before, token, after in zip(words, macro.body, words[2:], strict=False):
             if token.text == "##" or (token.text == "#" and after in arguments):
@@ -70,7 +75,9 @@ class Macros:
             elif before == "#":
                 piece = [token.saying(quote(spell(piece)))]
             elif "##" not in (before, after):
-                piece = self.expand(piece)
+                if token.text not in expanded:
+                    expanded[token.text] = self.expand(piece)
+                piece = expanded[token.text]
             if piece:
                 piece = [piece[0]._replace(spaced=token.spaced), *piece[1:]]
             pasting = before == "##" and can_paste

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Literal
 
 from saferes.errors import CompileError
-from saferes.source.declarators import KERNEL_WORDS, SPACES, Specifiers, Type, TypeReader
+from saferes.source.declarators import KERNEL_WORDS, SPACES, Oracle, Specifiers, Type, TypeReader
 from saferes.source.signature import Parameter
 from saferes.source.tokens import Token, closing, outermost, spell
 from saferes.structs.ctype import Array, Pointer, Struct
@@ -59,8 +59,8 @@ class Function:
 class Outline:
     """Passes over what it cannot read, since the compiler is the judge of that."""
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
-        self.types = TypeReader(tokens)
+    def __init__(self, tokens: Sequence[Token], oracle: Oracle = lambda _: None) -> None:
+        self.types = TypeReader(tokens, oracle)
         self.functions: list[Function] = []
         self.problems: list[CompileError] = []  # Why a declaration with a body was passed over.
         self._tokens = tokens

@@ -21,6 +21,16 @@ _LIMITS = """
     CL_VERSION_1_0=100 CL_VERSION_1_1=110 CL_VERSION_1_2=120
     CLK_LOCAL_MEM_FENCE=1 CLK_GLOBAL_MEM_FENCE=2
 """
+# As NVRTC can spell them.
+NOT_FINITE = {
+    "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+    "HUGE_VALF": "__builtin_bit_cast(float, 0x7f800000)",
+    "HUGE_VAL": "((double)__builtin_bit_cast(float, 0x7f800000))",
+    "NAN": "__builtin_bit_cast(float, 0x7fffffff)",
+}
+_KERNEL_EXEC = (
+    "__kernel __attribute__((work_group_size_hint(X, 1, 1))) __attribute__((vec_type_hint(T)))"
+)
 _MATHS = {
     "M_E": math.e,
     "M_LOG2E": math.log2(math.e),
@@ -47,4 +57,6 @@ def standard_values() -> dict[str, str]:
 
 @cache
 def standard_macros() -> dict[str, Macro]:
-    return {name: Macro(tokenize(value)) for name, value in standard_values().items()}
+    macros = {name: Macro(tokenize(value)) for name, value in standard_values().items()}
+    kernel_exec = Macro(tokenize(_KERNEL_EXEC), ("X", "T"))
+    return macros | {"kernel_exec": kernel_exec, "__kernel_exec": kernel_exec}

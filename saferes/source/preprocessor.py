@@ -17,7 +17,16 @@ from saferes.source.tokens import Token, closing, line_directive, lines, spell, 
 
 _MAX_INCLUDE_DEPTH = 100
 
-# Gives the value of a macro that the compiler defines, or None.
+_KEYWORDS = {
+    f"__{word}{end}": word
+    for word in ("const", "volatile", "signed", "inline", "restrict")
+    for end in ("", "__")
+}
+INQUIRIES = frozenset(
+    f"__has_{what}" for what in ("attribute", "builtin", "extension", "feature", "warning")
+)
+
+# Gives the value of a macro that the compiler defines, or of `__has_builtin(name)`, or None.
 Predefined = Callable[[str], str | None]
 
 
@@ -82,6 +91,8 @@ class Preprocessor:
             if token.text == "_Pragma":
                 _, literal, _ = (next(expanded, token).text for _ in range(3))
                 self._pragma(token, tokenize(re.sub(r'\\(["\\])', r"\1", literal[1:-1])))
+            elif token.text in _KEYWORDS:
+                self.tokens.append(token.saying(_KEYWORDS[token.text]))
             else:
                 self.tokens.append(token)
 
@@ -104,7 +115,7 @@ class Preprocessor:
             self._undefined.add(rest[0].text)
         elif word.text == "error":
             raise word.error(f"#error {spell(rest)}")
-        elif word.text != "warning":
+        elif word.text not in ("warning", "ident"):
             raise word.error(f"cannot understand this #{word.text}")
         return None
 
@@ -155,18 +166,21 @@ class Preprocessor:
         return evaluate(numbers, word) != 0
 
     def _answer(self, tokens: list[Token], file: str) -> list[Token]:
-        """Replace each `defined` and `__has_include`, with its operand, by 0 or 1."""
+        """Replace each `defined` and `__has_…`, with its operand, by 0 or 1."""
         answered: list[Token] = []
         index = 0
         while index < len(tokens):
             token = tokens[index]
             index += 1
-            if token.text in ("defined", "__has_include") and index < len(tokens):
+            asks = token.text in INQUIRIES and token.text not in self.macros.defined
+            if (asks or token.text in ("defined", "__has_include")) and index < len(tokens):
                 end = closing(tokens, index)
                 operand = tokens[index + 1 : end] or [tokens[index]]
                 index = end + 1
                 if token.text == "defined":
                     holds = self._is_defined(spell(operand))
+                elif asks:
+                    holds = self._predefined(f"{token.text}({spell(operand)})") is not None
                 else:
                     holds = find_header(operand, file, self._folders) is not None
                 token = token.saying(str(int(holds)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from saferes.source.predefined import standard_values
+from saferes.source.predefined import NOT_FINITE, standard_values
 
 _INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](?:(\w+)\.h|c(\w+))[>"]', re.MULTILINE)
 _MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin
@@ -13,6 +13,15 @@ _MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow 
     copysign isnan isinf isfinite"""
 _SIZED = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_VALUES = {
+    **standard_values(),
+    **NOT_FINITE,
+    "LLONG_MAX": "0x7fffffffffffffffLL",
+    "LLONG_MIN": "(-0x7fffffffffffffffLL - 1)",
+    "ULLONG_MAX": "0xffffffffffffffffULL",
+}
+_LIMITS = r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"
+_CONSTANTS = rf"M_(?!.*_F$)|{'|'.join(NOT_FINITE)}"
 
 
 def _macros(values: dict[str, str], pattern: str = "") -> str:
@@ -49,11 +58,6 @@ def _integers() -> str:
 
 
 def _texts() -> dict[str, str]:
-    special = {"INFINITY": "__builtin_bit_cast(float, 0x7f800000)", "HUGE_VALF": "INFINITY"}
-    special["NAN"] = "__builtin_bit_cast(float, 0x7fffffff)"
-    wide = {"LLONG_MAX": "0x7fffffffffffffffLL", "LLONG_MIN": "(-LLONG_MAX - 1)"}
-    wide["ULLONG_MAX"] = "0xffffffffffffffffULL"
-    values = standard_values()
     return {
         "assert": "",
         "cuda": "",  # The driver's host functions, which NVRTC refuses.
@@ -63,10 +67,24 @@ def _texts() -> dict[str, str]:
         "string": _in_std(["memcpy", "memset", "size_t"]),
         "stddef": _in_std(["size_t", "ptrdiff_t"]),
         "stdint": _integers(),
-        "float": _macros(values, "FLT_|DBL_"),
-        "limits": _macros(values | wide, r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"),
-        "math": _macros(values, r"M_(?!.*_F$)") + _macros(special) + _in_std(_MATHS.split()),
+        "inttypes": _integers(),
+        "float": _macros(_VALUES, "FLT_|DBL_"),
+        "limits": _macros(_VALUES, _LIMITS),
+        "math": _macros(_VALUES, _CONSTANTS) + _in_std(_MATHS.split()),
     }
+
+
+def implicit_definitions(log: str) -> list[str]:
+    """Source for the names that NVRTC's `log` misses, and that nvcc gives with no `#include`."""
+    found = []
+    for name in re.findall(r'identifier "(\w+)" is undefined', log):
+        if name in ("uint", "ushort", "ulong"):
+            found.append(f"typedef unsigned {name[1:]} {name};\n")
+        elif name in _SIZED:
+            found.append(_integers())
+        elif name in _VALUES and re.match(f"{_LIMITS}|{_CONSTANTS}", name):
+            found.append(_macros({name: _VALUES[name]}))
+    return list(dict.fromkeys(found))
 
 
 def stand_ins(sources: Iterable[str]) -> dict[str, str]:

@@ -306,3 +306,13 @@ __kernel void template(__global int *new, __constant int *this) {
     done:;
 }
 """
+
+VOLATILE = """
+__kernel void k(volatile __global float4 *v) {
+    float4 first = v[0];
+    v[1] = first * 2;
+    v[1] += v[0];
+    v[2] = v[1];
+    first = v[2];
+    v[0] = fmax(v[0], 2.0f) + first;
+}"""

@@ -175,6 +175,38 @@ def test_c_headers_that_nvrtc_lacks(cuda, monkeypatch, toolkit):
     assert [p.type for p in parameters] == [number("u2"), number("i8")]
 
 
+def test_names_that_nvcc_gives_with_no_include(cuda):
+    build = cuda("""
+        typedef unsigned char ushort;
+        static_assert(M_PI > 3.14 && M_PI < 3.15 && INT_MAX == 0x7fffffff, "");
+        __global__ void k(uint *p, ushort own, int64_t n, float *x) { *x = -INFINITY; }""")
+    types = [p.type for p in build.signature("k").parameters]
+    assert types == [number("u4"), number("u1"), number("i8"), number("f4")]
+    with pytest.raises(CompileError, match=r"<source>:2: .*missing") as caught:
+        cuda("__global__ void k(uint *p) {\n*p = missing; }")
+    assert "uint" not in caught.value.log
+
+
+def test_host_code_is_explained(cuda):
+    kernel, host = "__global__ void k() {}\n", "int main() { return 0; }\n"
+    with pytest.raises(CompileError, match="#ifndef __CUDACC_RTC__"):
+        cuda(kernel + host)
+    assert cuda(f"{kernel}#ifndef __CUDACC_RTC__\n{host}#endif").names() == ["k"]
+
+
+@pytest.mark.parametrize("language", ["cuda", "opencl"])
+def test_the_working_folder_is_searched_last(cuda, tmp_path, monkeypatch, language):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "real.h").write_text("typedef float real;")
+    (tmp_path / "real.h").write_text("typedef double real;")
+    (tmp_path / "word.h").write_text("typedef short word;")
+    kernel = "__global__" if language == "cuda" else "__kernel"
+    source = f'#include "real.h"\n#include "word.h"\n{kernel} void k(real x, word n) {{}}'
+    build = cuda(source, language=language, include_dirs=("own",))
+    assert [p.type for p in build.signature("k").parameters] == [number("f4"), number("i2")]
+
+
 def test_host_headers_of_the_toolkit(cuda):
     assert cuda("#include <cuda.h>\n#include <cuda_runtime.h>\n__global__ void k() {}").names() == [
         "k"

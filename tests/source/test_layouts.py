@@ -157,3 +157,18 @@ def test_cpp_classes(cuda):
     check("Bits", Pair)
     with pytest.raises(LayoutError, match=r"Derived<int>\.b is int32"):
         check("Bad", Pair)
+
+
+@gpu.struct
+class Ray:
+    origin: gpu.float3
+    length: gpu.f32
+
+
+def test_a_declared_3_vector_is_explained_on_cuda(translated):
+    kernel = "__kernel void takeRay(__global Ray *p) {}"
+    build = translated("typedef struct { float3 origin; float length; } Ray;" + kernel)
+    told = r"(?s)Ray\.length.*Ray\.origin is a 3-vector.* 16 bytes.* 12.*delete .*structs="
+    with pytest.raises(LayoutError, match=told):
+        checker(build, translated.target)("Ray", Ray)
+    checker(translated(kernel, declared=[Ray]), translated.target)("Ray", Ray)

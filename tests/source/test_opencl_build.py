@@ -59,11 +59,15 @@ def test_a_misread_type_is_caught_by_the_compiler(opencl, monkeypatch):
         #else
         typedef float word;
         #endif
-        __kernel void misread(word x) {}
+        typedef struct { word x; } Box;
+        __kernel void misread(word x, __global const word *p) {}
+        __kernel void boxed(Box box) {}
         __kernel void plain(int x) {}""")
     assert build.signature("plain").parameters[0].kind == "value"
-    with pytest.raises(UnsupportedError, match="cannot work out the type word"):
-        build.signature("misread")
+    told = [(p.kind, p.type.dtype) for p in build.signature("misread").parameters]
+    assert told == [("value", "i4"), ("pointer", "i4")]
+    with pytest.raises(UnsupportedError, match="cannot work out the type Box"):
+        build.signature("boxed")
 
 
 def test_types_without_the_drivers_argument_records(opencl, monkeypatch):

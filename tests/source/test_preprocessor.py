@@ -33,6 +33,7 @@ def words(tokens):
         ("#define A 1\nA\n#undef A\nA", "1 A"),
         ("#if 0\n#if 1\na\n#else\nb\n#endif\n#elif 1\nc\n#elif 1\nd\n#else\ne\n#endif", "c"),
         ("#if 0\nit's\n#nonsense\n#endif\n#\nx", "x"),
+        ("#define TWICE(x) x x\nTWICE(__COUNTER__) __COUNTER__", "0 0 1"),
         ("#line 70\n__LINE__ __FILE__", '70 "main.cl"'),
     ],
 )

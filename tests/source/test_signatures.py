@@ -174,6 +174,83 @@ def test_success_is_silent(compiler, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        "__kernel void k(__global __const real *__restrict x)",
+        "__kernel void k(__const__ __volatile __global real *x)",
+        "__kernel void k(__global const real *restrict __attribute__((aligned(16))) x)",
+        "__kernel_exec(64, float4) void k(__global const real *x)",
+        '#ident "1.0"\n__kernel void k(__global const real *x)',
+        "#if __has_builtin(no_such_builtin)\n#error\n#endif\nkernel void k(constant real *x)",
+    ],
+)
+def test_less_usual_spellings(compiler, head):
+    build = compiler(f"typedef struct {{ float a; }} real;\n{head} {{ get_local_id(0); }}")
+    signature = build.signature("k")
+    [x] = signature.parameters
+    assert (x.name, x.type.size, x.read_only, signature.needs_block) == ("x", 4, True, True)
+
+
+def test_attributes_of_a_type_count_wherever_they_stand(compiler):
+    sizes = {
+        "struct { char c; int a; } PACKED": 5,
+        "struct PACKED { char c; int a; }": 5,
+        "struct { char c; int a; } ALIGNED": 16,
+        "struct PACKED Tag { char c[14]; int a; } ALIGNED": 32,
+        "struct { char c; int a; } PACKED __attribute__((unused, aligned(1 << 1)))": 6,
+        "struct { char c; struct { char d; int a; } PACKED in; }": 6,
+        "union { char c[5]; int a; } PACKED": 5,
+        "struct { char c; _Alignas(8) int a; }": 16,
+    }
+    source = "".join(f"typedef {declared} T{n};\n" for n, declared in enumerate(sizes))
+    source += (
+        f"__kernel void k({', '.join(f'__global T{n} *p{n}' for n in range(len(sizes)))}) {{}}"
+    )
+    options = "-DPACKED=__attribute__((packed))", "-DALIGNED=__attribute__((aligned(16)))"
+    parameters = compiler(source, options=options).signature("k").parameters
+    assert [p.type.size for p in parameters] == list(sizes.values())
+
+
+def test_a_question_about_the_compiler_gets_its_answer(opencl):
+    build = opencl("""
+        #if defined(__has_attribute) && __has_attribute(packed)
+        typedef struct { int a[3]; } S;
+        #else
+        typedef struct { int a; } S;
+        #endif
+        __kernel void k(S s) {}""")
+    assert build.signature("k").parameters[0].type.size == 12
+
+
+def test_constants_that_only_the_compiler_can_work_out(opencl):
+    build = opencl(r"""
+        __constant int table[] = {1, 2, 3};
+        enum { LETTER = '\x41', BELOW = -(int)5.5f };
+        typedef struct {
+            char a[sizeof(table) / sizeof(table[0])], b[LETTER], c[BELOW + 7];
+            char d[vec_step(float4) * 100000];
+            _Alignas(16) char e;
+        } S;
+        __kernel void k(__global S *s) {}""")
+    members = build.signature("k").parameters[0].type.members
+    assert [member.type.size for member in members] == [3, 65, 2, 400000, 1]
+    assert members[-1].offset == 400080
+    assert build.names() == ["k"]
+
+
+def test_typedefs_that_only_the_compiler_can_work_out(opencl):
+    build = opencl("""
+        typedef __typeof__(1.0f) real;
+        typedef __typeof__((ushort8)0) eight;
+        __kernel void k(real a, __global const eight *b, __local real *c) {}""")
+    assert [(p.kind, p.type, p.read_only) for p in build.signature("k").parameters] == [
+        ("value", number("f4"), False),
+        ("pointer", number("u2", 8), True),
+        ("local", number("f4"), False),
+    ]
+
+
 def test_images_are_refused(opencl):
     build = opencl("__kernel void k(__read_only image2d_t image, sampler_t sampler) {}")
     with pytest.raises(UnsupportedError, match=r"'image' of kernel 'k'.*saferes\.cl"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from saferes import gpu
-from tests.source.subset import GROUPS, PROGRAM
+from tests.source.subset import GROUPS, PROGRAM, VOLATILE
 from tests.support import devices
 
 
@@ -97,6 +97,12 @@ def test_vectors_have_opencl_layout(scope, program):
     assert marks.download()["at"].tolist() == (2 * moved).tolist()
     assert marks.download()["s0"].tolist() == [4, 5, 6, 7, 8]
     assert packed.download().tolist() == (moved + 1).tolist()
+
+
+def test_volatile_vectors(scope):
+    v = scope.upload(np.arange(12, dtype=np.float32).reshape(3, 4))
+    scope.kernel(VOLATILE)(v, threads=1)
+    assert v.download().tolist() == [[2, 5, 8, 12], [0, 3, 6, 9], [0, 3, 6, 9]]
 
 
 def test_c_that_is_not_cpp(scope, program):

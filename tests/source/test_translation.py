@@ -7,7 +7,7 @@ import pytest
 
 from saferes.errors import CompileError
 from saferes.source.translation import builtins
-from tests.source.subset import GROUPS, PROGRAM
+from tests.source.subset import GROUPS, PROGRAM, VOLATILE
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -62,6 +62,22 @@ def test_the_rest_is_refused(translated, statement):
     with pytest.raises(CompileError, match=r"(?s)<source>:2: .*cuda=.*backend=") as caught:
         translated(source)
     assert statement in caught.value.log
+
+
+@pytest.mark.parametrize("declared", ["__global float8 *p", "__global half *p", "image2d_t p"])
+def test_a_type_outside_the_subset_is_named(translated, declared):
+    name = declared.split()[-2]
+    with pytest.raises(CompileError, match=f"<source>:1: error: the type {name} is not translated"):
+        translated(f"__kernel void k({declared}) {{}}")
+
+
+def test_a_source_may_have_names_like_those_types(translated):
+    source = "typedef struct { float a; } float8; __kernel void k(float8 v, int int8) { int8 * 2; }"
+    assert [p.type.size for p in translated(source).signature("k").parameters] == [4, 4]
+
+
+def test_volatile_vectors_compile(translated):
+    assert translated(VOLATILE).names() == ["k"]
 
 
 def test_an_option_that_changes_results_is_refused(translated):

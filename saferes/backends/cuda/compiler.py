@@ -13,15 +13,16 @@ from saferes.backends.cuda.parameters import read_parameters
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
 from saferes.source import dwarf, ptx
-from saferes.source.layouts import require_same_layout
+from saferes.source.layouts import reached, require_same_layout
 from saferes.source.lookup import not_found
 from saferes.source.mangling import plain_name, split_symbol
 from saferes.source.outline import Outline
+from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
 from saferes.source.templates import kernel_templates
 from saferes.source.translation.rewriter import RENAMED
 from saferes.source.translation.translate import NAMESPACE
-from saferes.structs.ctype import Struct
+from saferes.structs.ctype import Scalar, Struct
 
 __all__ = ["CudaBuild", "Entry", "nvrtc_problem"]
 
@@ -87,7 +88,8 @@ class CudaBuild:
 
     def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
         if isinstance(parameter.type, Struct):
-            require_same_layout(parameter.type, given, kernel, parameter.name)
+            advice = _about_vectors(parameter.type) if self._unit.outline else ""
+            require_same_layout(parameter.type, given, kernel, parameter.name, advice)
 
     def _find(self, name: str) -> Entry:
         if found := _matching("kernel", name, self._symbols):
@@ -135,6 +137,23 @@ def _as_opencl(outline: Outline, name: str, compiled: list[Parameter]) -> Signat
         for argument, parameter in zip(kernel.arguments, compiled, strict=True)
     )
     return Signature(name, parameters, True, outline.needs_block(name), kernel.required_block)
+
+
+def _about_vectors(declared: Struct) -> str:
+    """Why a struct of OpenCL C and a class with the very same fields may differ on CUDA."""
+    for path, held in reached(declared):
+        if isinstance(held, Scalar) and held.lanes == 3 and held.size == 4 * held.dtype.itemsize:
+            return (
+                f"{path} is a 3-vector. In a struct that OpenCL C source declares it takes "
+                f"{held.size} bytes, but in a @gpu.struct on CUDA {held.size * 3 // 4}. A 4-vector "
+                "in both definitions would fit.\n"
+            )
+        if held == built_in_type("double4", "opencl"):
+            return (
+                f"{path} is a double4. In a struct that OpenCL C source declares it is aligned to "
+                "32 bytes, but in a @gpu.struct on CUDA to 16.\n"
+            )
+    return ""
 
 
 def _by_name(symbols: Iterable[str]) -> dict[str, str]:

@@ -24,6 +24,7 @@ class Job(NamedTuple):
     flags: list[str]
     expression: str  # Names an instance of a template to make, or is empty.
     headers: dict[str, str]  # Texts by name.
+    path: str  # NVRTC looks for headers beside this before it looks anywhere else.
 
 
 class Output(NamedTuple):
@@ -110,11 +111,10 @@ def _identity() -> str:
 
 
 def _compile(job: Job) -> Output:
-    text, flags, expression, headers = job
+    text, flags, expression, headers, path = job
     included = [[part.encode() for part in parts] for parts in (headers.values(), headers)]
-    [program] = _call(
-        "nvrtcCreateProgram", text.encode(errors="replace"), b"program.cu", len(headers), *included
-    )
+    source = text.encode(errors="replace"), os.fsencode(path)
+    [program] = _call("nvrtcCreateProgram", *source, len(headers), *included)
     try:
         if expression:
             _call("nvrtcAddNameExpression", program, expression.encode())

@@ -12,7 +12,7 @@ from saferes.source.logs import compile_error
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
 from saferes.source.signature import Request
-from saferes.source.standard_headers import stand_ins
+from saferes.source.standard_headers import implicit_definitions, stand_ins
 from saferes.source.tokens import line_directive
 from saferes.source.translation.rewriter import RENAMED
 from saferes.source.translation.translate import NAMESPACE, translate
@@ -25,6 +25,10 @@ _MISSING_HEADER = (
     "Name the folder of your own headers in include_dirs=. The toolkit's come with the packages "
     "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has no "
     "C++ standard library: use <cuda/std/...>."
+)
+_HOST_CODE = (
+    "Only device code is compiled. Remove host code or put it under `#ifndef __CUDACC_RTC__`, and "
+    'mark helpers `__device__`, or give options=["-default-device"].'
 )
 _ARCH = re.compile(r"(?:-arch|--gpu-architecture)(?:=|$)")
 _NOT_WITH_DEBUG = re.compile(
@@ -41,6 +45,9 @@ class Unit:
         options = parse_options(request)
         self._stand_ins: dict[str, str] = {}
         self._depends: list[str] | None = []
+        self._path = "program.cu"
+        self._implicit = ""  # What nvcc would have defined, and the source turned out to need.
+        folders = options.include_dirs
         if request.language == "opencl":
             try:
                 translation = translate(request, options)
@@ -61,16 +68,16 @@ class Unit:
                     (request.filename, request.text),
                 )
             )
-            # NVRTC looks in the working folder first, as if the program were a file there.
-            self.headers, complete = reachable_headers(
-                request.text, os.path.abspath("program.cu"), options.include_dirs
-            )
+            if folders:  # Or a header in the working folder would hide one of theirs.
+                self._path = os.path.join(folders[0], self._path)
+                folders += (os.getcwd(),) if request.filename.startswith("<") else ()
+            self.headers, complete = reachable_headers(request.text, request.filename, folders)
             own = {os.path.basename(path) for path in self.headers}
             offered = stand_ins([request.text, *self.headers.values()])
             self._stand_ins = {name: text for name, text in offered.items() if name not in own}
             complete &= not any(map(_READS_FILES.fullmatch, flags))
             self._depends = [repr(self.headers)] if complete else None
-        folders = (*options.include_dirs, *nvrtc.toolkit_folders())
+        folders += nvrtc.toolkit_folders()
         self._flags = [*flags, *(f"-I{folder}" for folder in folders)]
         self._real, self._virtual = nvrtc.targets(arch)
 
@@ -87,19 +94,24 @@ class Unit:
         return self._run(self._text + extra, [*flags, *target, "-G"], expression)
 
     def _run(self, text: str, flags: list[str], expression: str) -> nvrtc.Output:
-        try:
-            return nvrtc.compile_job(
-                nvrtc.Job(text, flags, expression, self._stand_ins), self._depends
-            )
-        except CompileError as error:
-            raise self._error(error.log) from None
+        while True:
+            implicit = self._implicit
+            job = nvrtc.Job(implicit + text, flags, expression, self._stand_ins, self._path)
+            try:
+                return nvrtc.compile_job(job, self._depends)
+            except CompileError as error:
+                wanted = [] if self.outline else implicit_definitions(error.log)
+                if not (more := "".join(lines for lines in wanted if lines not in implicit)):
+                    raise self._error(error.log) from None
+                self._implicit = implicit + more
 
     def _error(self, log: str) -> CompileError:
         if self.request.language == "opencl":
             log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
             log = re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)
             return compile_error(self.request, log, advice=_OUTSIDE_SUBSET)
-        advice = _MISSING_HEADER if "open source file" in log else ""
+        advice = _HOST_CODE if "host functions are not allowed" in log else ""
+        advice = _MISSING_HEADER if "open source file" in log else advice
         return compile_error(self.request, log, advice=advice)
 
 

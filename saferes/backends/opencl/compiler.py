@@ -1,20 +1,24 @@
 """Builds OpenCL programs, and says what their kernels take.
 
 The driver names a parameter's type as it was written. What a typedef or a struct stands for is read
-from the source, and assertions in the same compile make the compiler confirm that reading.
+from the source, and assertions in the same compile make the compiler confirm that reading. What
+cannot be read is put to the compiler as a question.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 
 from saferes.backends.opencl.device_macros import device_macro
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
+from saferes.backends.opencl.questions import Questions
 from saferes.errors import CompileError, LayoutError, UnsupportedError
 from saferes.source.confirmation import assertions
+from saferes.source.includes import reachable_headers
 from saferes.source.layouts import first_plain_pointer, require_same_layout
 from saferes.source.logs import compile_error
 from saferes.source.lookup import not_found
@@ -23,7 +27,7 @@ from saferes.source.outline import NEEDS_BLOCK, Argument, Outline
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
-from saferes.source.tokens import code_only, line_directive
+from saferes.source.tokens import Token, code_only, line_directive
 from saferes.structs.ctype import CType, Opaque, Pointer, Struct, contains_pointers
 
 _ARG_INFO = "-cl-kernel-arg-info"
@@ -78,10 +82,10 @@ class OpenCLBuild:
     def _start(self, context: int, device: int, real_pointers: bool) -> None:
         self._program = NativeProgram(context, device)
         self._real_pointers = real_pointers
-        self._has_source = False
+        self._questions: Questions | None = None  # Where there is source.
         self._outline: Outline | None = None
         self._confirmed = False
-        self._mentions_groups = False  # For source that has no outline.
+        self._mentions_groups = False  # For kernels that are not in the outline.
         self._signatures: dict[str, Signature] = {}
 
     def _compile(self, context: int, device: int, request: Request) -> None:
@@ -92,22 +96,25 @@ class OpenCLBuild:
         preprocessor = Preprocessor(
             options.include_dirs, partial(device_macro, context, device, flags)
         )
-        body, checks, advice = request.text, "", ""
-        try:
-            preprocessor.feed(head, "<structs>")
-            body = preprocessor.feed(request.text, request.filename)
-            self._outline = Outline(preprocessor.tokens)
-            checks = assertions(self._outline, preprocessor.macros.defined)
-        except (CompileError, RecursionError) as error:  # The compiler is the judge.
-            advice = "Name its folder in include_dirs=." if "include_dirs" in str(error) else ""
-            words = set(re.findall(r"\w+", code_only(request.text)))
-            self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
         # Headers are pasted in already, unless the compiler takes another branch than foreseen.
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
         quiet = "" if "-Werror" in options.flags else _QUIET
-        text = quiet + head + line_directive(1, request.filename) + body + "\n"
+        start = quiet + head + line_directive(1, request.filename)
+        text, checks, advice = f"{start}{request.text}\n", "", ""
+        try:
+            preprocessor.feed(head, "<structs>")
+            text = f"{start}{preprocessor.feed(request.text, request.filename)}\n"
+            self._outline = _read(preprocessor.tokens, Questions(context, device, text, flags))
+            words = {token.text for token in preprocessor.tokens}
+            checks = assertions(self._outline, preprocessor.macros.defined)
+        except (CompileError, RecursionError) as error:  # The compiler is the judge.
+            advice = "Name its folder in include_dirs=." if "include_dirs" in str(error) else ""
+            headers, _ = reachable_headers(request.text, request.filename, options.include_dirs)
+            words = set(re.findall(r"\w+", code_only("\n".join([text, *headers.values()]))))
+        self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
+        self._questions = Questions(context, device, text, flags)
         log = self._attempt(text + checks, flags)
-        self._has_source, self._confirmed = True, log is None
+        self._confirmed = log is None
         if log is not None and checks and re.search(r"saferes[_>]", log):
             log = self._attempt(text, flags)
         if log is not None:
@@ -162,7 +169,7 @@ class OpenCLBuild:
             self._parameter(name, index, told, read)
             for index, (told, read) in enumerate(zip(info.arguments, arguments, strict=True))
         )
-        if self._outline:
+        if self._outline and function:
             needs_block = self._outline.needs_block(name)
         else:
             needs_block = self._mentions_groups or info.local_bytes > 1  # NVIDIA counts 1 for none.
@@ -182,14 +189,15 @@ class OpenCLBuild:
             )
         if read and not _is_unknown(parameter.type):
             return replace(parameter, name=read.name, spelling=spelling)
-        if not (self._has_source and _is_unknown(parameter.type)):
+        if not (self._questions and _is_unknown(parameter.type)):
             return parameter
         if read and self._confirmed and self._outline:
-            parameter = read.parameter()
-            if not (
-                _is_unknown(parameter.type) or parameter.type in self._outline.types.unreadable
-            ):
-                return parameter
+            as_read = read.parameter()
+            if not (_is_unknown(as_read.type) or as_read.type in self._outline.types.unreadable):
+                return as_read
+        if told and (ctype := self._questions.number_type(_element(told))):
+            kind = "value" if told.space == "private" else parameter.kind
+            return replace(parameter, kind=kind, type=ctype)
         raise UnsupportedError(
             f"saferes cannot work out the type {spelling} of {about}, so it cannot check "
             "arguments for it. Declare it with plain C types, or take it as `__global void *`."
@@ -208,6 +216,20 @@ class OpenCLBuild:
                 "SR_PTR()."
             )
         require_same_layout(declared, given, kernel, parameter.name)
+
+
+def _read(tokens: Sequence[Token], questions: Questions) -> Outline:
+    """A first reading finds the constants that only the compiler can work out. Few have any."""
+    hard: dict[str, int] = {}
+    outline = Outline(tokens, lambda expression: hard.setdefault(expression, 1))
+    return Outline(tokens, questions.values(list(hard)).get) if hard else outline
+
+
+def _element(told: ArgumentInfo) -> str:
+    """A spelling of the type that a parameter holds or points to."""
+    if told.space == "private":
+        return told.type_name
+    return f"__typeof__(**({told.type_name} *)0)"
 
 
 def _unsealed(binary: bytes) -> bytes:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 
 from saferes.backends.opencl.program import NativeProgram
+from saferes.source.preprocessor import INQUIRIES
 
-_RESERVED = re.compile(r"_\w+|(?:cl|cles|CL|CLK|FP|POCL|NV|AMD|HUGE)_\w+|NULL|NAN|INFINITY")
+_RESERVED = re.compile(
+    r"_\w+(?:\(.*\))?|(?:cl|cles|CL|CLK|FP|POCL|NV|AMD|HUGE)_\w+|NULL|NAN|INFINITY"
+)
 _SURELY_NOT = re.compile(r"\w+_(?:H|HPP|CL|CLH|INCLUDED)_*|__CUDA\w+|__NVCC__|__HIP\w+")
 _QUESTION = """
 #define saferes_join(a, b) a##b
@@ -15,6 +18,13 @@ _QUESTION = """
 __kernel void saferes_named({name})(int unused) {{}}
 #else
 __kernel void undefined(int unused) {{}}
+#endif
+"""
+_INQUIRY = """
+#if {name}
+__kernel void yes(int unused) {{}}
+#else
+__kernel void no(int unused) {{}}
 #endif
 """
 _answers: dict[tuple[int, str, str], str | None] = {}
@@ -35,8 +45,11 @@ def device_macro(context: int, device: int, flags: str, name: str) -> str | None
 
 
 def _ask(program: NativeProgram, flags: str, name: str) -> str | None:
-    if name in program.extensions() or name in ("NULL", "NAN", "INFINITY"):
+    if name in program.extensions() or name in ("NULL", "NAN", "INFINITY", *INQUIRIES):
         return "1"
+    if "(" in name:
+        refused = program.compile(_INQUIRY.format(name=name), flags) is not None
+        return None if refused or program.kernel_names() != ["yes"] else "1"
     if program.compile(_QUESTION.format(name=name), flags) is not None:
         return "1"  # It is defined, as something that cannot be part of a name.
     [answer] = program.kernel_names()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from saferes.source.declarators import KERNEL_WORDS, SPACES
 from saferes.source.outline import Function, Outline
 from saferes.source.tokens import CLOSING, Token, closing, line_directive, outermost
 from saferes.source.translation.builtins import UNSUPPORTED
+from saferes.source.translation.vectors import ELEMENTS
 from saferes.structs.ctype import Scalar
 
 RENAMED = "saferes_word_"  # Goes before names that C++ reserves.
@@ -25,6 +27,7 @@ _SPELLINGS = {
     "restrict": "__restrict__",
     "register": "",
     "typeof": "__typeof__",
+    "_Alignas": "alignas",
     "_Bool": "bool",
     "_Static_assert": "static_assert",
     **dict.fromkeys(KERNEL_WORDS, "__global__"),
@@ -34,6 +37,10 @@ _KEPT_ATTRIBUTES = frozenset({"aligned", "packed", "noinline"})
 _HINTS = frozenset(
     {"reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "opencl_unroll_hint"}
     | {"always_inline", "overloadable", "unused", "const", "pure", "nosvm", "convergent"}
+    | {"max_constant_size"}
+)
+_FOREIGN_TYPE = re.compile(
+    rf"(?:{'|'.join(ELEMENTS)})(?:8|16)|half(?:2|3|4|8|16)?|image\dd\w*_t|sampler_t|event_t"
 )
 _BEFORE_EXPRESSION = frozenset({"return", "else", "do", "case"})
 _NEED_SIZES = ("get_global_size", "get_work_dim")
@@ -59,6 +66,9 @@ class Rewriter:
             depth += (word == "(") - (word == ")")
             if self._new[index] == word:
                 self._rewrite(index, word, depth > 0)
+        for index, word in enumerate(self._words):
+            if word in ("struct", "union", "enum"):
+                self._hoist_attributes(index)
         for function in outline.functions:
             if function.is_kernel:
                 self._kernel(function)
@@ -108,6 +118,8 @@ class Rewriter:
             new[index] = "#pragma unroll 1" if kind == ["nounroll"] else word if kept else ""
         elif word.startswith("'"):
             new[index] = f"(+{word})"  # It is an int in C.
+        elif _FOREIGN_TYPE.fullmatch(word) and self._is_undeclared_type(index):
+            raise self._tokens[index].error(f"the type {word} is not translated")
         elif called and word in UNSUPPORTED and word not in self._own:
             raise self._tokens[index].error(f"{word}() is not translated")
         elif called and word == "printf" and "v" in _conversions(words[index + 2]):
@@ -115,6 +127,14 @@ class Rewriter:
         if called and word in self._sized:
             declaring = index + 1 in self._declared
             self._lead_with(index + 1, f"const saferes_sizes &{_SIZES}" if declaring else _SIZES)
+
+    def _is_undeclared_type(self, index: int) -> bool:
+        """Whether a declaration starts here. NVRTC's own words for that would blame others."""
+        before, word, after = (
+            self._words[index - 1 : index + 2] if index else ("", *self._words[:2])
+        )
+        starts = after.isidentifier() or (after == "*" and (before in SPACES or before == "const"))
+        return starts and word not in self._outline.types.typedefs and before != "struct"
 
     def _lead_with(self, opening: int, first: str) -> None:
         if self._words[opening + 1 : opening + 3] == ["void", ")"]:
@@ -245,6 +265,21 @@ class Rewriter:
                 self._new[at:stop] = [""] * (stop - at)
         if not kept:
             self._new[index : end + 1] = [""] * (end + 1 - index)
+
+    def _hoist_attributes(self, keyword: int) -> None:
+        """NVRTC silently ignores `packed` and `aligned` after the brace that ends a type."""
+        brace = self._past_attributes(keyword + 1)
+        brace += self._words[brace].isidentifier()
+        if self._words[brace] == "{":
+            start = closing(self._tokens, brace) + 1
+            for index in range(start, self._past_attributes(start)):
+                self._after[keyword] += f" {self._new[index]}{self._after[index]}"
+                self._new[index] = self._after[index] = ""
+
+    def _past_attributes(self, index: int) -> int:
+        while self._words[index].startswith("__attribute") and self._words[index + 1] == "(":
+            index = closing(self._tokens, index + 1) + 1
+        return index
 
 
 def _conversions(format_string: str) -> set[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from saferes.errors import CompileError
 from saferes.source.options import Options
 from saferes.source.outline import Outline
+from saferes.source.predefined import NOT_FINITE
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.signature import Request
 from saferes.source.tokens import line_directive
@@ -27,15 +28,12 @@ _EXTENSIONS = (
 )
 _MACROS = (
     "".join(f"#define cl_khr_{name} 1\n" for name in _EXTENSIONS.split())
+    + "".join(f"#define {name} {value}\n" for name, value in NOT_FINITE.items())
     + """
 #define __OPENCL_VERSION__ 120
 #define __OPENCL_C_VERSION__ 120
 #define __ENDIAN_LITTLE__ 1
 #define NULL 0L
-#define INFINITY __builtin_bit_cast(float, 0x7f800000)
-#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
-#define HUGE_VAL ((double)INFINITY)
-#define NAN __builtin_bit_cast(float, 0x7fffffff)
 """
 )
 _FAST = "-cl-fast-relaxed-math"

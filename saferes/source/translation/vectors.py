@@ -16,6 +16,7 @@ CUDA_LAYOUT_DIFFERS = ("int3", "uint3", "float3", "double3", "double4")
 _TRAITS = """
 template <class V> struct saferes_lanes { typedef V element; static constexpr int count = 0; };
 template <class V> struct saferes_lanes<const V> : saferes_lanes<V> {};
+template <class V> struct saferes_lanes<volatile V> : saferes_lanes<V> {};
 template <class T, int N> struct saferes_vector {};
 template <class... A> struct saferes_first {};
 template <bool Found, class A, class... Rest> struct saferes_pick : saferes_first<Rest...> {};
@@ -34,6 +35,10 @@ struct alignas({size}) saferes_{name} {{
   saferes_{name}() = default;
   constexpr saferes_{name}({parameters}) : {stored} {{}}
   constexpr saferes_{name}({element} all) : saferes_{name}({spread}) {{}}
+  // As templates, these leave the type trivial to copy.
+  template <int = 0> saferes_{name}(const volatile saferes_{name} &v)
+      : saferes_{name}({copied}) {{}}
+  template <int = 0> auto &operator=(saferes_{name} v) volatile {{ {assigned} return *this; }}
   {conversions}
 }};
 typedef saferes_{name} {name};
@@ -131,6 +136,7 @@ def _type(element: str, lanes: int) -> str:
             [f"{axis}({axis})" for axis in axes] + ["saferes_spare()"] * (lanes == 3)
         ),
         "spread": ", ".join(["all"] * lanes),
+        "assigned": " ".join(f"{axis} = v.{axis};" for axis in axes),
         "copied": ", ".join(f"v.{axis}" for axis in axes),
     }
     twin = name in CUDA_LAYOUT_DIFFERS
