@@ -49,6 +49,8 @@ create_program_with_built_in_kernels = _kernels.program_maker(
 )
 link_program = _kernels.program_maker(_pyopencl.link_program)
 
+__version__ = _pyopencl.VERSION_TEXT
+
 if TYPE_CHECKING:
     from saferes.cl._core.unchanged import *  # noqa: F403
 else:
@@ -72,7 +74,6 @@ else:
     _add_what_this_build_has(globals())
     _publish(globals())
     _csc = create_some_context
-    __version__ = _pyopencl.__version__
     _forward(globals())
     __all__ = [name for name in globals() if name in getattr(_pyopencl, "__all__", [name])]
     __all__ = [name for name in __all__ if name == "_csc" or not name.startswith("_")]

@@ -17,8 +17,8 @@ from pyopencl import _cl
 from saferes.cl._core import books
 from saferes.cl._core.cpython import construct_through_init
 from saferes.lifetime import sites
-from saferes.lifetime.record import PROCESS, attach
-from saferes.lifetime.release import release, release_dropped
+from saferes.lifetime.record import PROCESS
+from saferes.lifetime.release import release
 
 Watcher = Callable[[Any, Any], None]  # Called with a call's first argument and its result.
 
@@ -103,13 +103,9 @@ def _called_by_saferes() -> bool:
 
 
 def _count(value: Any, kind: str, sized: bool = False) -> None:
-    release_dropped()
-    token = books.Token()
-    token.record = record = books.Counted(kind, value.size if sized else 0)
+    record = books.Counted(kind, value.size if sized else 0)
     record.cached = kind in ("kernel", "program") and books.called_by_cache()
-    record.release_when_dropped(token)
-    attach(record, PROCESS)
-    value._token = token
+    books.watch(value, record, PROCESS)
 
 
 def _constructed(kind: str, sized: bool) -> Watcher:
@@ -138,7 +134,7 @@ def _mapped(_: object, result: Any) -> None:
 
 
 def _released(value: Any, event: object) -> None:
-    token = vars(value).pop("_token", None)
+    token = vars(value).pop("_sr_token", None)
     if token is not None:
         release(token.record)
     _enqueued(None, event)

@@ -4,7 +4,7 @@ import pyopencl
 import pytest
 
 import saferes.cl as cl
-from tests.cl.support import SOURCE, Ledger
+from tests.cl.support import SOURCE, Ledger, context_on
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -17,8 +17,7 @@ def quiet_compiler():
 
 @pytest.fixture(scope="module")
 def context(opencl_device):
-    present = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    return cl.Context([next(d for d in present if d.name.strip() == opencl_device.name.strip())])
+    return context_on(opencl_device)
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import functools
 import sys
 import time
 
@@ -5,6 +6,7 @@ import numpy as np
 
 import saferes.cl as cl
 from saferes.lifetime.ledger import stats
+from tests.support import devices
 
 SOURCE = """
 __kernel void add(__global int *x, int n) { x[get_global_id(0)] += n; }
@@ -16,6 +18,14 @@ N = 256
 VALUES = np.arange(N, dtype=np.int32)
 RW = cl.mem_flags.READ_WRITE
 COMPLETE = cl.command_execution_status.COMPLETE
+
+
+@functools.cache
+def context_on(device):
+    """One for the whole run: NVIDIA takes a second to make each."""
+    if (shared := devices.shared_context(device)) is not None:
+        return cl.Context.from_int_ptr(shared.int_ptr)
+    return cl.Context([cl.Device.from_int_ptr(device.handle)])
 
 
 def upload(context, values=VALUES):

@@ -10,7 +10,8 @@ from tests.support.programs import ROOT
 def test_each_program_doubles_its_array(context, monkeypatch):
     page = (ROOT / "docs/migrating-pyopencl.md").read_text()
     start, *programs = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    monkeypatch.setattr("pyopencl.choose_devices", lambda *choices: context.devices)
+    for module in "pyopencl", "saferes.cl":
+        monkeypatch.setattr(f"{module}.create_some_context", lambda interactive: context)
     namespace = {}
     assert len(programs) == 3
     for program in programs:

@@ -1,5 +1,6 @@
 """Kernel calls, their arguments, and the kernels that a program hands out."""
 
+import functools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,9 +73,10 @@ def test_set_arguments_stay_alive_until_replaced(queue, program, ledger, one_by_
     assert ledger.live["buffer"] == 1
 
 
-def test_a_released_argument_raises_on_every_route(queue, add):
+@pytest.mark.parametrize("by_setting", [False, True])
+def test_a_released_argument_raises_on_every_route(queue, add, by_setting):
     buffer = upload(queue.context)
-    add(queue, (N,), None, buffer, ONE)
+    (add.set_args if by_setting else functools.partial(add, queue, (N,), None))(buffer, ONE)
     buffer.release()
     for use in (
         lambda: cl.enqueue_nd_range_kernel(queue, add, (N,), None),
@@ -108,6 +110,21 @@ def test_arguments_and_options_may_change_between_calls(queue, add):
     raw_queue.finish()
     np.testing.assert_array_equal(download(queue, ours), VALUES + 2)
     np.testing.assert_array_equal(download(queue, theirs), VALUES + 3)
+
+
+def test_options_mean_the_same_on_every_route(queue, add):
+    def enqueue(queue, size, local_size, *args, global_offset=None, **options):
+        add.set_args(*args)
+        cl.enqueue_nd_range_kernel(queue, add, size, local_size, global_offset, **options)
+
+    for launch in add, add, enqueue:  # A kernel's first call takes another route than the next.
+        buffer = upload(queue.context, VALUES * 0)
+        launch(queue, (2,), None, buffer, ONE, global_offset=(1,))
+        launch(queue, (2,), (2,), buffer, ONE, g_times_l=True, wait_for=[cl.enqueue_marker(queue)])
+        launch(queue, (0,), None, buffer, ONE, allow_empty_ndrange=True)
+        assert download(queue, buffer)[:5].tolist() == [1, 2, 2, 1, 0]
+        with pytest.raises(TypeError, match="offest"):
+            launch(queue, (1,), None, buffer, ONE, offest=(1,))
 
 
 def test_a_kernel_without_arguments(queue):

@@ -28,6 +28,14 @@ def by_with(queue, buffer):
     return array
 
 
+def by_error(queue, buffer):
+    array = mapped(queue, buffer)
+    with pytest.raises(KeyError), array.base:
+        array += 1
+        raise KeyError
+    return array
+
+
 def by_release(queue, buffer):
     array = mapped(queue, buffer)
     array += 1
@@ -40,7 +48,7 @@ def by_dropping(queue, buffer):
     mapped(queue, buffer)[:] += 1
 
 
-@pytest.mark.parametrize("change", [by_scope, by_with, by_release, by_dropping])
+@pytest.mark.parametrize("change", [by_scope, by_with, by_error, by_release, by_dropping])
 def test_a_map_is_unmapped_once(queue, ledger, change):
     buffer = upload(queue.context)
     with OpenCLWitness() as witness:
@@ -50,6 +58,14 @@ def test_a_map_is_unmapped_once(queue, ledger, change):
         del array
     assert witness.calls["clEnqueueUnmapMemObject"] == 1
     np.testing.assert_array_equal(download(queue, buffer), VALUES + 1)
+
+
+def test_a_failed_unmap_does_not_replace_the_error_in_flight(queue):
+    array = mapped(queue, upload(queue.context))
+    with OpenCLWitness() as witness, pytest.raises(KeyError) as caught, array.base:
+        witness.fail(1, only="clEnqueueUnmapMemObject")
+        raise KeyError
+    assert "releasing map" in caught.value.__notes__[0]
 
 
 def test_an_array_that_outlives_its_buffer_stays_valid_as_an_export(queue, ledger):

@@ -2,22 +2,26 @@
 
 import importlib
 import inspect
+import pickle
 import pkgutil
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyopencl
 import pytest
 
 import saferes.cl as cl
-from tests.cl.support import RW, upload
+from saferes.cl._core import cpython
+from saferes.errors import UnsupportedError
+from tests.cl.support import RW, SOURCE, VALUES, download, upload
 from tests.support import programs
 
 SUBMODULES = [
     module.name.removeprefix("pyopencl")
     for module in pkgutil.walk_packages(pyopencl.__path__, "pyopencl.")
-    if "._" not in module.name
+    if "._monkeypatch" not in module.name
 ]
 
 
@@ -92,6 +96,64 @@ def test_programs_can_subclass(context, ledger):
     buffer = Labelled("mine")
     assert (buffer.label, buffer.size, ledger.bytes) == ("mine", 64, 64)
     assert isinstance(buffer, cl.Buffer) and not isinstance(upload(context), Labelled)
+
+
+def test_a_programs_own_attributes_do_not_collide_with_ours(queue):
+    queue = cl.CommandQueue(queue.context)
+    program = cl.Program(queue.context, SOURCE).build()
+    kernel, buffer = cl.Kernel(program, "add"), upload(queue.context)
+    names = ["name", "released", "_kernels", "_arguments", "_count", "_launch", "_stream", "_token"]
+    for value in queue, program, kernel, buffer:
+        for name in names:
+            setattr(value, name, "mine")
+    for add in kernel, program.add:
+        add(queue, (1,), None, buffer, np.int32(1))
+    cl.enqueue_marker(queue)
+    assert download(queue, buffer)[0] == VALUES[0] + 2
+    assert {getattr(value, name) for value in (program, kernel) for name in names} == {"mine"}
+
+
+def test_patching_a_class_reaches_its_objects_and_can_be_undone(queue):
+    with mock.patch.object(cl.CommandQueue, "flush", lambda queue: "patched"):
+        assert queue.flush() == "patched"
+    assert queue.flush() is None
+    with (
+        mock.patch.object(cl.MemoryObject, "added", 1, create=True),
+        mock.patch.object(cl.Context, "added", 2, create=True),
+    ):
+        assert (upload(queue.context).added, queue.context.added) == (1, 2)
+    assert not any(hasattr(cls, "added") for cls in (cl.Buffer, cl.Context, pyopencl.Context))
+
+
+def test_modules_functions_and_classes_pickle_by_name():
+    """A function that goes to a worker process takes these along."""
+    for value in cl, cl.tools:
+        assert pickle.loads(pickle.dumps(value)) is value
+    for module in cl, cl.tools:
+        for name, value in vars(module).items():
+            ours = value is not getattr(
+                pyopencl.tools if module is cl.tools else pyopencl, name, value
+            )
+            if ours and callable(value) and not name.startswith("__"):
+                assert pickle.loads(pickle.dumps(value)) is value
+
+
+@pytest.mark.parametrize(
+    ("name", "shift"),
+    [
+        ("_WORD", 8),
+        ("_TP_FLAGS", 8),
+        ("_TP_FLAGS", 1 << 30),
+        ("_TP_VECTORCALL_OFFSET", 8),
+        ("_BASETYPE", -768),
+        ("UNUSED", 1),
+    ],
+)
+def test_a_python_with_another_layout_is_refused(monkeypatch, name, shift):
+    cpython.verify_layout()
+    monkeypatch.setattr(cpython, name, getattr(cpython, name) + shift)
+    with pytest.raises(UnsupportedError, match="standard build of CPython"):
+        cpython.verify_layout()
 
 
 def test_errors_are_pyopencls(queue, program):

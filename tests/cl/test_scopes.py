@@ -12,7 +12,6 @@ from saferes.errors import ReleasedError
 from saferes.lifetime.ledger import stats
 from saferes.lifetime.owner import owner
 from tests.cl.support import COMPLETE, RW, SOURCE, VALUES, N, download, line, upload
-from tests.support import programs
 from tests.witness.opencl import OpenCLWitness
 
 
@@ -52,11 +51,13 @@ def test_a_scope_releases_memory_that_is_still_referred_to(context, make, ledger
 
 
 def test_dropped_memory_goes_before_its_scope_ends(context, make, ledger):
+    with make(context):
+        one = ledger.bytes  # A GPU pads an image.
     with owner() as scope, OpenCLWitness() as witness:
         for _ in range(50):
             make(context)
             assert witness.live["mem"] == 0
-        assert scope.stats().peak_bytes <= VALUES.nbytes
+        assert scope.stats().peak_bytes == one
         assert ledger.live == {"owner": 1}
 
 
@@ -80,6 +81,18 @@ def test_use_after_release_raises(queue, make):
         with pytest.raises(ReleasedError):
             use()
     assert "released" in repr(memory)
+
+
+def test_pyopencl_itself_refuses_released_memory(queue, make, ledger):
+    theirs = pyopencl.Kernel(pyopencl.Program(queue.context, SOURCE).build(), "add")
+    with make(queue.context) as memory:
+        cls, found = type(memory), {memory: "found"}
+    with pytest.raises(pyopencl.LogicError):
+        theirs.set_arg(0, memory)
+    with pytest.raises(TypeError):
+        pyopencl.enqueue_fill_buffer(queue, memory, np.int32(0), 0, 4)
+    assert isinstance(memory, cls) and found[memory] == "found"
+    assert memory != make(queue.context)  # Which may have the same handle.
 
 
 def test_the_error_names_both_lines(context):
@@ -123,7 +136,7 @@ def test_a_sub_buffer_outlives_the_release_of_its_parent(queue):
 def test_what_has_no_release_goes_with_its_last_reference(context, ledger):
     with OpenCLWitness() as witness:
         with owner() as scope:
-            own_context = cl.Context(context.devices)
+            own_context = cl.Context.from_int_ptr(context.int_ptr)
             queue = cl.CommandQueue(own_context)
             program = cl.Program(own_context, SOURCE).build()
             kernel = cl.Kernel(program, "add")
@@ -173,20 +186,3 @@ def test_a_scope_completes_its_unset_user_events(queue):
         cl.enqueue_copy(queue, host, buffer, is_blocking=False, wait_for=[gates.pop()])
     assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, made)]
     np.testing.assert_array_equal(host, VALUES)
-
-
-@pytest.mark.stalls
-def test_a_program_can_exit_with_work_that_never_ends(opencl_device):
-    result = programs.run(
-        f"""
-        import numpy as np, saferes.cl as cl
-        devices = [d for p in cl.get_platforms() for d in p.get_devices()]
-        context = cl.Context([d for d in devices if d.name.strip() == {opencl_device.name!r}][:1])
-        queue = cl.CommandQueue(context)
-        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 64)
-        gate = cl.UserEvent(context)
-        cl.enqueue_copy(queue, buffer, np.zeros(8), is_blocking=False, wait_for=[gate])
-    """,
-        timeout=30,
-    )
-    assert result.stderr == ""

@@ -4,13 +4,14 @@ import gc
 import weakref
 
 import numpy as np
+import pyopencl
 import pytest
 
 import saferes.cl as cl
 import saferes.cl.tools as tools
 from saferes.errors import ReleasedError
 from saferes.lifetime.owner import owner
-from tests.cl.support import COMPLETE, VALUES, N, download, eventually, upload
+from tests.cl.support import COMPLETE, SOURCE, VALUES, N, download, eventually, upload
 from tests.witness.opencl import OpenCLWitness
 
 pytestmark = pytest.mark.stalls
@@ -67,7 +68,7 @@ def test_an_owner_does_not_wait_for_a_user_event_from_outside(queue, program, le
     assert ledger.pending_bytes == VALUES.nbytes
     gate.set_status(COMPLETE)
     queue.finish()
-    assert ledger.pending_bytes == 0
+    eventually(lambda: ledger.pending_bytes == 0)
 
 
 def test_use_after_release_raises(queue, program, make):
@@ -82,6 +83,35 @@ def test_use_after_release_raises(queue, program, make):
     ):
         with pytest.raises(ReleasedError):
             use()
+
+
+def test_with_releases_and_pyopencl_then_refuses(queue, make):
+    theirs = pyopencl.Kernel(pyopencl.Program(queue.context, SOURCE).build(), "add")
+    with owner():
+        with make(queue.context) as memory:
+            assert not memory.released
+        assert memory.released
+    with pytest.raises(ReleasedError):
+        download(queue, memory)
+    if not isinstance(memory, cl.SVM):  # Its array keeps the memory valid.
+        with pytest.raises(pyopencl.LogicError):
+            theirs.set_arg(0, memory)
+
+
+def test_a_subclass_with_a_finalizer_is_freed_after_its_work(queue, program, stall):
+    finalized = []
+
+    class Noisy(cl.SVMAllocation):
+        def __del__(self):
+            finalized.append(self.size)
+
+    with OpenCLWitness() as witness:
+        with stall(queue):
+            memory = Noisy(queue.context, VALUES.nbytes, 64, 1)
+            program.add(queue, (N,), None, memory, np.int32(1))
+            del memory
+            assert (finalized, witness.live["svm"]) == ([VALUES.nbytes], 1)
+        eventually(lambda: witness.live["svm"] == 0)
 
 
 def test_an_array_keeps_its_memory_past_the_scope(queue, ledger):
@@ -130,7 +160,7 @@ def test_enqueue_release_follows_its_events(queue):
         gate.set_status(COMPLETE)
         event.wait()
         queue.finish()
-        assert witness.live["svm"] == 0
+        eventually(lambda: witness.live["svm"] == 0)  # After a marker in each other queue too.
 
 
 def test_memory_in_a_reference_cycle_is_freed_after_its_work(queue, program, make, stall):
@@ -143,7 +173,7 @@ def test_memory_in_a_reference_cycle_is_freed_after_its_work(queue, program, mak
             gc.collect()
             assert witness.live["svm"] == 1
         queue.finish()
-        assert witness.live["svm"] == 0
+        eventually(lambda: witness.live["svm"] == 0)  # After a marker in each other queue too.
 
 
 def test_a_pool_gets_its_blocks_back_at_the_end(queue):

@@ -18,10 +18,11 @@ import pyopencl
 import pytools
 
 from saferes.cl._core import holds
-from saferes.cl._core.events import UNUSED, Entry, EventLog
+from saferes.cl._core.cpython import UNUSED
+from saferes.cl._core.events import Entry, EventLog
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
-from saferes.lifetime.record import PROCESS, Account, Record, attach
+from saferes.lifetime.record import PROCESS, Account, Record, attach, dropped
 from saferes.lifetime.release import release_dropped
 
 PYOPENCL_FOLDER = os.path.join(os.path.dirname(pyopencl.__file__), "")
@@ -162,14 +163,19 @@ def tidy() -> None:
         book.log.sweep()
 
 
-def count(value: Any, record: Record, scope: Account | None = None) -> None:
-    """Count `value` under `record` for as long as it lives."""
+def watch(value: Any, record: Record, owner: Record) -> None:
+    """Keep `record` under `owner` for as long as `value` lives."""
     release_dropped()
     token = Token()
     token.record = record
     record.release_when_dropped(token)
-    attach(record, open_book(scope or current_account()))
-    value._token = token
+    attach(record, owner)
+    value._sr_token = token
+
+
+def count(value: Any, record: Record) -> None:
+    """Count `value` in the current scope."""
+    watch(value, record, open_book(current_account()))
 
 
 def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> Book:
@@ -189,7 +195,7 @@ def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> B
     log.uncounted += 1
     if previous is not None and getrefcount(previous[0]) > UNUSED:
         log.earlier.append(previous)
-    if log.uncounted > log.interval:
+    if (log.earlier or log.records or dropped) and log.uncounted > log.interval:
         log.sweep()
         release_dropped()
     return book
@@ -221,9 +227,5 @@ gc.callbacks.append(_sweep_after_collection)
 atexit.register(gc.callbacks.remove, _sweep_after_collection)
 
 
-def _forget_after_fork() -> None:
-    books.clear()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_after_fork)
+    os.register_at_fork(after_in_child=books.clear)

@@ -1,14 +1,18 @@
-"""Three things that pyopencl's compiled classes refuse, done through CPython's object layout.
+"""What pyopencl's compiled classes refuse, done through CPython's object layout.
 
-All of the drop-in's dependence on that layout is in this file.
+All of the drop-in's dependence on that layout is in this file, and is verified on import.
 """
 
 from __future__ import annotations
 
 import ctypes
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from saferes.errors import UnsupportedError
+
+UNUSED = 2  # What `getrefcount(holder[0])` gives for an object that only `holder` refers to.
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _TP_VECTORCALL_OFFSET = 7 * _WORD
@@ -16,21 +20,59 @@ _TP_FLAGS = 21 * _WORD
 _BASETYPE = 1 << 10
 
 
+def _word_at(value: object, offset: int = 0) -> ctypes.c_ssize_t:
+    return ctypes.c_ssize_t.from_address(id(value) + offset)
+
+
 def _flags_of(cls: type) -> ctypes.c_ulong:
-    flags = ctypes.c_ulong.from_address(id(cls) + _TP_FLAGS)
-    if object.__basicsize__ != 2 * _WORD or flags.value != cls.__flags__:
+    return ctypes.c_ulong.from_address(id(cls) + _TP_FLAGS)
+
+
+def _assumptions() -> Iterator[tuple[str, bool]]:
+    """Each makes the reads of the next ones safe. None writes."""
+    yield "its implementation", sys.implementation.name == "cpython"
+    yield "its object header", object.__basicsize__ == 2 * _WORD
+    yield "the size of its classes", max(_TP_FLAGS, _TP_VECTORCALL_OFFSET) < type.__basicsize__
+
+    class Probe:
+        pass
+
+    classes = object, bool, type, Probe
+    yield "the flags of its classes", all(_flags_of(c).value == c.__flags__ for c in classes)
+    yield "how it marks final classes", bool(Probe.__flags__ & ~bool.__flags__ & _BASETYPE)
+    shortcut = _word_at(type, _TP_VECTORCALL_OFFSET).value
+    yield "how it calls classes", _TP_FLAGS < shortcut < type.__basicsize__
+    called = [bool(_word_at(cls, shortcut).value) for cls in (list, Probe)]
+    yield "how it calls classes", called == [True, False]
+    holder = [Probe()]
+    yield "how it counts references", sys.getrefcount(holder[0]) == UNUSED
+    holder *= 3
+    yield "where it counts references", _word_at(holder[0]).value == 3
+
+
+def _require(assumption: str, holds: bool) -> None:
+    if not holds:
         raise UnsupportedError(
-            "saferes.cl needs a standard build of CPython, not a free-threaded or tracing one"
+            f"saferes.cl cannot run on this Python ({sys.version.split()[0]}) because of "
+            f"{assumption}. Use a standard build of CPython 3.11 to 3.14, with the GIL, "
+            "or saferes.gpu with pyopencl itself."
         )
-    return flags
+
+
+def verify_layout() -> None:
+    for assumption, holds in _assumptions():
+        _require(assumption, holds)
+
+
+verify_layout()
 
 
 def derive_metaclass(base: type, namespace: dict[str, Any]) -> type:
     """A subclass of `base`, even if that is nanobind's metaclass, which is marked final."""
     flags = _flags_of(base)
     final = not flags.value & _BASETYPE
-    flags.value |= _BASETYPE
     try:
+        flags.value |= _BASETYPE
         meta: Any = type(base)
         derived: type = meta("StandIn", (base,), namespace)
         return derived
@@ -41,10 +83,14 @@ def derive_metaclass(base: type, namespace: dict[str, Any]) -> type:
 
 def construct_through_init(cls: type) -> None:
     """Make `cls(...)` look up `__init__`. nanobind's shortcut ignores a replaced one."""
-    _flags_of(cls)
-    offset = ctypes.c_ssize_t.from_address(id(type(cls)) + _TP_VECTORCALL_OFFSET).value
-    if offset:
-        ctypes.c_void_p.from_address(id(cls) + offset).value = None
+    meta = type(cls)
+    if offset := _word_at(meta, _TP_VECTORCALL_OFFSET).value:
+        _require("how pyopencl's classes are called", _TP_FLAGS < offset < meta.__basicsize__)
+        _word_at(cls, offset).value = 0
+
+
+def keep_for_ever(value: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 class Anchor:

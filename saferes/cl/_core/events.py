@@ -14,10 +14,10 @@ from types import CodeType
 import pyopencl
 
 from saferes.cl._core import holds
+from saferes.cl._core.cpython import UNUSED
 from saferes.lifetime.record import Record
 from saferes.lifetime.sites import Site
 
-UNUSED = 2  # The log's reference, and the argument of getrefcount.
 _LEAST_INTERVAL = 32
 
 # An event, where it was made, and the stack if the scope keeps them.
@@ -43,7 +43,7 @@ class EventLog(Record):
 
         self.interval = _LEAST_INTERVAL
         self.in_arrays: set[int] = set()
-        self._records: dict[EventRecord, None] = {}
+        self.records: dict[EventRecord, None] = {}
         self._pid = os.getpid()
 
     @property
@@ -51,10 +51,10 @@ class EventLog(Record):
         if self._pid == os.getpid():
             holds.reap()
             self.sweep(make_records=True)
-        return self._records
+        return self.records
 
     def is_short(self) -> bool:
-        return len(self.earlier) + len(self._records) <= _LEAST_INTERVAL + 2 * self.uncounted
+        return len(self.earlier) + len(self.records) <= _LEAST_INTERVAL + 2 * self.uncounted
 
     def sweep(self, make_records: bool = False) -> None:
         """Bring the count up to date, and let go of the events that nobody else has."""
@@ -75,9 +75,9 @@ class EventLog(Record):
                 while entries:
                     self._make_record(entries.pop())
             earlier += entries
-            for record in list(self._records):
+            for record in list(self.records):
                 self._check(record)
-            self.interval = max(_LEAST_INTERVAL, len(earlier) + len(self._records))
+            self.interval = max(_LEAST_INTERVAL, len(earlier) + len(self.records))
 
     def _make_record(self, entry: Entry) -> None:
         record = EventRecord()
@@ -87,7 +87,7 @@ class EventLog(Record):
 
     def _take(self, record: EventRecord) -> None:
         record.owner, record.account, record.tree = self, self.account, self.tree
-        self._records[record] = None
+        self.records[record] = None
 
     def _check(self, record: EventRecord) -> None:
         if record.owner is self:
@@ -97,11 +97,11 @@ class EventLog(Record):
             record.cached = record.in_array and users == 1
             if users <= 0:
                 record.owner = record.account = None
-                del self._records[record], record.event
+                del self.records[record], record.event
 
     def hand_over(self, heir: EventLog) -> None:
         with self.tree.lock:
-            survivors, self._records = self._records, {}
+            survivors, self.records = self.records, {}
         with heir.tree.lock:
             for record in survivors:
                 heir._take(record)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import _thread
 import atexit
 import contextlib
-import ctypes
 import os
 import threading
 import time
@@ -19,9 +18,12 @@ from typing import Any
 
 import pyopencl
 
+from saferes.cl._core.cpython import keep_for_ever
+
+_get_info: Any = pyopencl.Event.get_info
 _STATUS = pyopencl.event_info.COMMAND_EXECUTION_STATUS
-_POLL_SECONDS = 0.002
-_IDLE_POLLS = 100
+_POLL_SECONDS = 0.005
+_IDLE_POLLS = 40
 REFERENCES = 2  # How often the hold of a copy refers to its event: in `events` and as `kept`.
 
 
@@ -62,7 +64,7 @@ exiting = False
 
 
 def is_running(event: Any) -> bool:
-    status: int = event.get_info(_STATUS)
+    status: int = _get_info(event, _STATUS)
     return status > 0
 
 
@@ -107,7 +109,7 @@ def _try_to_end(key: int) -> bool:
     if hold is None:
         return True
     for event in hold.events:
-        if is_running(event):
+        if _get_info(event, _STATUS) > 0:  # is_running(), once for each copy.
             return False
     if hold.finish is not None:
         try:  # noqa: SIM105 (once for each copy)
@@ -130,7 +132,7 @@ def drain(wanted: Callable[[Hold], bool]) -> bool:
         for event in getattr(holds.get(key), "events", ()):
             with contextlib.suppress(pyopencl.Error):
                 flush(event.command_queue)
-    pause = _POLL_SECONDS / 64
+    pause = _POLL_SECONDS / 128
     while True:
         reap()
         waiting = {key: was for key, was in waiting.items() if id(holds.get(key)) == was}
@@ -155,10 +157,6 @@ def _poll() -> None:
             _polling.release()
         if exiting or not holds or not _polling.acquire(blocking=False):
             return
-
-
-def keep_for_ever(value: object) -> None:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 @atexit.register

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from sys import _getframe, getrefcount
-from typing import Any, ParamSpec, Self
+from typing import Any, ParamSpec, Self, TypedDict, Unpack
 
 import pyopencl
 
 from saferes.cl._core import books
 from saferes.cl._core.books import count_event
-from saferes.cl._core.launchers import BY_VALUE, Launcher, decline, launcher_for
+from saferes.cl._core.cpython import UNUSED
+from saferes.cl._core.lanes import has_lane
+from saferes.cl._core.launchers import Launcher, decline, launcher_for
 from saferes.cl._core.loan import (
+    PLAIN_TYPES,
     Loan,
     Queue,
+    WaitList,
     is_plain_wait_list,
     lend_all,
     record_of,
 )
-from saferes.cl._core.owned import LAUNCH_LOCK, MemoryRecord
+from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK, MemoryRecord
 from saferes.cl._core.queues import CommandQueue
 from saferes.cl._core.standin import StandIn
 from saferes.errors import ReleasedError
+from saferes.lifetime.record import dropped
 from saferes.lifetime.release import release_dropped
 from saferes.lifetime.resource import Resource
 
@@ -35,97 +40,90 @@ _enqueue: Any = pyopencl.enqueue_nd_range_kernel
 _KERNELS_KEPT = 8  # For each name; more than one is for threads.
 
 
+class LaunchOptions(TypedDict, total=False):
+    global_offset: tuple[int, ...] | None
+    g_times_l: bool
+    allow_empty_ndrange: bool
+
+
+_OPTIONS = LaunchOptions.__optional_keys__ | {"wait_for"}
+
+
 class Kernel(pyopencl.Kernel, metaclass=StandIn):
     # What the arguments are set to, by position. `set_args` keeps the objects; a call only
     # notes their records, so that a kernel pins nothing after it.
-    _arguments: Sequence[object] = ()
-    _typed_call: Callable[..., pyopencl.Event] | None = None
-    _shared_by: Callable[[], Program | None] | None = None
-    _count: int  # How many arguments a call takes.
-    _launch: Launcher
+    _sr_arguments: Sequence[Any]
+    _sr_typed_call: Callable[..., pyopencl.Event] | None
+    _sr_shared_by: Callable[[], Program | None] | None
+    _sr_count: int  # How many arguments a call takes.
+    _sr_launch: Launcher
 
     def __init__(self, program: Any, name: str, /) -> None:
         pyopencl.Kernel.__init__(self, program, name)
         _count_kernel(self)
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         queue: Queue,
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
         *args: Any,
-        wait_for: Any = None,
-        **options: Any,
+        wait_for: WaitList = None,
+        **options: Unpack[LaunchOptions],
     ) -> pyopencl.Event:
         event = None
-        if (
-            not options
-            and (type(queue) is CommandQueue or "_lane" in getattr(queue, "__dict__", ()))
-            and (wait_for is None or is_plain_wait_list(wait_for))
+        if (type(queue) is CommandQueue or has_lane(queue)) and (
+            wait_for is None or is_plain_wait_list(wait_for)
         ):
-            launch = self._launch
-            event = launch(self, queue, global_size, local_size, args, wait_for)
-            if event is None and len(args) == self._count:
-                launch = self._launch = launcher_for(args, self._typed_call is not None)
-                event = launch(self, queue, global_size, local_size, args, wait_for)
+            launch = self._sr_launch
+            if not options:
+                event = launch(self, args, queue, global_size, local_size, wait_for)
+            elif _OPTIONS.issuperset(options):
+                event = launch(self, args, queue, global_size, local_size, wait_for, **options)
         if event is None:
-            if wait_for is not None:
-                options["wait_for"] = wait_for
-            event = self._call_with_loan(queue, (global_size, local_size), args, options)
+            given = options if wait_for is None else {**options, "wait_for": wait_for}
+            event = _call_afresh(self, args, queue, (global_size, local_size), given)
         count_event(event, _getframe(1))
         return event
 
-    def _call_with_loan(
-        self, queue: Queue, sizes: tuple[Any, Any], args: tuple[Any, ...], options: dict[str, Any]
-    ) -> pyopencl.Event:
-        with Loan(queue) as loan:
-            lent = list(map(loan, args))
-            options = lend_all(loan, options)
-            with LAUNCH_LOCK:
-                self._arguments = list(map(_note, args))
-                call = self._typed_call or _Raw.__call__
-                event: pyopencl.Event = call(self, loan.queue, *sizes, *lent, **options)
-        return event
-
     def set_arg(self, arg_index: int, arg: Any) -> None:
-        self._stop_sharing()
+        with LAUNCH_LOCK:
+            if self._sr_shared_by is None and _are_ready((arg,)):
+                _set_one(self, arg_index, arg, arg)
+                return
+        _stop_sharing(self)
         with Loan.for_setting([arg]) as loan:
             lent = loan(arg)
             with LAUNCH_LOCK:
-                _set_arg(self, arg_index, lent)
-                arguments = list(self._arguments)
-                arguments += [None] * (arg_index + 1 - len(arguments))
-                arguments[arg_index] = _keep(arg)
-                self._arguments = arguments
+                _set_one(self, arg_index, arg, lent)
 
     def set_args(self, *args: Any) -> None:
-        self._stop_sharing()
+        with LAUNCH_LOCK:
+            if self._sr_shared_by is None and _are_ready(args):
+                _Raw.set_args(self, *args)
+                self._sr_arguments = args
+                return
+        _stop_sharing(self)
         with Loan.for_setting(args) as loan:
             lent = list(map(loan, args))
             with LAUNCH_LOCK:
                 _Raw.set_args(self, *lent)
-                self._arguments = list(map(_keep, args))
+                self._sr_arguments = args
 
     def _set_enqueue_and_set_args(self, call: Callable[..., Any], set_args: object) -> None:
         """pyopencl's `set_arg_types` ends here."""
-        self._stop_sharing()
+        _stop_sharing(self)
         _Raw._set_enqueue_and_set_args(self, call, set_args)
         # Its parameters are the kernel, the queue, two sizes, the arguments and four options.
-        self._typed_call, self._launch, self._count = call, decline, call.__code__.co_argcount - 8
-
-    def _stop_sharing(self) -> None:
-        """A kernel with settings of its own must not be handed out again by its program."""
-        if self._shared_by is not None:
-            program, self._shared_by = self._shared_by(), None
-            self.__dict__["_token"].record.cached = books.called_by_cache()
-            if program is not None:
-                with LAUNCH_LOCK:
-                    for kernels in program._kernels.values():
-                        kernels[:] = [kernel for kernel in kernels if kernel is not self]
+        self._sr_typed_call, self._sr_launch, self._sr_count = (
+            call,
+            decline,
+            call.__code__.co_argcount - 8,
+        )
 
     def clone(self) -> Kernel:
         twin = _adopt_kernel(pyopencl.Kernel.clone(self))
-        twin._arguments = self._arguments
+        twin._sr_arguments = self._sr_arguments
         return twin
 
     @staticmethod
@@ -142,7 +140,8 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
 
 
 def _count_kernel(kernel: Kernel) -> None:
-    kernel._count, kernel._launch = kernel.num_args, decline
+    kernel._sr_count, kernel._sr_launch, kernel._sr_arguments = kernel.num_args, decline, ()
+    kernel._sr_typed_call = kernel._sr_shared_by = None
     record = books.Counted("kernel")
     record.cached = books.called_by_cache()
     books.count(kernel, record)
@@ -155,8 +154,55 @@ def _adopt_kernel(made: Any) -> Kernel:
     return kernel
 
 
-def _keep(value: object) -> object:
-    return None if type(value) in BY_VALUE else value
+def _stop_sharing(kernel: Kernel) -> None:
+    """A kernel with settings of its own must not be handed out again by its program."""
+    with LAUNCH_LOCK:
+        shared_by, kernel._sr_shared_by = kernel._sr_shared_by, None
+        if shared_by is not None:
+            kernel.__dict__["_sr_token"].record.cached = books.called_by_cache()
+            if (program := shared_by()) is not None:
+                for kernels in program._sr_kernels.values():
+                    kernels[:] = [other for other in kernels if other is not kernel]
+
+
+def _are_ready(arguments: Sequence[Any]) -> bool:
+    """Whether pyopencl may use them as they are, for as long as the caller holds the lock."""
+    for value in arguments:
+        if type(value) in CHECKED_TYPES:
+            if value._record.ended is not None:
+                return False
+        elif type(value) not in PLAIN_TYPES and (
+            not isinstance(value, MemoryRecord) or value.ended is not None
+        ):
+            return False
+    return True
+
+
+def _set_one(kernel: Kernel, index: int, value: object, lent: object) -> None:
+    _set_arg(kernel, index, lent)
+    arguments = list(kernel._sr_arguments)
+    if index >= len(arguments):
+        arguments += [None] * (index + 1 - len(arguments))
+    arguments[index] = value
+    kernel._sr_arguments = arguments
+
+
+def _call_afresh(
+    kernel: Kernel, args: tuple[Any, ...], queue: Queue, sizes: Any, options: Mapping[str, Any]
+) -> pyopencl.Event:
+    """Any call that the kernel's launcher did not take."""
+    with Loan(queue) as loan:
+        lent, lent_options = tuple(map(loan, args)), lend_all(loan, options)
+        with LAUNCH_LOCK:
+            event = None
+            if len(args) == kernel._sr_count and _OPTIONS.issuperset(options):
+                launch = kernel._sr_launch = launcher_for(lent, kernel._sr_typed_call is not None)
+                event = launch(kernel, lent, loan.queue, *sizes, **lent_options)
+            kernel._sr_arguments = list(map(_note, args))
+            if event is None:
+                call = kernel._sr_typed_call or _Raw.__call__
+                event = call(kernel, loan.queue, *sizes, *lent, **lent_options)
+    return event
 
 
 def _note(value: object) -> object:
@@ -166,12 +212,38 @@ def _note(value: object) -> object:
 
 @functools.wraps(pyopencl.enqueue_nd_range_kernel)
 def enqueue_nd_range_kernel(
-    queue: Queue, kernel: pyopencl.Kernel, *args: Any, **kwargs: Any
+    queue: Queue,
+    kernel: pyopencl.Kernel,
+    global_work_size: tuple[int, ...],
+    local_work_size: tuple[int, ...] | None,
+    global_work_offset: tuple[int, ...] | None = None,
+    wait_for: WaitList = None,
+    g_times_l: bool = False,
+    allow_empty_ndrange: bool = False,
 ) -> pyopencl.Event:
-    release_dropped()
+    if dropped:
+        release_dropped()
+    event: pyopencl.Event | None = None
+    if (type(queue) is CommandQueue or has_lane(queue)) and (
+        wait_for is None or is_plain_wait_list(wait_for)
+    ):
+        with LAUNCH_LOCK:
+            if _are_ready(getattr(kernel, "_sr_arguments", ())):
+                event = _enqueue(
+                    queue, kernel, global_work_size, local_work_size, global_work_offset,
+                    wait_for, g_times_l, allow_empty_ndrange,
+                )  # fmt: skip
+    if event is None:
+        sizes = global_work_size, local_work_size, global_work_offset
+        event = _enqueue_with_loan(queue, kernel, *sizes, wait_for, g_times_l, allow_empty_ndrange)
+    count_event(event, _getframe(1))
+    return event
+
+
+def _enqueue_with_loan(queue: Queue, kernel: pyopencl.Kernel, *rest: Any) -> pyopencl.Event:
     with Loan(queue) as loan:
         borrowed = {}
-        for index, value in enumerate(getattr(kernel, "_arguments", ())):
+        for index, value in enumerate(getattr(kernel, "_sr_arguments", ())):
             if isinstance(value, weakref.ref) and (value := value()) is None:
                 raise ReleasedError(
                     f"argument {index + 1} of kernel {kernel.function_name!r} is a buffer that "
@@ -181,22 +253,21 @@ def enqueue_nd_range_kernel(
                 loan.pin(value)
             elif (lent := loan(value)) is not value and isinstance(value, Resource):
                 borrowed[index] = lent
-        args, kwargs = tuple(map(loan, args)), lend_all(loan, kwargs)
+        rest = tuple(map(loan, rest))
         with LAUNCH_LOCK:
             for index, lent in borrowed.items():
                 _set_arg(kernel, index, lent)
-            event: pyopencl.Event = _enqueue(loan.queue, kernel, *args, **kwargs)
-    count_event(event, _getframe(1))
+            event: pyopencl.Event = _enqueue(loan.queue, kernel, *rest)
     return event
 
 
 class Program(pyopencl.Program, metaclass=StandIn):
     """As pyopencl's, but `program.name` reuses a kernel that nobody else refers to."""
 
-    _kernels: dict[str, list[Kernel]]
+    _sr_kernels: dict[str, list[Kernel]]
 
     def __init__(self, arg1: Any, arg2: Any = None, arg3: Any = None) -> None:
-        self._kernels = {}
+        self._sr_kernels = {}
         self._build_duration_info = None
         pyopencl.Program.__init__(self, arg1, arg2, arg3)
         record = books.Counted("program")
@@ -204,12 +275,12 @@ class Program(pyopencl.Program, metaclass=StandIn):
         books.count(self, record)
 
     def __getattr__(self, attr: str) -> Kernel:
-        if attr == "_kernels":
+        if attr == "_sr_kernels":
             raise AttributeError(attr)
         with LAUNCH_LOCK:
-            kernels = self._kernels.get(attr, ())
+            kernels = self._sr_kernels.get(attr, ())
             for index in range(len(kernels)):
-                if getrefcount(kernels[index]) == 2:  # The list's, and this argument.
+                if getrefcount(kernels[index]) == UNUSED:
                     return kernels[index]
         try:
             kernel = Kernel(self, attr)
@@ -218,20 +289,20 @@ class Program(pyopencl.Program, metaclass=StandIn):
                 f"{attr!r} was not found as a program info attribute or as a kernel name"
             ) from error
         with LAUNCH_LOCK:
-            kept = self._kernels.setdefault(attr, [])
+            kept = self._sr_kernels.setdefault(attr, [])
             if len(kept) < _KERNELS_KEPT:
-                kernel._shared_by = weakref.ref(self)
-                kernel.__dict__["_token"].record.cached = True
+                kernel._sr_shared_by = weakref.ref(self)
+                kernel.__dict__["_sr_token"].record.cached = True
                 kept.append(kernel)
         return kernel
 
     def build(self, options: Any = None, devices: Any = None, cache_dir: str | None = None) -> Self:
-        self._kernels.clear()  # A program that has kernels cannot be built again.
+        self._sr_kernels.clear()  # A program that has kernels cannot be built again.
         pyopencl.Program.build(self, options, devices, cache_dir)
         return self
 
     def compile(self, options: Any = None, devices: Any = None, headers: Any = None) -> Self:
-        self._kernels.clear()
+        self._sr_kernels.clear()
         pyopencl.Program.compile(self, options, devices, headers)
         return self
 

@@ -15,6 +15,7 @@ from typing import Any
 import pyopencl
 
 from saferes.cl._core import holds
+from saferes.cl._core.cpython import keep_for_ever
 
 # The records whose release will need a fence.
 fenced: set[object] = set()
@@ -49,10 +50,16 @@ class Lane:
 
 
 def lane_of(queue: Any) -> Lane:
-    lane: Lane | None = queue.__dict__.get("_lane")
+    lane: Lane | None = queue.__dict__.get("_sr_lane")
     if lane is None:
-        lane = queue._lane = Lane(queue)
+        lane = queue._sr_lane = Lane(queue)
     return lane
+
+
+def has_lane(queue: object) -> bool:
+    """Whether `queue` is a pyopencl queue that fences already cover."""
+    members = getattr(queue, "__dict__", ())
+    return "_sr_lane" in members and "_sr_stream" not in members
 
 
 def fence(context: int | None) -> list[pyopencl.Event]:
@@ -69,11 +76,11 @@ def fence(context: int | None) -> list[pyopencl.Event]:
 def _keep_blocked_queues() -> None:
     """Some drivers wait for a queue's work when it is released, and this work may never run."""
     if holds.unset:
-        holds.keep_for_ever([reference() for reference in list(_lanes.values())])
+        keep_for_ever([reference() for reference in list(_lanes.values())])
 
 
 def _forget_after_fork() -> None:
-    holds.keep_for_ever(_last_markers.copy())
+    keep_for_ever(_last_markers.copy())
     for inherited in (fenced, _lanes, _last_markers):
         inherited.clear()
 

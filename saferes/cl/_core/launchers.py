@@ -17,30 +17,35 @@ import pyopencl
 from saferes.cl._core.loan import PLAIN_TYPES
 from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK
 
-# Takes the kernel, the queue, the two sizes, the arguments and `wait_for`.
-Launcher = Callable[[Any, Any, Any, Any, tuple[Any, ...], Any], pyopencl.Event | None]
+# Takes the kernel, its arguments, the queue, the two sizes and the options of a call.
+Launcher = Callable[..., pyopencl.Event | None]
 
-BY_VALUE = frozenset({np.ndarray, *np.sctypeDict.values()})
+_BY_VALUE = frozenset({np.ndarray, *np.sctypeDict.values()})
 ARRAY_TYPES: set[type] = set()
 
 _Raw: Any = pyopencl.Kernel
 _TEMPLATE = """
-def launch(kernel, queue, global_size, local_size, args, wait_for):
-    if len(args) != {count}:
+def launch(
+    kernel, args, queue, global_size, local_size,
+    wait_for=None, global_offset=None, g_times_l=False, allow_empty_ndrange=False,
+):
+    try:
+        ({names}) = args
+    except ValueError:
         return None
-    ({names}) = args
     if not ({same_types}):
         return None
     ({records}) = records = ({find_records})
     with lock:
         if not ({all_live}):
             return None
-        kernel._arguments = records
+        kernel._sr_arguments = records
 {queue_it}
 """
 _DECLARED = """
-        return kernel._typed_call(
-            kernel, queue, global_size, local_size, {names} None, False, False, wait_for
+        return kernel._sr_typed_call(
+            kernel, queue, global_size, local_size, {names}
+            global_offset, g_times_l, allow_empty_ndrange, wait_for,
         )
 """
 # pyopencl finds out that an argument is a scalar by way of six C++ exceptions, so tell it.
@@ -50,7 +55,10 @@ _UNDECLARED = """
             {set_values}
         except Error:
             return None
-        return enqueue(queue, kernel, global_size, local_size, None, wait_for)
+        return enqueue(
+            queue, kernel, global_size, local_size,
+            global_offset, wait_for, g_times_l, allow_empty_ndrange,
+        )
 """
 
 
@@ -59,7 +67,7 @@ class _Kind(NamedTuple):
     data: Any  # For an array, the type of its memory.
 
 
-def decline(*call: object) -> None:
+def decline(*call: object, **options: object) -> None:
     """The launcher of a kernel that has not been called yet."""
 
 
@@ -97,7 +105,7 @@ def _generate(kinds: tuple[_Kind, ...], declared: bool) -> Launcher:
         names += f"{name}, "
         records += f"r{index}, "
         find_records += f"{memory}._record, " if checked else "None, "
-        if kind.type in BY_VALUE:
+        if kind.type in _BY_VALUE:
             values += f"{index}, {name}, "
         else:
             handles += f"{index}, {name}, "
@@ -107,7 +115,6 @@ def _generate(kinds: tuple[_Kind, ...], declared: bool) -> Launcher:
         set_values=f"set_values(kernel, ({values}))" if values else "pass",
     )
     source = _TEMPLATE.format(
-        count=len(kinds),
         names=names,
         records=records,
         find_records=find_records,

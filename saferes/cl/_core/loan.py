@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,11 +18,13 @@ from saferes.errors import ArgumentError
 from saferes.lifetime.resource import Resource
 
 if TYPE_CHECKING:
+    from saferes.runtime.event import Event
     from saferes.runtime.stream import Stream
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 Queue: TypeAlias = "pyopencl.CommandQueue | Stream"
+WaitList: TypeAlias = "Iterable[pyopencl.Event | Event] | None"
 
 # Arguments of these exact types need no care.
 PLAIN_TYPES: set[type] = {type(None), bool, int, float, complex, bytes, str, np.ndarray}
@@ -33,7 +35,12 @@ _NO_QUEUE = object()
 
 
 def is_plain_wait_list(wait_for: Any) -> bool:
-    return type(wait_for) in (list, tuple) and EVENT_TYPES.issuperset(map(type, wait_for))
+    if type(wait_for) is not list and type(wait_for) is not tuple:
+        return wait_for is None
+    for event in wait_for:  # noqa: SIM110 (a generator would cost more than the launch's checks)
+        if type(event) not in EVENT_TYPES:
+            return False
+    return True
 
 
 def record_of(value: object) -> MemoryRecord | None:
@@ -71,7 +78,7 @@ class Loan:
         given: Any = self._given
         if given is _NO_QUEUE:
             return self
-        stream: Any = given if isinstance(given, Resource) else getattr(given, "_stream", None)
+        stream: Any = given if isinstance(given, Resource) else getattr(given, "_sr_stream", None)
         if stream is not None:
             _require(stream, "stream")
             self._stream = stream
@@ -87,7 +94,11 @@ class Loan:
 
     def __exit__(self, *error: Any) -> None:
         while self._pinned:
-            self._pinned.pop().unpin()
+            record = self._pinned[-1]
+            del self._pinned[-1]  # No call between these lines: see `MemoryRecord.pinned`.
+            record.pins -= 1
+            if record.ended is not None:
+                record.dispose()
         if self._natives is not None:
             self._natives.__exit__(*error)
 
@@ -109,8 +120,9 @@ class Loan:
         return value
 
     def pin(self, record: MemoryRecord) -> None:
-        record.pin()
+        record.pins += 1
         self._pinned.append(record)
+        record.require_live()
 
     def _enter(self, manager: contextlib.AbstractContextManager[Any]) -> Any:
         if self._natives is None:
@@ -191,7 +203,7 @@ def queueing(
     return enqueue
 
 
-def lend_all(loan: Loan, kwargs: dict[str, Any]) -> dict[str, Any]:
+def lend_all(loan: Loan, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: loan(value) for name, value in kwargs.items()}
 
 

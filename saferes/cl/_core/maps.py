@@ -6,18 +6,21 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pyopencl
+from numpy.typing import NDArray
 
 from saferes.cl._core import books, holds, lanes
 from saferes.cl._core.loan import Enqueue, Loan, Queue, lend_all, record_of
 from saferes.cl._core.owned import Export, MemoryRecord, Owned, adopt
 from saferes.cl._core.standin import StandIn
+from saferes.errors import ReleasedError
 from saferes.lifetime.release import release
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class MapRecord(MemoryRecord):
@@ -69,20 +72,21 @@ class Mapping(Owned):
         if record.ended is not None:
             return None
         with Loan(lane.queue if queue is None else queue) as loan:
-            record.pins.append(None)
             try:
-                if record.ended is not None:
-                    return None
-                event = self._unmap(loan.queue, loan(wait_for))
-                record.unmapped = True
-                release(record)
-            finally:
-                record.unpin()
+                loan.pin(record)
+            except ReleasedError:  # By another thread, just now.
+                return None
+            event = self._unmap(loan.queue, loan(wait_for))
+            record.unmapped = True
+            release(record)
         books.count_event(event, sys._getframe(1))
         return event
 
-    def __exit__(self, *error: Any) -> None:
-        self.release()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.release()
+        else:
+            release(self._record, error)
 
 
 class MemoryMap(Mapping, pyopencl.MemoryMap, metaclass=StandIn):
@@ -90,22 +94,25 @@ class MemoryMap(Mapping, pyopencl.MemoryMap, metaclass=StandIn):
         return pyopencl.MemoryMap.release(self, queue, wait_for)
 
 
-def _mapping(function: Callable[Concatenate[Any, P], Any]) -> Enqueue[P, Any]:
+def _mapping(function: Callable[Concatenate[Any, P], object], returns: type[R]) -> Enqueue[P, R]:
     @functools.wraps(function)
     def enqueue_map(queue: Queue, *args: Any, **kwargs: Any) -> Any:
         books.catch_up()
         source = args[0] if args else kwargs.get("buf", kwargs.get("img"))
         with Loan(queue) as loan:
-            result = function(loan.queue, *map(loan, args), **lend_all(loan, kwargs))
+            result: Any = function(loan.queue, *map(loan, args), **lend_all(loan, kwargs))
             array: np.ndarray[Any, Any] = result[0]
             record = MapRecord(lanes.lane_of(loan.queue), record_of(source), array)
             # The driver keeps mapped memory, so it must stay counted.
-            adopt(array.base, MemoryMap, record).__dict__["_parent"] = source
+            adopt(array.base, MemoryMap, record).__dict__["_sr_parent"] = source
         books.count_event(result[1], sys._getframe(1))
         return result
 
     return enqueue_map
 
 
-enqueue_map_buffer = _mapping(pyopencl.enqueue_map_buffer)
-enqueue_map_image = _mapping(pyopencl.enqueue_map_image)
+# pyopencl's annotation of the first leaves out the event.
+enqueue_map_buffer = _mapping(pyopencl.enqueue_map_buffer, tuple[NDArray[Any], pyopencl.Event])
+enqueue_map_image = _mapping(
+    pyopencl.enqueue_map_image, tuple[NDArray[Any], pyopencl.Event, int, int]
+)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
 import pyopencl
 
@@ -39,7 +39,7 @@ def record_for(value: Any, kind: str, parent: Any = None) -> MemoryRecord:
     record.host = _hostbuf_of(value)
     if parent is not None:
         record.label = f"a view of {size:,} bytes"
-        value._parent = parent  # The driver keeps the parent's memory, so it must stay counted.
+        value._sr_parent = parent  # The driver keeps the parent's memory, so it must stay counted.
         if hasattr(parent, "_record") and record.host is None:
             record.host = parent._record.host
     if record.host is not None:
@@ -67,6 +67,10 @@ class MemoryObject(pyopencl.MemoryObject, metaclass=StandIn):
     from_int_ptr = staticmethod(_Memory.from_int_ptr)
 
 
+class _BufferOptions(TypedDict, total=False):
+    properties: Sequence[Any] | None  # Older versions of pyopencl lack it.
+
+
 @checks_use
 class Buffer(_Memory, pyopencl.Buffer, metaclass=StandIn):
     def __init__(
@@ -75,7 +79,7 @@ class Buffer(_Memory, pyopencl.Buffer, metaclass=StandIn):
         flags: int,
         size: int = 0,
         hostbuf: Any = None,
-        **options: Any,
+        **options: Unpack[_BufferOptions],
     ) -> None:
         allocate(pyopencl.Buffer.__init__, self, context, flags, size, hostbuf, **options)
         own(self, record_for(self, "buffer"))
@@ -88,12 +92,12 @@ class Buffer(_Memory, pyopencl.Buffer, metaclass=StandIn):
 
     def _view(self, make: Callable[..., pyopencl.Buffer], *args: object) -> Buffer:
         books.catch_up()
-        self._record.pin()
-        try:
-            view: Buffer = adopt_memory(make(self, *args), parent=self)
-        finally:
-            self._record.unpin()
+        view: Buffer = adopt_memory(self._record.pinned(make, self, *args), parent=self)
         return view
+
+
+# The classes of ours that are one plain run of bytes.
+BUFFER_TYPES: set[type] = {Buffer}
 
 
 @checks_use

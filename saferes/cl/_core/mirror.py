@@ -81,6 +81,10 @@ def mirror(namespace: Namespace, **refiners: Callable[[type], type]) -> None:
 
 
 class _Forwarding(ModuleType):
+    def __reduce__(self) -> tuple[Callable[[str], ModuleType], tuple[str]]:
+        """cloudpickle sends a function's modules to workers by name, but only plain ones."""
+        return importlib.import_module, (self.__name__,)
+
     def __setattr__(self, name: str, value: object) -> None:
         """Replacing one of pyopencl's settings or functions must reach the code that reads it."""
         theirs = vars(_original(vars(self)))
@@ -126,7 +130,9 @@ def _rebound(value: Any, namespace: Namespace) -> Any:
     if isinstance(value, FunctionType):
         copy = FunctionType(value.__code__, namespace, None, value.__defaults__, value.__closure__)
         copy.__kwdefaults__ = value.__kwdefaults__
-        return functools.update_wrapper(copy, value)
+        functools.update_wrapper(copy, value)
+        copy.__module__ = namespace["__name__"]
+        return copy
     if isinstance(value, property):
         return property(_rebound(value.fget, namespace))
     members = {
@@ -134,4 +140,4 @@ def _rebound(value: Any, namespace: Namespace) -> Any:
         for name, member in vars(value).items()
         if isinstance(member, FunctionType | property)
     }
-    return type(value.__name__, (value,), members)
+    return type(value.__name__, (value,), {**members, "__module__": namespace["__name__"]})

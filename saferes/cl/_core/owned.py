@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,11 +13,12 @@ import pyopencl
 
 from saferes.cl._core import books, holds, lanes
 from saferes.cl._core.cpython import Anchor
+from saferes.cl._core.standin import refused_class
 from saferes.errors import ArgumentError
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.owner import Owner
-from saferes.lifetime.record import Account, Record, attach, reparent
+from saferes.lifetime.record import FORKED, Account, Record, attach, reparent
 from saferes.lifetime.resource import Resource
 
 T = TypeVar("T")
@@ -24,7 +26,9 @@ C = TypeVar("C", bound=type)
 
 # Makes setting a kernel's arguments and queueing it one step, which no release can come into.
 # pyopencl holds the GIL for both anyway.
-LAUNCH_LOCK = threading.RLock()
+LAUNCH_LOCK: Any = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=LAUNCH_LOCK._at_fork_reinit)
 
 # The classes whose `_record` says whether an instance may be used.
 CHECKED_TYPES: set[type] = set()
@@ -33,6 +37,7 @@ CHECKED_TYPES: set[type] = set()
 class MemoryRecord(Record):
     """The Python object is the driver's handle, so the record may only refer to it weakly."""
 
+    __slots__ = ("ended", "pins")  # Every launch or copy reads them.
     self_releasing = True
     book: books.Book
     label = ""
@@ -40,27 +45,31 @@ class MemoryRecord(Record):
     context: int | None = None
 
     def __init__(self, kind: str, nbytes: int = 0) -> None:
+        self.ended = None
         self.kind = kind
         self.nbytes = nbytes
-        self.pins: list[None] = []  # One for each call that is using the handle now.
+        self.pins = 0  # How many calls are using the handle now.
         self.anchor: Callable[[], Anchor | None] | None = None
 
     def detail(self) -> str:
         return self.label or (f"{self.nbytes:,} bytes" if self.nbytes else "")
 
-    def pin(self) -> None:
-        """Keep another thread's release from freeing the handle until `unpin()`."""
-        self.pins.append(None)
-        if self.ended is not None:
-            self.unpin()
-            raise self.released_error()
-
-    def unpin(self) -> None:
-        self.pins.pop()
-        if self.ended is not None:
-            self.dispose()
+    def pinned(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call `function`, and put off another thread's release until it returns."""
+        # Neither step has a call in it, so neither a thread nor Ctrl-C can split or skip one.
+        self.pins += 1
+        try:
+            if self.ended is not None:
+                raise self.released_error()
+            return function(*args, **kwargs)
+        finally:
+            self.pins -= 1
+            if self.ended is not None:
+                self.dispose()
 
     def dispose(self) -> None:
+        if self.ended is not None and self.ended[1] == FORKED:
+            return  # The handle is the parent's.
         with LAUNCH_LOCK:
             if self.anchor is None or self.pins:
                 return
@@ -97,11 +106,20 @@ class MemoryRecord(Record):
 
 
 def release_raw(value: Any) -> None:
-    original: Any = next(cls for cls in type(value).__mro__ if cls.__module__ == "pyopencl._cl")
+    """Free the handle. From then on pyopencl's own functions raise where they would crash."""
+    cls: Any = type(value)
+    if "_behind" in vars(cls):
+        return
+    original = next(base for base in cls.__mro__ if base.__module__ == "pyopencl._cl")
+    is_ours = "_stands_for" in vars(cls)  # A program's subclass keeps its identity.
+    if is_ours:
+        value._sr_hash = hash(value)
     try:  # noqa: SIM105 (once for each buffer)
         original.release(value)
     except pyopencl.LogicError:
         pass  # An interrupted release got this far before.
+    if is_ours:
+        value.__class__ = refused_class(cls)
 
 
 class Export(books.Counted):
@@ -125,12 +143,35 @@ class Export(books.Counted):
             then()
 
 
+class Released:
+    """The `released` property, which gives way to a program's own attribute of that name."""
+
+    def __get__(self, value: Any, cls: object = None) -> bool:
+        return value is not None and value._record.ended is not None
+
+
 class Owned(Resource):
     """The methods of every saferes resource, to be copied into a pyopencl class."""
 
     _record: Any
-    _anchor: Anchor
+    _sr_anchor: Anchor
     name: Any = None  # Programs may set attributes of their own on pyopencl's objects.
+    released = Released()
+
+    def __init_subclass__(cls) -> None:
+        """A program's `__del__` would hide ours, without which the anchor points at nothing."""
+        if "_stands_for" in vars(cls) or not hasattr(cls, "_stands_for"):
+            return
+        ours: Any = next(base for base in cls.__mro__ if "_stands_for" in vars(base))
+        if (theirs := cls.__del__) is not ours.__del__:
+
+            def finalize(self: Any) -> None:
+                try:
+                    theirs(self)
+                finally:
+                    ours.__del__(self)
+
+            cls.__del__ = finalize  # type: ignore[method-assign]
 
     def move_to(self, scope: Owner) -> Self:
         """Make `scope` the owner."""
@@ -151,15 +192,15 @@ class Owned(Resource):
         return f"<saferes.cl {record.describe()}, {state}made at {sites.show(record.made)}>"
 
     def __del__(self) -> None:
-        if "_anchor" in self.__dict__:
-            self._anchor.clear()
+        if "_sr_anchor" in self.__dict__:
+            self._sr_anchor.clear()
 
 
 def own(value: Any, record: MemoryRecord) -> None:
     """Give `value` to the current scope."""
     scope = current_account()
     record.book = books.books.get(scope) or books.open_book(scope)
-    value._anchor = anchor = Anchor(value)
+    value._sr_anchor = anchor = Anchor(value)
     value._record = record
     record.anchor = weakref.ref(anchor)
     record.release_when_dropped(anchor)
@@ -177,12 +218,8 @@ def adopt(value: Any, cls: type[T], record: MemoryRecord) -> T:
 def _checked(function: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(function, assigned=["__doc__"])
     def checked(self: Any, /, *args: Any, **kwargs: Any) -> T:
-        record = self._record
-        record.pin()
-        try:
-            return function(self, *args, **kwargs)
-        finally:
-            record.unpin()
+        record: MemoryRecord = self._record
+        return record.pinned(function, self, *args, **kwargs)
 
     return checked
 

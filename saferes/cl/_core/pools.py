@@ -14,7 +14,7 @@ from pyopencl import tools
 
 from saferes.cl._core import books, lanes
 from saferes.cl._core.loan import Queue
-from saferes.cl._core.memory import adopt_memory, allocate
+from saferes.cl._core.memory import BUFFER_TYPES, adopt_memory, allocate
 from saferes.cl._core.owned import MemoryRecord, Owned, adopt, checks_use, release_raw
 from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
@@ -73,6 +73,9 @@ class _PooledSVMRecord(SVMRecord):
 @checks_use
 class PooledBuffer(Owned, tools.PooledBuffer, metaclass=StandIn):
     pass
+
+
+BUFFER_TYPES.add(PooledBuffer)
 
 
 @checks_use

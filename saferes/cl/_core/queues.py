@@ -62,7 +62,7 @@ class CommandQueue(pyopencl.CommandQueue, metaclass=StandIn):
 class _StreamQueue(pyopencl.CommandQueue, metaclass=StandIn):
     """A saferes stream where pyopencl's code must be able to keep a queue."""
 
-    _stream: object
+    _sr_stream: object
 
 
 def lasting_queue(given: Any) -> Any:
@@ -72,7 +72,7 @@ def lasting_queue(given: Any) -> Any:
     with Loan(given) as loan:
         queue: Any = pyopencl.CommandQueue.from_int_ptr(loan.queue.int_ptr)
     queue.__class__ = _StreamQueue
-    queue._stream = given
+    queue._sr_stream = given
     return queue
 
 
@@ -87,20 +87,20 @@ class Sampler(pyopencl.Sampler, metaclass=StandIn):
 
 
 class UserEvent(pyopencl.UserEvent, metaclass=StandIn):
-    _book: books.Book
+    _sr_book: books.Book
 
     def __init__(self, context: pyopencl.Context) -> None:
         pyopencl.UserEvent.__init__(self, context)
         books.count(self, books.Counted("event"))
-        self._unset = holds.Unset()
-        self._book = book = self.__dict__["_token"].record.owner
+        self._sr_unset = holds.Unset()
+        self._sr_book = book = self.__dict__["_sr_token"].record.owner
         if book.scope is not PROCESS:
             book.expect(self, sites.caller())
 
     def set_status(self, status: int, /) -> None:
         pyopencl.UserEvent.set_status(self, status)
-        self.__dict__.pop("_unset", None)
-        self._book.user_events.pop(self, None)
+        self.__dict__.pop("_sr_unset", None)
+        self._sr_book.user_events.pop(self, None)
 
 
 EVENT_TYPES.add(UserEvent)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import abc
 import functools
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from saferes.cl._core.cpython import derive_metaclass
@@ -67,8 +68,21 @@ def _front_metaclass(base: Any) -> Any:
         return base(name, bases, members, **options)
 
     def set_member(front: Any, name: str, value: object) -> None:
+        if not hasattr(front, name):
+            # A new method must reach pyopencl's objects and subclasses too.
+            setattr(front._stands_for, name, value)
         setattr(front._behind, name, value)
         base.__setattr__(front, name, value)
+
+    def delete_member(front: Any, name: str) -> None:
+        if vars(front._stands_for).get(name, front) is vars(front).get(name):
+            delattr(front._stands_for, name)
+        delattr(front._behind, name)
+        base.__delattr__(front, name)
+
+    def equals(front: Any, other: object) -> bool:
+        behind = vars(other).get("_behind", other) if isinstance(other, type) else None
+        return behind is front._behind
 
     methods: dict[str, Any] = {
         "__new__": create,
@@ -76,15 +90,32 @@ def _front_metaclass(base: Any) -> Any:
         "__instancecheck__": _is_instance,
         "__subclasscheck__": _is_subclass,
         "__setattr__": set_member,
-        "__eq__": lambda front, other: other is front or other is front._behind,
+        "__delattr__": delete_member,
+        "__eq__": equals,
         "__hash__": lambda front: hash(front._behind),
     }
     return derive_metaclass(base, methods)
 
 
+@functools.cache
+def refused_class(cls: type) -> Any:
+    """A subclass of the stand-in `cls` whose instances pyopencl's compiled code does not accept."""
+    members = {
+        "_behind": cls,
+        "__slots__": (),
+        "__module__": cls.__module__,
+        "__eq__": lambda self, other: self is other,
+        "__ne__": lambda self, other: self is not other,
+        "__hash__": lambda self: self._sr_hash,
+    }
+    return _front_metaclass(type(cls))(cls.__name__, (cls,), members)
+
+
 def publish(namespace: dict[str, Any]) -> None:
-    """Replace the compiled stand-ins among a module's names by their fronts."""
+    """Replace a module's compiled stand-ins by their fronts, and let pickle find its names."""
     for name, cls in list(namespace.items()):
+        if isinstance(cls, FunctionType) and hasattr(cls, "__wrapped__"):
+            cls.__module__, cls.__qualname__ = namespace["__name__"], name
         if isinstance(cls, type) and "_stands_for" in vars(cls):
             cls.__module__ = namespace["__name__"]
             if not isinstance(cls, _Answering):

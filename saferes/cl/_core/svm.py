@@ -6,7 +6,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, Self
 
 import numpy as np
 import pyopencl
@@ -21,6 +21,7 @@ from saferes.cl._core.owned import (
     Export,
     MemoryRecord,
     Owned,
+    Released,
     adopt,
     checks_use,
     own,
@@ -29,6 +30,7 @@ from saferes.cl._core.owned import (
 from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
 from saferes.lifetime.record import dropped
+from saferes.lifetime.release import release
 
 P = ParamSpec("P")
 
@@ -45,10 +47,11 @@ class SVMRecord(MemoryRecord):
         self.views: dict[int, weakref.ref[Any]] = {}
         lanes.fenced.add(self)
 
-    def show(self, view: NDArray[Any]) -> None:
+    def show(self, view: NDArray[Any]) -> NDArray[Any]:
         """Keep the memory for `view`, which every array sliced from it keeps as its base."""
         key, views = id(view), self.views
         views[key] = weakref.ref(view, lambda _: views.pop(key, None))
+        return view
 
     def free(self, value: Any) -> None:
         if value is None:
@@ -113,9 +116,23 @@ _NOT_OURS = MemoryRecord("svm")
 
 
 class SVM(_Pointer, pyopencl.SVM, metaclass=StandIn):  # type: ignore[type-arg]
+    """As pyopencl's. `release()` and `with` end the allocation behind it, if that is scoped."""
+
+    released = Released()
+
     def __init__(self, mem: Any, /) -> None:
         pyopencl.SVM.__init__(self, mem)
         self._record = record_of(self) or _NOT_OURS
+
+    def release(self) -> None:
+        release(self._record)
+
+    def __enter__(self) -> Self:
+        self._record.require_live()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        release(self._record, error)
 
     def map(  # type: ignore[override]
         self, queue: Queue, flags: int, is_blocking: bool = True, wait_for: Any = None
@@ -138,13 +155,8 @@ class _View:
 class Allocation(Owned, _Pointer):
     @property
     def buf(self) -> NDArray[np.uint8]:
-        self._record.pin()
-        try:
-            view = np.asarray(_View(self))
-            self._record.show(view)
-        finally:
-            self._record.unpin()
-        return view
+        record: SVMRecord = self._record
+        return record.pinned(lambda: record.show(np.asarray(_View(self))))
 
     def map(
         self,
@@ -162,7 +174,7 @@ class Allocation(Owned, _Pointer):
 class _DriverAllocation(Allocation):
     def enqueue_release(self: Any, queue: Queue | None = None, wait_for: Any = None) -> Any:
         """Release this after `wait_for` too, and return an event. A second call gives None."""
-        if self.released:
+        if self._record.ended is not None:
             return None
         queue = self._queue if queue is None else queue
         if queue is None:
