@@ -31,8 +31,18 @@ def compile_error(request: Request, log: str, compiled: str = "", advice: str = 
     shown = _without_warnings(tidied)[:_SHOWN_LINES] or tidied[:_SHOWN_LINES]
     if len(tidied) > len(shown):
         shown.append(f"({len(tidied) - len(shown)} more lines are in this error's .log)")
+    if twice := _declared_twice(request, log):
+        advice = (
+            f"structs= declares {twice} already. Delete the source's own, or leave it out there."
+        )
     message = "\n".join([f"{request.filename} did not compile:", *shown, advice])
     return CompileError(message.rstrip(), "\n".join(tidied))
+
+
+def _declared_twice(request: Request, log: str) -> str | None:
+    complaints = re.findall(r"redefinition.*|\S+ has already been defined", log)
+    blamed = set(re.findall(r"\w+", " ".join(complaints)))
+    return next((n for n in re.findall(r"struct (\w+)", request.declarations) if n in blamed), None)
 
 
 def _tidy(request: Request, log: str, compiled: str) -> list[str]:

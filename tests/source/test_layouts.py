@@ -7,7 +7,7 @@ import pytest
 from numpy.typing import NDArray
 
 from saferes import gpu, structs
-from saferes.errors import LayoutError
+from saferes.errors import CompileError, LayoutError
 
 
 @gpu.struct
@@ -172,3 +172,15 @@ def test_a_declared_3_vector_is_explained_on_cuda(translated):
     with pytest.raises(LayoutError, match=told):
         checker(build, translated.target)("Ray", Ray)
     checker(translated(kernel, declared=[Ray]), translated.target)("Ray", Ray)
+
+
+@pytest.mark.parametrize("own", ["typedef struct { int a; } Ray;", "struct Ray { int a; };"])
+def test_a_struct_declared_twice_is_explained(compiler, own):
+    with pytest.raises(CompileError, match=r"(?s)<source>:1: .*structs= declares Ray already"):
+        compiler(own + "__kernel void k() {}", declared=[Ray])
+
+
+def test_an_undeclared_struct_is_the_first_error(compiler):
+    with pytest.raises(CompileError) as caught:
+        compiler("__kernel void k(__global Ray *p) {}")
+    assert "Ray" in str(caught.value).splitlines()[1]

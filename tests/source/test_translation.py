@@ -80,6 +80,25 @@ def test_volatile_vectors_compile(translated):
     assert translated(VOLATILE).names() == ["k"]
 
 
+def test_later_versions_are_known_to_be_later(translated):
+    source = "#if __OPENCL_C_VERSION__ < CL_VERSION_2_0\n__kernel void old() {}\n#endif"
+    assert translated(source).names() == ["old"]
+
+
+def test_long_functions_are_compiled_whole_and_described(translated):
+    steps = "t = t * p->b.x + 1;" * 200
+    build = translated(f"""
+        typedef struct {{ char a; float4 b; }} S;
+        float helper(__global S *p, float t) {{ {steps} return t + get_global_size(0); }}
+        __kernel void k(__global S *p, __local int *l, float t) {{
+            {steps} p->a = helper(p, t);
+        }}""")
+    p, _, t = build.signature("k").parameters
+    assert [(m.name, m.offset) for m in p.type.members] == [("a", 0), ("b", 16)]
+    assert (t.name, t.type.size) == ("t", 4)
+    assert len(build.binary) > len(translated("__kernel void k() {}").binary) + 400 * 8
+
+
 def test_an_option_that_changes_results_is_refused(translated):
     with pytest.raises(CompileError, match="single-precision-constant is not translated"):
         translated("__kernel void k() {}", options=("-cl-single-precision-constant",))

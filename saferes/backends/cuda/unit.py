@@ -30,6 +30,10 @@ _HOST_CODE = (
     "Only device code is compiled. Remove host code or put it under `#ifndef __CUDACC_RTC__`, and "
     'mark helpers `__device__`, or give options=["-default-device"].'
 )
+# NVRTC takes a kernel with a parameter of unknown type for a variable, and complains of that first.
+_MISREAD_KERNEL = re.compile(
+    r'"__global__" does not apply here|incomplete type "void"|A namespace scope variable without'
+)
 _ARCH = re.compile(r"(?:-arch|--gpu-architecture)(?:=|$)")
 _NOT_WITH_DEBUG = re.compile(
     r"-G|--device-debug|-lineinfo|--generate-line-info|--?dopt.*|--?(?:Ofc|Ofast-compile).*"
@@ -53,14 +57,11 @@ class Unit:
                 translation = translate(request, options)
             except CompileError as error:
                 raise self._error(error.log) from None
-            self._text, flags, self.outline = (
-                translation.text,
-                translation.flags,
-                translation.outline,
-            )
+            self._text, self._described = translation.text, translation.abridged
+            flags, self.outline = translation.flags, translation.outline
         else:
             flags = options.flags
-            self._text = "".join(
+            self._text = self._described = "".join(
                 f"{line_directive(1, file)}{text}\n"
                 for file, text in (
                     ("<structs>", request.declarations),
@@ -91,7 +92,7 @@ class Unit:
         flags = [flag for flag in self._flags if not _NOT_WITH_DEBUG.fullmatch(flag)]
         flags = [re.sub(r"^((?:-arch|--gpu-architecture)=)?sm_", r"\1compute_", f) for f in flags]
         target = [] if any(map(_ARCH.match, flags)) else [self._virtual]
-        return self._run(self._text + extra, [*flags, *target, "-G"], expression)
+        return self._run(self._described + extra, [*flags, *target, "-G"], expression)
 
     def _run(self, text: str, flags: list[str], expression: str) -> nvrtc.Output:
         while True:
@@ -106,6 +107,8 @@ class Unit:
                 self._implicit = implicit + more
 
     def _error(self, log: str) -> CompileError:
+        if '"__global__" does not apply here' in log and " is undefined" in log:
+            log = "\n\n".join(d for d in log.split("\n\n") if not _MISREAD_KERNEL.search(d))
         if self.request.language == "opencl":
             log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
             log = re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)

@@ -73,10 +73,15 @@ class Rewriter:
             if function.is_kernel:
                 self._kernel(function)
 
-    def text(self) -> str:
+    def text(self, emptied: Sequence[Function] = ()) -> str:
+        """`emptied` are left with nothing between their braces."""
         parts: list[str] = []
         file, line = "", 0
-        for token, new, after in zip(self._tokens, self._new, self._after, strict=False):
+        left_out = {index for function in emptied for index in function.body[1:-1]}
+        for index, token in enumerate(self._tokens):
+            new, after = self._new[index], self._after[index]
+            if index in left_out and not new.startswith("#pragma pack"):
+                continue
             if token.file != file or not 0 <= token.line - line < 8:
                 parts.append("\n" + line_directive(token.line, token.file))
             else:

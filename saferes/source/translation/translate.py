@@ -32,6 +32,8 @@ _MACROS = (
     + """
 #define __OPENCL_VERSION__ 120
 #define __OPENCL_C_VERSION__ 120
+#define CL_VERSION_2_0 200
+#define CL_VERSION_3_0 300
 #define __ENDIAN_LITTLE__ 1
 #define NULL 0L
 """
@@ -45,11 +47,14 @@ _IGNORED = re.compile(
 )
 # Narrowing in braces, a jump past an initialisation, and unused names are all fine in C.
 _FLAGS = ("-default-device", "-std=c++20", "-w", "--diag-suppress=2361,2362,2363,2364,546")
+# In tokens. The time that NVRTC takes over debug records grows with the square of a body's length.
+_LONG_BODY = 2000
 
 
 @dataclass(frozen=True)
 class Translation:
     text: str
+    abridged: str  # Enough to tell what its kernels take.
     flags: tuple[str, ...]
     outline: Outline
 
@@ -77,16 +82,19 @@ def translate(request: Request, options: Options) -> Translation:
     declarations = request.declarations.replace("long long ", "long ")
     declarations = re.sub(r"\bsigned char\b", "char", declarations)
     declarations = re.sub(rf"\b(?:{'|'.join(CUDA_LAYOUT_DIFFERS)})\b", r"::\g<0>", declarations)
-    text = (
+    head = (
         f"{line_directive(1, '<saferes>')}"
         f"namespace {_BUILT_IN} {{{prelude(words, bool(declared & VECTOR_NAMES))}"
         f"namespace {_USER} {{\n{line_directive(1, '<structs>')}{declarations}\n"
-        f"{Rewriter(preprocessor.tokens, outline).text()}\n}}}}\n"
     )
+    rewriter = Rewriter(preprocessor.tokens, outline)
+    text = abridged = f"{head}{rewriter.text()}\n}}}}\n"
+    if lengthy := [function for function in outline.functions if len(function.body) > _LONG_BODY]:
+        abridged = f"{head}{rewriter.text(emptied=lengthy)}\n}}}}\n"
     flags = [*_FLAGS, *_flags(options.flags)]
     if any(word.split()[2:] == ["FP_CONTRACT", "OFF"] for word in words if word.startswith("#")):
         flags.append("-fmad=false")
-    return Translation(text, tuple(flags), outline)
+    return Translation(text, abridged, tuple(flags), outline)
 
 
 def _flags(given: Sequence[str]) -> Iterator[str]:
