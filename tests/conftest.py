@@ -10,6 +10,7 @@ import faulthandler
 import functools
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -40,6 +41,8 @@ def pytest_configure(config):
     oclgrind.register(folder)
     with contextlib.suppress(opencl_witness.NoCompilerError):  # The tests that need it say so.
         opencl_witness.install()
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.stash[_real_stderr] = os.dup(2)
 
 
