@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
+from _pytest.logging import caplog_records_key
 from _pytest.runner import runtestprotocol
 
 from saferes.leaks import wording
@@ -17,6 +18,8 @@ def _let_go(item: pytest.Item) -> None:
     """Drop what pytest and pyopencl keep of a test that is over."""
     getattr(item, "funcargs", {}).clear()
     getattr(getattr(item, "instance", None), "__dict__", {}).clear()
+    for records in item.stash.get(caplog_records_key, {}).values():
+        records.clear()  # Each holds the arguments of a logging call.
     if (tools := sys.modules.get("pyopencl.tools")) is not None:
         tools.clear_first_arg_caches()
 

@@ -8,7 +8,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PLUGIN = PROJECT["entry-points"]["pytest11"]["saferes"]
 
 SUITE = """
-    import unittest
+    import logging, unittest
     import numpy as np, pyopencl as cl, pyopencl.array as cla, pytest
     from saferes import gpu
 
@@ -62,6 +62,9 @@ SUITE = """
         def test_keeps_an_attribute(self):
             self.context = cl.create_some_context(interactive=False)
 
+    def test_logs_a_buffer(shared):
+        logging.getLogger().warning("%s", shared.empty(4, np.float32))
+
     def test_last_with_a_careless_fixture(careless):
         pass
 """
@@ -86,7 +89,7 @@ def test_the_flag_fails_just_the_tests_that_leaked(folder):
         "test_last_with_a_careless_fixture",
         "test_fails_by_itself",
     }
-    assert "4 failed, 6 passed" in output
+    assert "4 failed, 7 passed" in output
     assert "test_it.py:31  buffer: 1 object, 16 B" in output
     assert "test_it.py:37  buffer: 1 object, 64 B" in output
     assert "test_it.py:22  decoder: 1 object" in output
