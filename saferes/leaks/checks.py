@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import functools
+import inspect
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeVar, cast
 
 from saferes.errors import ArgumentError, LeakError
 from saferes.leaks import wording
@@ -19,10 +20,12 @@ from saferes.lifetime.ledger import records_below
 from saferes.lifetime.owner import whole_number
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The later the first verdict, the larger the caches and queues that have filled by then.
-_FIRST_VERDICT = 480
+_FIRST_VERDICT = 486
 _SHORTEST_LOOP = 32
+_EARLY_STRIDE = 54
 _STRIDE = 73
 _EVERY_SCALE = (*WHOLE_RUN, 1 / 2, 1 / 4, 1 / 8)
 
@@ -31,16 +34,46 @@ class LeakWarning(RuntimeWarning):
     """`watch` saw steady growth, and was told not to raise or cannot name the line."""
 
 
-@contextlib.contextmanager
-def no_leaks() -> Iterator[None]:
+class NoLeaks:
+    """What `no_leaks` gives: a `with` block, or a decorator that checks each call."""
+
+    def __init__(self) -> None:
+        self._baselines: list[Baseline] = []
+
+    def __enter__(self) -> None:
+        self._baselines.append(Baseline())
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        baseline = self._baselines.pop()
+        if kind is None and (leaked := baseline.leaked()):
+            raise LeakError(wording.describe_leftovers(leaked, "the block"))
+
+    def __call__(self, function: F) -> F:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ArgumentError(
+                "no_leaks() cannot decorate a generator, whose body runs after the call. "
+                "Put `with gpu.no_leaks():` inside it, or around the loop over it."
+            )
+
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            with NoLeaks():
+                return function(*args, **kwargs)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            with NoLeaks():
+                return await function(*args, **kwargs)
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else checked
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+def no_leaks() -> NoLeaks:
     """Raise `LeakError` if something made during the block, by any thread, is live after it.
 
     Garbage and saferes's own caches do not count. An exception from the block passes unchanged.
+    As a decorator it checks each call of a function, `async` or not.
     """
-    baseline = Baseline()
-    yield
-    if leaked := baseline.leaked():
-        raise LeakError(wording.describe_leftovers(leaked, "the block"))
+    return NoLeaks()
 
 
 def watch(
@@ -67,11 +100,11 @@ class _Watcher:
         self._raises = raises
         self._warmup = warmup
         self._loop = sites.caller()
-        self._tracker = Tracker()
+        self._tracker = Tracker(young=(_FIRST_VERDICT, 4 * _FIRST_VERDICT))
         self._gauge = Gauge()
         self._reported: set[Origin | str] = set()
         self._ledger_sizes: collections.deque[int] = collections.deque(maxlen=PARTS + 2)
-        self._sampled = 0
+        self._sampled = self._gauge_due = 0
 
     def rounds(self, items: Iterator[T]) -> Iterator[T]:
         done, due = -self._warmup, 4
@@ -82,6 +115,7 @@ class _Watcher:
                 due += self._check(done)
         if done >= _SHORTEST_LOOP and self._sampled < _FIRST_VERDICT:
             if done > self._sampled:
+                self._gauge_due = done
                 self._measure(done)
             self._judge_ledger(WHOLE_RUN, lately=False, done=done)
             self._judge_outside(WHOLE_RUN)
@@ -92,15 +126,20 @@ class _Watcher:
         records = records_below()
         self._ledger_sizes.append(len(records))
         self._tracker.sample(done, records)
-        if gauged := self._gauge.timeline.wants(done):
+        if gauged := done >= self._gauge_due and self._gauge.timeline.wants(done):
             self._gauge.sample(done, records, free_bytes())
+            if done < _FIRST_VERDICT and self._gauge.is_flat:
+                self._gauge_due = min(2 * done, _FIRST_VERDICT)
         return gauged
 
     def _check(self, done: int) -> int:
         """Gives the number of rounds until the next check."""
         gauged = self._measure(done)
         if done < _FIRST_VERDICT:
-            return min(max(done // 4, 4), _STRIDE)
+            # Samples are most of the cost, so they thin out fast while nothing moves.
+            soon = min(max(done // 4, 4), _EARLY_STRIDE)
+            step = max(soon, self._gauge_due - done) if self._tracker.is_flat else soon
+            return step if done + step < _FIRST_VERDICT - 16 else _FIRST_VERDICT - done
         settled = done >= 2 * _FIRST_VERDICT
         shares = _EVERY_SCALE if settled else WHOLE_RUN
         self._judge_ledger(shares, lately=done >= _FIRST_VERDICT + _STRIDE, done=done)
@@ -108,7 +147,7 @@ class _Watcher:
             self._judge_outside(shares[:2])
         # A sample costs in proportion to the ledger, so a large one is sampled less often.
         # Going by its recent minimum keeps a new leak from slowing its own discovery.
-        return max(_STRIDE, 2 * min(self._ledger_sizes))
+        return max(_STRIDE, min(self._ledger_sizes))
 
     def _judge_ledger(self, shares: tuple[float, ...], lately: bool, done: int) -> None:
         growing = self._tracker.growing(shares, lately=lately)

@@ -1,16 +1,9 @@
-"""Finds the lines whose resources pile up.
-
-Counts alone mislead: sampled now and then, a sawtooth can look like a ramp. So the tracker notes
-when it first saw each resource. A leak leaves survivors from every part of a window. A queue or a
-sawtooth leaves none from the early parts, and a cache that has filled leaves none from the late.
-"""
+"""Finds the lines whose resources pile up."""
 
 from __future__ import annotations
 
-import bisect
 import collections
 import gc
-import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +11,12 @@ from itertools import pairwise
 
 from saferes.leaks import bounded
 from saferes.leaks.census import Origin, collect_garbage, in_use
+from saferes.leaks.cohorts import Cohorts, Curve
 from saferes.leaks.timeline import (
     PARTS,
     Point,
     Timeline,
     boundaries,
-    is_steady,
     rising_floor,
     slope,
 )
@@ -35,7 +28,6 @@ Tally = dict[Origin, tuple[int, int]]
 Window = Sequence[Point[Tally]]
 
 _NOTHING = (0, 0)
-_EXCUSED = -math.inf
 _nbytes = operator.attrgetter("nbytes")
 
 
@@ -54,26 +46,38 @@ class Growth:
 
 
 class Tracker:
-    """Samples the ledger. It remembers a bounded history, and one entry per live resource."""
+    """Samples the ledger. It remembers a bounded history, and one entry per live resource.
 
-    def __init__(self, least_objects: int = PARTS) -> None:
+    Between the `young` positions it also looks for a leak that hides behind a warm-up, a queue
+    or a sawtooth on its own line. Later the leak outweighs those.
+    """
+
+    def __init__(self, least_objects: int = PARTS, young: tuple[float, float] = (0, 0)) -> None:
         self._least = least_objects
+        self._young = young
         self._confirmed: set[Origin] = set()
         self._origins: dict[Record, Origin] = {}
-        self._born: dict[Origin, dict[Record, float]] = {}
+        self._cohorts: dict[Origin, Cohorts] = collections.defaultdict(Cohorts)
         self._timeline: Timeline[Tally] = Timeline()
         self._recent: collections.deque[Point[Tally]] = collections.deque(maxlen=PARTS + 1)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the last two samples agree."""
+        return len(self._recent) > 1 and self._recent[-1][1] == self._recent[-2][1]
 
     def sample(self, position: float, records: Iterable[Record]) -> None:
         """Note the ledger's `records` at `position`, which must be past the last one."""
         live = set(in_use(records))
         # Set operations keep the cost per record low where most records stay, as weights do.
-        for record in self._origins.keys() - live:
-            self._forget(record)
+        gone = self._origins.keys() - live
         for record in live.difference(self._origins):
             origin = self._origins[record] = Origin.of(record)
-            self._born.setdefault(origin, {})[record] = position
-        tally = {o: (len(born), sum(map(_nbytes, born))) for o, born in self._born.items()}
+            self._cohorts[origin].born[record] = position
+        if gone and position <= self._young[1]:
+            self._note_deaths(gone, position)
+        self._forget(gone)
+        tally = {o: (len(c.born), sum(map(_nbytes, c.born))) for o, c in self._cohorts.items()}
         self._recent.append((position, tally))
         if self._timeline.wants(position):
             self._timeline.add(position, tally)
@@ -95,7 +99,9 @@ class Tracker:
             first, last = window[0][1], window[-1][1]
             for origin, (objects, nbytes) in last.items():
                 had_objects, had_bytes = first.get(origin, _NOTHING)
-                if origin in found or (objects <= had_objects and nbytes <= had_bytes):
+                if objects <= had_objects and nbytes <= had_bytes:
+                    continue
+                if origin in found or origin not in self._cohorts:  # It may have been garbage.
                     continue
                 if objects - had_objects >= self._least:
                     growth = self._more_objects(origin, window)
@@ -105,23 +111,38 @@ class Tracker:
                     continue
                 if growth is not None:
                     found[origin] = growth
+        if self._recent and self._young[0] <= self._recent[-1][0] <= self._young[1]:
+            for origin in self._cohorts.keys() - found.keys():
+                if growth := self._hidden_objects(origin):
+                    found[origin] = growth
         return sorted(found.values(), key=lambda g: (-g.bytes_rate, -g.objects_rate, g.origin))
 
-    def _forget(self, record: Record) -> None:
-        origin = self._origins.pop(record)
-        del self._born[origin][record]
-        if not self._born[origin]:
-            del self._born[origin]
+    def _note_deaths(self, records: Iterable[Record], position: float) -> None:
+        births = collections.defaultdict(list)
+        for record in records:
+            origin = self._origins[record]
+            # What was there before the loop says nothing about the loop.
+            if (born := self._cohorts[origin].born[record]) > self._timeline.points[0][0]:
+                births[origin].append(born)
+        for origin, dead in births.items():
+            self._cohorts[origin].note_deaths(sorted(dead), position)
+
+    def _forget(self, records: Iterable[Record]) -> None:
+        for record in records:
+            origin = self._origins.pop(record)
+            born = self._cohorts[origin].born
+            del born[record]
+            if not born:
+                del self._cohorts[origin]
 
     def _forget_garbage(self) -> None:
         if gc.isenabled():  # Otherwise garbage does pile up.
             collect_garbage()
-        for record in self._origins.keys() - records_below():
-            self._forget(record)
+        self._forget(self._origins.keys() - records_below())
 
     def _excuse_bounded(self) -> None:
         for record in bounded.waiting_for_eviction(self._origins):
-            self._born[self._origins[record]][record] = _EXCUSED
+            self._cohorts[self._origins[record]].excuse(record)
 
     def _windows(self, shares: Sequence[float], lately: bool) -> Iterator[Window]:
         if self._timeline.points and self._timeline.points[-1][0] == self._recent[-1][0]:
@@ -129,33 +150,39 @@ class Tracker:
         if lately and len(self._recent) > PARTS:
             yield list(self._recent)
 
-    def _survivors(self, origin: Origin) -> list[tuple[float, Record]]:
-        found = [(born, record) for record, born in self._born.get(origin, {}).items()]
-        return sorted(found, key=lambda entry: entry[0])
-
     def _more_objects(self, origin: Origin, window: Window) -> Growth | None:
         start, end = window[0][0], window[-1][0]
-        objects, nbytes = window[-1][1][origin]
+        objects = window[-1][1][origin][0]
         cuts = [window[index] for index in boundaries(window)]
         counts = [(at, tally.get(origin, _NOTHING)[0]) for at, tally in cuts]
         earlier = [t.get(origin, _NOTHING)[0] for at, t in self._timeline.points if at < start]
         if objects <= max([counts[-2][1], *earlier]):
             return None  # It has stopped, or has been this high before and came down.
-        if _is_levelling_off(counts):
+        cohorts, first_sample = self._cohorts[origin], self._timeline.points[0][0]
+        stretch = cohorts.steady_stretch([at for at, _ in cuts], first_sample)
+        if stretch is None:
             return None
-        survivors = self._survivors(origin)
-        births = [born for born, _ in survivors]
-        born_by = [(at, bisect.bisect(births, at)) for at, _ in cuts]
-        # The newest parts also hold what is merely still in use.
-        settled = born_by[:-2]
-        if not is_steady(born_by) or _oldest_are_leaving(settled):
-            return None
-        rate = slope(settled[0], settled[-1])
-        if objects - counts[0][1] < rate * (end - start) / 2:
+        if objects - counts[0][1] < slope(stretch[0], stretch[-1]) * (end - start) / 2:
             return None  # Old ones make way for the new.
-        piled = [record for _, record in survivors[settled[0][1] : settled[-1][1]]]
-        bytes_rate = rate * sum(record.nbytes for record in piled) / len(piled)
-        return Growth(origin, start, end, rate, bytes_rate, objects, nbytes, piled[0])
+        return self._piling_up(origin, stretch)
+
+    def _hidden_objects(self, origin: Origin) -> Growth | None:
+        cohorts, points = self._cohorts[origin], self._timeline.points
+        counts = [tally.get(origin, _NOTHING)[0] for _, tally in points]
+        if counts[-1] == counts[-2] or counts[-1] - counts[0] < self._least:
+            return None
+        positions = [at for at, _ in points]
+        stretch = cohorts.stretch_left_behind(positions)
+        if stretch is None and counts[-1] > max(counts[:-1]):
+            stretch = cohorts.stretch_after_warmup(positions)
+        return None if stretch is None else self._piling_up(origin, stretch)
+
+    def _piling_up(self, origin: Origin, stretch: Curve) -> Growth:
+        start, (end, tally) = stretch[0][0], self._recent[-1]
+        piled = self._cohorts[origin].survivors(start, stretch[-1][0])
+        rate = slope(stretch[0], stretch[-1])
+        bytes_rate = rate * sum(map(_nbytes, piled)) / len(piled)
+        return Growth(origin, start, end, rate, bytes_rate, *tally[origin], piled[0])
 
     def _larger_objects(self, origin: Origin, window: Window) -> Growth | None:
         """One resource that is replaced by an ever larger one. Sizes that vary never count."""
@@ -163,22 +190,8 @@ class Tracker:
         if any(later < earlier for earlier, later in pairwise(sizes)):
             return None
         rate = rising_floor(window, lambda tally: tally.get(origin, _NOTHING)[1])
-        survivors = self._survivors(origin) if rate else []
-        if not survivors:
+        if not rate:
             return None
         start, end = window[0][0], window[-1][0]
-        return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin], survivors[-1][1])
-
-
-def _is_levelling_off(counts: Sequence[Point[float]]) -> bool:
-    """Whether the count slows down by more than chance explains, as a filling cache does."""
-    span = counts[3][0] - counts[1][0]
-    early, late = slope(counts[1], counts[3]) * span, slope(counts[-3], counts[-1]) * span
-    return late < 0.8 * early and early - late > 1.5 * math.sqrt(abs(early + late))
-
-
-def _oldest_are_leaving(born_by: Sequence[Point[float]]) -> bool:
-    """Whether the early parts have clearly fewer survivors than the later ones."""
-    first, second, middle, last = born_by[0], born_by[1], born_by[len(born_by) // 2], born_by[-1]
-    few_of_the_oldest = slope(first, second) < 0.5 * slope(first, last)
-    return few_of_the_oldest or slope(first, middle) < 0.6 * slope(middle, last)
+        newest = next(reversed(self._cohorts[origin].born))
+        return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin], newest)

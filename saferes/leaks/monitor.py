@@ -59,7 +59,7 @@ class Monitor:
         self._began = time.monotonic()
         self._lock: Any = threading.RLock()
         self._tracker = Tracker(_LEAST_OBJECTS)
-        self._gauge = Gauge()
+        self._gauge = Gauge(for_charts=True)
         self._seconds_at: dict[float, float] = {}  # Grows with the logarithm of the run.
         self._position = 0
         self._growth: dict[Origin, Growth] = {}

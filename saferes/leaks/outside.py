@@ -16,6 +16,7 @@ HOST = "this process's host memory"
 OWN_DEVICE = "this process's device memory"
 
 _LEAST_GAIN = 8 << 20  # Allocators wander by less than this.
+_FLAT_GAIN = _LEAST_GAIN // 1000  # For each round.
 
 
 @dataclass(frozen=True)
@@ -55,26 +56,47 @@ def free_bytes(*, ask_sessions: bool = True) -> dict[str, int]:
     return dict(filter(None, answers)) or dict(filter(None, [usage.free_bytes()]))
 
 
+def _held_bytes(record: Record) -> int:
+    try:
+        return record.nbytes + sum(record.spare_bytes())
+    except Error:  # A failed device, as in free_bytes.
+        return record.nbytes
+
+
 class Gauge:
     """Samples the ledger's totals and the memory of the process and its devices."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_charts: bool = False) -> None:
         self.timeline: Timeline[Reading] = Timeline()
+        self._for_charts = for_charts
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether no memory rose between the last two samples, but for a trickle on the host."""
+        if len(self.timeline.points) < 2:
+            return False
+        (start, first), (end, last) = self.timeline.points[-2:]
+        host_gain = (last.host_bytes or 0) - (first.host_bytes or 0)
+        devices = [(reading.own_device_bytes, reading.free_bytes) for reading in (first, last)]
+        return devices[0] == devices[1] and host_gain <= _FLAT_GAIN * (end - start)
 
     def sample(self, position: float, records: Sequence[Record], free: dict[str, int]) -> None:
         last = self.timeline.points[-1][1] if self.timeline.points else None
-        if free and (last is None or last.free_bytes == free):
-            own = last.own_device_bytes if last else None  # NVML is slow, and nothing has moved.
+        # NVML is slow, so it is asked only when the free memory has moved, or is unknown.
+        if free and last is not None and last.free_bytes == free:
+            own = last.own_device_bytes
+        elif free and last is None and not self._for_charts:
+            own = None
         else:
             own = usage.own_bytes()
-        objects = held = 0
-        for record in records:
-            objects += bool(record.kind)
-            try:
-                held += record.nbytes + sum(record.spare_bytes())
-            except Error:  # A failed device, as in free_bytes.
-                held += record.nbytes
-        self.timeline.add(position, Reading(objects, held, host_bytes(), own, free))
+        host, objects = host_bytes(), len([record for record in records if record.kind])
+        # Adding up the spare memory walks every cached block, and is only needed to explain a move.
+        before = last and (last.host_bytes, last.own_device_bytes, last.free_bytes)
+        if last is not None and before == (host, own, free) and not self._for_charts:
+            held = last.ledger_bytes
+        else:
+            held = sum(map(_held_bytes, records))
+        self.timeline.add(position, Reading(objects, held, host, own, free))
 
     def growing(self, shares: Sequence[float]) -> list[OutsideGrowth]:
         """The memory that grew steadily over those last `shares` of the run, the ledger flat."""
@@ -88,8 +110,9 @@ class Gauge:
 
 def _series(readings: list[Reading]) -> Iterator[tuple[str, Callable[[Reading], int | None], bool]]:
     yield HOST, lambda reading: reading.host_bytes, False
-    if any(reading.own_device_bytes is not None for reading in readings):
-        yield OWN_DEVICE, lambda reading: reading.own_device_bytes, False
+    own = [reading.own_device_bytes for reading in readings if reading.own_device_bytes is not None]
+    if own:  # Until NVML was first asked, nothing had moved.
+        yield OWN_DEVICE, lambda reading: reading.own_device_bytes or own[0], False
         return
     for label in {label for reading in readings for label in reading.free_bytes}:
 

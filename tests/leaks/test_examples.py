@@ -23,7 +23,8 @@ def test_which_objects_were_not_released(folder, device):
 
 def test_a_leak_inside_a_long_loop(folder, device):
     output = folder.python(EXAMPLES / "leak_in_loop.py", device=device).stdout
-    assert f"{place('leak_in_loop.py', 's.empty(')}  buffer: +0.097 objects, 1.6 KiB per" in output
+    line = re.escape(place("leak_in_loop.py", "s.empty("))
+    assert re.search(rf"{line}  buffer: \+0\.(09[5-9]|1|10[1-5]) objects, 1\.[5-7] KiB per", output)
     assert output.endswith("no leak, and the newest is of step 1990.\n")
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import threading
 
@@ -101,6 +102,30 @@ def test_decorates_a_function_and_checks_each_call(root):
     make(keep=False)
     with pytest.raises(gpu.LeakError):
         make(keep=True)
+
+
+def test_decorates_an_async_function_and_checks_its_body(root):
+    @gpu.no_leaks()
+    async def make(keep):
+        thing = Thing(root)
+        await asyncio.sleep(0)
+        return thing if keep else 7
+
+    assert asyncio.run(make(keep=False)) == 7
+    with pytest.raises(gpu.LeakError, match="event: 1 object"):
+        asyncio.run(make(keep=True))
+
+
+def test_refuses_to_decorate_a_generator():
+    def plain():
+        yield
+
+    async def awaited():
+        yield
+
+    for function in (plain, awaited):
+        with pytest.raises(gpu.ArgumentError, match="inside it"):
+            gpu.no_leaks()(function)
 
 
 def test_debug_shows_the_callers(device):

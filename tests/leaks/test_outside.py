@@ -80,6 +80,18 @@ def test_our_device_memory_warns_whatever_others_do(card):
     assert "Another process" not in message
 
 
+def test_memory_that_starts_to_grow_after_a_flat_stretch_warns(card):
+    (message,) = warnings_from(lambda i: setattr(card, "ours", max(0, i - 300) * MIB), 1500)
+    assert message.startswith("this process's device memory grows by")
+
+
+def test_nvml_is_not_asked_while_the_free_memory_stands_still(card, monkeypatch):
+    asked = []
+    monkeypatch.setattr(usage, "own_bytes", lambda: asked.append(card.ours))
+    warnings_from(lambda index: setattr(card, "ours", MIB * (index > 700)), 1000)
+    assert asked == [MIB]
+
+
 def test_another_processs_growth_stays_quiet(card):
     assert warnings_from(lambda index: setattr(card, "others", index * MIB)) == []
 

@@ -65,19 +65,94 @@ def test_frames_and_rebound_names_stay_quiet(s):
     assert stays_quiet(step, 700)
 
 
-@pytest.mark.parametrize("phase", range(10))
-def test_finds_a_leak_beside_a_queue_on_the_same_line(root, phase):
-    recent, kept = [], []
+def warmup(size, _):
+    cache = []
+    return lambda index, thing: index < size and cache.append(thing)
+
+
+def random_cache(keys, chance):
+    cache = {}
+    return lambda _, thing: cache.setdefault(chance.randrange(keys), thing)
+
+
+def recent_results(length, _):
+    recent = []
+
+    def keep(_, thing):
+        recent.append(thing)
+        del recent[:-length]
+
+    return keep
+
+
+def sawtooth(period, chance):
+    batch, phase = [], chance.randrange(period)
+
+    def keep(index, thing):
+        if index % period == phase:
+            batch.clear()
+        batch.append(thing)
+
+    return keep
+
+
+def leak(every, chance):
+    kept, phase = [], chance.randrange(every)
+    return lambda index, thing: index % every == phase and kept.append(thing)
+
+
+def on_one_line(root, seed, *uses):
+    """A step that makes one resource for each (use, size), as a helper function would."""
+    chance = random.Random(seed)
+    keepers = [use(size, chance) for use, size in uses]
+    return lambda index: [keep(index, Thing(root, 1000)) for keep in keepers]
+
+
+@pytest.mark.parametrize("size", [20, 100, 200, 300])
+@pytest.mark.parametrize("use", [warmup, recent_results, sawtooth])
+def test_finds_a_leak_that_shares_its_line_within_500_rounds(root, use, size):
+    for seed in range(3):
+        rounds, error = first_alarm(on_one_line(root, seed, (use, size), (leak, 10)), range(2000))
+        assert rounds <= 500
+        assert rates(error)[0] == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.parametrize("use", [recent_results, sawtooth])
+def test_finds_a_fast_leak_that_shares_its_line(root, use):
+    rounds, error = first_alarm(on_one_line(root, 0, (use, 50), (leak, 1)), range(2000))
+    assert rounds <= 500
+    assert rates(error)[0] == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize("cache", [warmup, random_cache])
+@pytest.mark.parametrize("use", [recent_results, sawtooth])
+def test_healthy_uses_that_share_a_line_stay_quiet(root, cache, use):
+    for seed in range(3):
+        assert stays_quiet(on_one_line(root, seed, (cache, 300), (use, 300)), 2000)
+
+
+def test_a_sawtooth_stays_quiet_wherever_the_loop_enters_it(root):
+    assert all(stays_quiet(on_one_line(root, seed, (sawtooth, 400)), 1000) for seed in range(12))
+
+
+def test_releasing_older_resources_of_the_line_does_not_hide_its_leak(root):
+    def make():
+        return Thing(root)
+
+    older, kept = [make() for _ in range(40)], []
 
     def step(index):
-        recent.append(Thing(root, 1000))
-        if index % 10 == phase:
-            kept.append(recent[-1])
-        del recent[:-50]
+        if index == 450:
+            older.clear()
+        kept.append(make())
 
-    rounds, error = first_alarm(step, range(10_000))
-    assert rounds <= 500
-    assert rates(error)[0] == pytest.approx(0.1, rel=0.1)
+    assert first_alarm(step, range(2000))[0] <= 500
+
+
+def test_finds_a_leak_that_starts_after_a_flat_stretch(root):
+    kept = []
+    rounds, _ = first_alarm(lambda i: i > 300 and kept.append(Thing(root)), range(2000))
+    assert rounds < 1000
 
 
 def test_finds_a_leak_among_thousands_of_resident_objects(root):
@@ -139,11 +214,10 @@ def test_a_cache_that_fills_stays_quiet(root, size):
     assert stays_quiet(lambda i: i % size in cache or cache.update({i % size: Thing(root)}))
 
 
-@pytest.mark.parametrize("keys", [30, 100, 400])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_cache_that_fills_at_random_stays_quiet(root, keys, seed):
-    cache, chance = {}, random.Random(seed)
-    assert stays_quiet(lambda _: cache.setdefault(chance.randrange(keys), Thing(root)))
+@pytest.mark.parametrize("keys", [30, 100, 200, 300, 500])
+def test_a_cache_that_fills_at_random_stays_quiet(root, keys):
+    for seed in range(10):
+        assert stays_quiet(on_one_line(root, seed, (random_cache, keys)), 2500)
 
 
 def test_a_cache_that_evicts_at_random_stays_quiet(root):
@@ -153,13 +227,7 @@ def test_a_cache_that_evicts_at_random_stays_quiet(root):
 
 @pytest.mark.parametrize("length", [1, 16, 100, 300, 400])
 def test_a_list_of_recent_results_stays_quiet(root, length):
-    recent = []
-
-    def step(_):
-        recent.append(Thing(root, 64))
-        del recent[:-length]
-
-    assert stays_quiet(step)
+    assert stays_quiet(on_one_line(root, 0, (recent_results, length)))
 
 
 @pytest.mark.parametrize("rounds", [100, 4000])
