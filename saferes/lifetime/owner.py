@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterator
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from saferes.errors import ArgumentError
@@ -14,7 +13,6 @@ from saferes.lifetime.handle import Adopted, Handle, check_callback, check_kind
 from saferes.lifetime.ledger import take_stats
 from saferes.lifetime.pool import Pool, PoolRecord
 from saferes.lifetime.record import PROCESS, Account, Tree, attach
-from saferes.lifetime.release import release as release_record
 from saferes.lifetime.resource import Resource
 from saferes.lifetime.stats import Stats
 
@@ -45,14 +43,6 @@ class Owner(Resource):
             raise record.released_error()
         current.enter(record)
         return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        release_record(self._record, error)
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[Self]:

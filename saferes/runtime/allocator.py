@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from saferes.backends.protocol import Memory, Peer, Span
 from saferes.runtime.timeline import Timeline
 from saferes.runtime.usage import Usage
+
+if TYPE_CHECKING:
+    from saferes.runtime.export import Hold
 
 _SMALLEST = 512
 _COARSEST = 2 << 20
@@ -26,7 +30,7 @@ class Block:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.span = Span(memory, memory.address, memory.nbytes)
-        self.holds: set[object] = set()
+        self.holds: set[Hold] = set()
         self.freed_at = 0  # The default stream's tick.
         self.orphaned = False  # Released, and only exports hold it.
 

@@ -64,7 +64,7 @@ class Hold(Record):
                 context.defer(self._let_go_of_producer)
                 return
             block.holds.discard(self)
-            if not any(hold.region is region for hold in context.holds):
+            if not any(hold.region is region for hold in block.holds):
                 region.peer = None
                 if region.ended is None and not region.label and not self.on_host:
                     region.token = region.spec.token
@@ -72,7 +72,7 @@ class Hold(Record):
                 (context.host_memory if self.on_host else context.device_memory).give_back(block)
 
     def _let_go_of_producer(self) -> None:
-        self.region.producer = self.region.producer if self.region.ended is None else None
+        self.producer = None
 
 
 def held_memory(context: Context) -> list[Any]:

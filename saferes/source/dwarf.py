@@ -19,7 +19,6 @@ class Tag(IntEnum):
     POINTER = 0x0F
     REFERENCE = 0x10
     STRUCT = 0x13
-    FUNCTION_TYPE = 0x15
     TYPEDEF = 0x16
     UNION = 0x17
     INHERITANCE = 0x1C
@@ -36,7 +35,6 @@ class Attribute(IntEnum):
     BIT_SIZE = 0x0D
     CONSTANT = 0x1C
     UPPER_BOUND = 0x2F
-    ORIGIN = 0x31
     COUNT = 0x37
     MEMBER_LOCATION = 0x38
     ENCODING = 0x3E

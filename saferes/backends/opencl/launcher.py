@@ -18,7 +18,7 @@ from saferes.backends.opencl.api import Api, unconverted
 from saferes.backends.opencl.blocks import CpuBlocks
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.opencl.queue import OpenCLQueue
-from saferes.backends.protocol import NO_NOTE, Geometry, Memory, Span
+from saferes.backends.protocol import NO_NOTE, Geometry, Memory, Place, Span
 from saferes.source.signature import Signature
 
 _SVM_POINTERS = 0x11B6  # CL_KERNEL_EXEC_INFO_SVM_PTRS
@@ -111,7 +111,7 @@ class OpenCLLauncher:
         self._state["set_svm"] = unconverted("clSetKernelArgSVMPointer")
         return self._state["set_svm"](*arguments)
 
-    def _set_any(self, index: int, value: Any) -> None:
+    def _set_any(self, index: int, value: bytes | int | Place) -> None:
         kernel = self._state["kernel"]
         if isinstance(value, bytes):
             self._api.call("clSetKernelArg", kernel, index, len(value), value)
