@@ -29,16 +29,23 @@ def cases(cl, queue):
     """The same steps through either module, by name, each with its target ratio or None."""
     context, flags = queue.context, cl.mem_flags.READ_WRITE
     program = cl.Program(context, SOURCE).build()
-    copy, scale, typed = (cl.Kernel(program, name) for name in ("copy", "scale", "scale"))
+    names = "copy", "copy", "scale", "scale"
+    copy, preset, scale, typed = (cl.Kernel(program, name) for name in names)
     typed.set_scalar_arg_dtypes([None, None, np.float32, np.int32])
     host = np.ones(256, np.float32)
     x, y = (cl.Buffer(context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=host) for _ in "xy")
     a, n = np.float32(2), np.int32(256)
     array = importlib.import_module(f"{cl.__name__}.array").to_device(queue, host)
+
+    def in_two_steps():
+        preset.set_args(y, x)
+        cl.enqueue_nd_range_kernel(queue, preset, (1,), None)
+
     return {
         "kernel call, 2 buffers": (TARGET, lambda: copy(queue, (1,), None, y, x)),
         "kernel call, NumPy scalars": (TARGET, lambda: scale(queue, (256,), None, y, x, a, n)),
         "kernel call, declared scalars": (TARGET, lambda: typed(queue, (256,), None, y, x, 2, 256)),
+        "set_args, then enqueue": (TARGET, in_two_steps),
         "1 KiB upload": (TARGET, lambda: cl.enqueue_copy(queue, x, host)),
         "1 KiB download": (TARGET, lambda: cl.enqueue_copy(queue, host, x)),
         "1 KiB device copy": (TARGET, lambda: cl.enqueue_copy(queue, y, x)),

@@ -67,6 +67,7 @@ def test_arrays_and_pools_are_blamed_on_the_users_line(run):
         assert rows == [("<string>", line + 1, pooled.data.size), ("<string>", line, 400)], rows
         assert all(record.cached for record in records_below() if record.kind == "kernel")
         assert tools.ImmediateAllocator(queue)(0) is None
+        queue.finish()  # PoCL can crash at exit while it compiles a kernel.
         del plain, pooled
         assert stats().bytes == 0 and pool.active_blocks == 0
     """)

@@ -79,10 +79,18 @@ def enqueue_copy(
             function, buffer, host = _read, src, dest
     is_blocking = kwargs.get("is_blocking", True)
     if function is not None:
-        if len(kwargs) == ("is_blocking" in kwargs):
-            event = buffer._record.pinned(function, queue, buffer, host, 0, None, is_blocking)
-        elif _are_linear(function, kwargs):
-            event = buffer._record.pinned(function, queue, buffer, host, **kwargs)
+        record = buffer._record
+        record.pins += 1  # `MemoryRecord.pinned`, without the cost of passing arguments on.
+        try:
+            if record.ended is None:
+                if len(kwargs) == ("is_blocking" in kwargs):
+                    event = function(queue, buffer, host, 0, None, is_blocking)
+                elif _are_linear(function, kwargs):
+                    event = function(queue, buffer, host, **kwargs)
+        finally:
+            record.pins -= 1
+            if record.ended is not None:
+                record.dispose()
     if event is None:
         with Loan(queue) as loan:
             event = _enqueue_copy(loan.queue, loan(dest), loan(src), **lend_all(loan, kwargs))
