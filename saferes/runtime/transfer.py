@@ -110,6 +110,7 @@ def _write_staged(
             action = partial(write_from, part, block.memory.address)
             ticks.append(context.submit(lane, action, [block], uses, after))
             with context.lock:
+                lane.keep(None, part.nbytes)  # Counts towards the bound on unfinished uploads.
                 lane.mark()
         finally:
             _give_back(context, block)

@@ -229,7 +229,7 @@ def misuse(d):
         "a number for a pointer": run(7, y.handle, 1, 0),
         "a buffer for a number": run(y.handle, y.handle, y.handle, 0),
         "too large a number": run(y.handle, y.handle, 2**40, 0),
-        "a view with a step": lambda: y.handle[::2],
+        "a view with a step of 0": lambda: y.handle[::0],
         "a fraction to fill with": lambda: y.handle.fill(0.5),
     }
     if host:

@@ -48,7 +48,8 @@ def _forget_handles(recording, record):
 def test_the_machine_notices_sabotage(monkeypatch, pocl, victim, name, sabotage):
     monkeypatch.setattr(victim, name, sabotage)
     with pytest.raises((AssertionError, gpu.ReleasedError)):
-        machine.run(pocl, 20_000, seed=3)
+        for seed in range(3, 13):  # Whether a race shows depends on the machine's load.
+            machine.run(pocl, 10_000, seed=seed)
 
 
 def test_a_campaign_prints_the_steps_that_it_ran():

@@ -126,6 +126,17 @@ def test_queued_work_is_bounded(s, stall):
     assert x.download().tolist() == [3000]
 
 
+def test_unfinished_uploads_are_bounded(s, stall):
+    data = np.ones(1 << 20, np.uint8)
+    x = s.upload(data)
+    with stall(s.default_stream) as latch:
+        latch.open_after(0.5)
+        for _ in range(40):
+            x.upload(data)
+        assert latch.is_open
+    assert x.download().all()
+
+
 def test_pinned_copies_run_in_the_background(s, stall):
     source, target, x = s.pinned(1 << 20, "f4"), s.pinned(1 << 20, "f4"), s.empty(1 << 20, "f4")
     source.array[:], target.array[:] = 4, 0

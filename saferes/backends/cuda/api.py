@@ -71,27 +71,37 @@ class Api:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        self._push()
+        pushed: list[tuple[int]] = []
         try:
+            self._push(pushed)
             yield
         finally:
-            self._pop()
+            if pushed and not pushed[0][0]:
+                self._check_pop(driver.cuCtxPopCurrent()[0])
 
-    def _push(self) -> None:
-        if status := driver.cuCtxPushCurrent(self.context)[0]:
-            raise self.error("cuCtxPushCurrent", status)
+    def _push(self, pushed: list[tuple[int]]) -> None:
+        """The status lands in `pushed` within the C call, so Ctrl-C cannot skip the pop."""
+        pushed.extend(map(driver.cuCtxPushCurrent, (self.context,)))
+        if pushed[0][0]:
+            raise self.error("cuCtxPushCurrent", pushed[0][0])
 
-    def _pop(self) -> None:
-        if (status := driver.cuCtxPopCurrent()[0]) and not self.lost:
+    def _check_pop(self, status: int) -> None:
+        if status and not self.lost:
             raise self.error("cuCtxPopCurrent", status)
+
+    def _inside(self, function: Any, arguments: tuple[Any, ...]) -> Any:
+        """One call in `entered()`, without a generator's cost."""
+        pushed: list[tuple[int]] = []
+        try:
+            self._push(pushed)
+            return function(*arguments)
+        finally:
+            if pushed and not pushed[0][0]:
+                self._check_pop(driver.cuCtxPopCurrent()[0])
 
     def attempt(self, name: str, *arguments: Any) -> tuple[Any, ...]:
         """The binding's tuple, whatever its status."""
-        self._push()
-        try:
-            results: tuple[Any, ...] = getattr(driver, name)(*arguments)
-        finally:
-            self._pop()
+        results: tuple[Any, ...] = self._inside(getattr(driver, name), arguments)
         return results
 
     def call(self, name: str, *arguments: Any) -> Any:
@@ -103,11 +113,7 @@ class Api:
     def retry(self, status: int, name: str, *arguments: Any) -> None:
         """Finish a hot call that was tried without making the context current."""
         if status in _WRONG_CONTEXT:
-            self._push()
-            try:
-                status = entry_point(name)(*arguments)
-            finally:
-                self._pop()
+            status = self._inside(entry_point(name), arguments)
         if status:
             raise self.error(name, status)
 
