@@ -1,6 +1,9 @@
 """Ctrl-C, fork and exit."""
 
+import contextlib
+import itertools
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -40,6 +43,27 @@ def test_an_interrupted_call_does_not_keep_a_buffer_from_its_release(queue, inte
                     USES[use](queue, buffer)
             queue.finish()
     assert witness.live["mem"] == 0 and all(buffer.released for buffer in buffers)
+
+
+def test_a_release_that_is_interrupted_at_any_call_is_finished_by_the_owner(context):
+    for nth in itertools.count():
+        steps = itertools.count()
+
+        def interrupt(frame, event, argument, nth=nth, steps=steps):
+            # These are the places where Python runs signal handlers.
+            if event in ("call", "c_return") and next(steps) == nth:
+                raise KeyboardInterrupt
+
+        with OpenCLWitness() as witness, owner():
+            buffer = upload(context)
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                buffer.release()
+                sys.setprofile(None)
+        witness.assert_clean(f"after an interrupt at step {nth}")
+        if next(steps) <= nth:
+            break
+    assert nth > 10
 
 
 @pytest.fixture

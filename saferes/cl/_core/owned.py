@@ -70,15 +70,17 @@ class MemoryRecord(Record):
     def dispose(self) -> None:
         if self.ended is not None and self.ended[1] == FORKED:
             return  # The handle is the parent's.
-        with LAUNCH_LOCK:
-            if self.anchor is None or self.pins:
-                return
-            claimed, anchor = self.anchor, self.anchor()
-            value, self.anchor = None if anchor is None else anchor.get(), None
+        claimed = None
         try:
-            self.free(value)
+            with LAUNCH_LOCK:
+                if self.anchor is None or self.pins:
+                    return
+                claimed, self.anchor = self.anchor, None
+            anchor = claimed()
+            self.free(None if anchor is None else anchor.get())
         except (KeyboardInterrupt, SystemExit):
-            self.anchor = claimed
+            if claimed is not None:
+                self.anchor = claimed
             raise
         self.host = None
         lanes.fenced.discard(self)
@@ -110,16 +112,20 @@ def release_raw(value: Any) -> None:
     cls: Any = type(value)
     if "_behind" in vars(cls):
         return
-    original = next(base for base in cls.__mro__ if base.__module__ == "pyopencl._cl")
     is_ours = "_stands_for" in vars(cls)  # A program's subclass keeps its identity.
     if is_ours:
         value._sr_hash = hash(value)
     try:  # noqa: SIM105 (once for each buffer)
-        original.release(value)
+        _compiled_base(cls).release(value)
     except pyopencl.LogicError:
         pass  # An interrupted release got this far before.
     if is_ours:
         value.__class__ = refused_class(cls)
+
+
+def _compiled_base(cls: type) -> Any:
+    # Not a generator: Python would discard a Ctrl-C that arrives while it closes one.
+    return [base for base in cls.__mro__ if base.__module__ == "pyopencl._cl"][0]  # noqa: RUF015
 
 
 class Export(books.Counted):
