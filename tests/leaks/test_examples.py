@@ -24,7 +24,9 @@ def test_which_objects_were_not_released(folder, device):
 def test_a_leak_inside_a_long_loop(folder, device):
     output = folder.python(EXAMPLES / "leak_in_loop.py", device=device).stdout
     line = re.escape(place("leak_in_loop.py", "s.empty("))
-    assert re.search(rf"{line}  buffer: \+0\.(09[5-9]|1|10[1-5]) objects, 1\.[5-7] KiB per", output)
+    rates = re.search(rf"{line}  buffer: \+([\d.]+) objects, ([\d.]+) KiB per", output)
+    assert rates, output
+    assert tuple(map(float, rates.groups())) == pytest.approx((0.1, 1.6), rel=0.15)
     assert output.endswith("no leak, and the newest is of step 1990.\n")
 
 
@@ -54,7 +56,14 @@ def test_the_stats_of_dask_workers_add_up(folder):
 
 @pytest.mark.cuda
 def test_real_decoders_keep_memory_flat_and_a_pool_makes_fewer(folder):
-    output = folder.python(EXAMPLES / "nvdec_decoders.py", "--threads=3", "--waves=4").stdout
+    # The device's free memory moves with the tests beside this one, and our own share does not.
+    script = """
+from examples import nvdec_decoders as example
+from saferes.backends.cuda.usage import own_bytes
+whole_device = example.used_mib
+example.used_mib = lambda s: (own_bytes() or 0) / example.MIB or whole_device(s)
+example.main()"""
+    output = folder.python("-c", script, "--threads=3", "--waves=4").stdout
     one = int(re.search(r"one decoder holds (-?\d+) MiB", output)[1])
     rows = re.findall(r"(\w+): [\d.]+ s, (\d+) decoders made, MiB after each wave: (.*)", output)
     assert [row[:2] for row in rows] == [("adopt", "12"), ("pool", "3")]

@@ -94,6 +94,8 @@ def test_empty_and_odd_exports(s, torch):
 def test_a_numba_kernel_takes_a_buffer(cuda_device):
     pytest.importorskip("numba")
     run("""
+        import numpy
+        numpy.row_stack = numpy.vstack  # Some releases of Numba need what NumPy 2.5 removed.
         from numba import cuda
         from saferes import gpu
 

@@ -45,6 +45,17 @@ def test_a_wrapped_array_is_shared_both_ways(queue, borrow_queue):
     assert timer.seconds >= 0
 
 
+def test_a_kernel_takes_a_wrapped_array_after_our_memory_has_gone(queue):
+    array = cla.to_device(queue, np.zeros(4, "f4"))
+    with gpu.session(borrow=queue) as s:
+        add = s.kernel(ADD)
+        with s.zeros(1 << 20, "f4") as own:
+            add(own, 1.0, threads=4)
+        s.trim()
+        add(s.wrap(array), 2.0, threads=4)
+    assert array.get().tolist() == [2] * 4
+
+
 @pytest.mark.stalls
 def test_the_producer_is_held_until_the_work_ends(queue, stall):
     with gpu.session(borrow=queue.context) as s:

@@ -125,7 +125,7 @@ MISTAKES = {
     "pinned size": (lambda s, x: setattr(s.pinned(3, "f4"), "array", FLOATS), "sizes match"),
     "value for dtype": (lambda s, x: s.full(4, np.float32, 1), "such as np.float32"),
     "float size": (lambda s, x: s.arena(1e6), "pass an int"),
-    "no kernel": (lambda s, x: s.kernel("int one() { return 1; }"), "has no kernel; mark one"),
+    "no kernel": (lambda s, x: s.kernel("typedef int number;"), "has no kernel; mark one"),
     "table argument": (lambda s, x: s.kernel(ADD)(Table(), 1, threads=1), "a Table: .*upload it"),
     "pinned argument": (lambda s, x: s.kernel(ADD)(s.pinned(1, "f4"), 1, threads=1), "upload it"),
     "float64 argument": (

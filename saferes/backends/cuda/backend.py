@@ -94,8 +94,13 @@ class CudaBackend:
 
     def close(self, keep: Collection[Memory] = ()) -> None:
         api = self._api
-        foundation = set(self._foundation)
-        needed = foundation | {memory.handle for memory in keep}
+        needed = {*self._foundation, *(memory.handle for memory in keep)}
+        # An interrupted close is run again, and the driver crashes on a destroyed stream.
+        streams = [
+            queue.stream
+            for queue in list(self._queues)
+            if not queue.closed and (queue.owned is None or queue.owned.slot)
+        ]
         with contextlib.ExitStack() as steps:
             if not keep:
                 steps.callback(api.objects.free_all)
@@ -105,10 +110,10 @@ class CudaBackend:
                 steps.callback(api.objects.free_all, needed)
                 if self._exporting:  # A consumer's kernels may outlast its reference.
                     steps.callback(self._wait, "cuCtxSynchronize")
+                for stream in streams:
+                    steps.callback(self._wait, "cuStreamSynchronize", stream)
             for queue in list(self._queues):
-                if not queue.closed:
-                    queue.closed = True
-                    steps.callback(self._wait, "cuStreamSynchronize", queue.stream)
+                queue.closed = True
             self._exporting = bool(keep)
         self.lender = None
 

@@ -29,7 +29,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "clReleaseProgram": (c_void_p,),
 }
 _DEVICE_EXTENSIONS = 0x1030
-_DEVICES, _BINARY_SIZES, _BINARIES, _KERNEL_NAMES = 0x1163, 0x1165, 0x1166, 0x1168
+_DEVICES, _BINARY_SIZES, _BINARIES = 0x1163, 0x1165, 0x1166
+_KERNEL_COUNT, _KERNEL_NAMES = 0x1167, 0x1168
 _BUILD_LOG = 0x1183
 _NUM_ARGS = 0x1191
 _ADDRESS, _TYPE_NAME, _QUALIFIERS, _NAME = 0x1196, 0x1198, 0x1199, 0x119A
@@ -92,6 +93,8 @@ class NativeProgram:
         return log if log and code == REFUSALS[0] else f"{log}\n{status_name(code)}".strip()
 
     def kernel_names(self) -> list[str]:
+        if not _number("clGetProgramInfo", self.handle, _KERNEL_COUNT):
+            return []  # NVIDIA's driver crashes when asked for no names.
         names = _text("clGetProgramInfo", self.handle, _KERNEL_NAMES)
         return [name for name in names.split(";") if name]
 
