@@ -105,6 +105,9 @@ def test_vectors_by_value_and_by_pointer(s):
     points = s.zeros((3, 4), "f4")
     shift(points, (1, 2), None, threads=3)
     assert points.download().tolist() == [[1, 0, 0, 2]] * 3
+    for maybe in (s.zeros(1, "i4"), s.empty(0, "i4"), s.zeros(1, "i4"), None):
+        shift(points, (0, 1), maybe, threads=1)
+    assert points.download()[0].tolist() == [1, 0, 0, 204]
     with pytest.raises(gpu.ArgumentError, match="last axis"):
         shift(s.zeros((4, 3), "f4"), (1, 2), None, threads=3)
     with pytest.raises(gpu.ArgumentError, match="multiple of 16"):

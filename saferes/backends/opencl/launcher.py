@@ -33,8 +33,8 @@ _POINTER = """
             if code := set_svm(kernel, {i}, cell):
                 raise error("clSetKernelArgSVMPointer", code)
             last{i} = v{i}.memory
-        else:
-            set_any({i}, v{i})"""
+        elif not set_any({i}, v{i}):
+            return start_over({names})"""
 # Identity, since 0.0 == -0.0. Numbers and bytes are immutable.
 _NUMBER = """
     if v{i} is not last{i}:
@@ -43,7 +43,8 @@ _NUMBER = """
             raise error("clSetKernelArg", code)
         last{i} = v{i}"""
 _OTHER = """
-    set_any({i}, v{i})"""
+    if not set_any({i}, v{i}):
+        return start_over({names})"""
 _ENQUEUE = """
     if code := enqueue(queue, kernel, dimensions, None, global_size, local_size, 0, None, None):
         raise error("clEnqueueNDRangeKernel", code)
@@ -67,7 +68,7 @@ class OpenCLLauncher:
         self._program = program
         self._signature = signature
         self.note: tuple[object, object] = NO_NOTE
-        self._reaching = False
+        self._reached: Sequence[Memory] = ()
         self._queue = c_void_p()
         self._threads = (c_size_t * 3)()
         self._block = (c_size_t * 3)()
@@ -76,6 +77,7 @@ class OpenCLLauncher:
             "cell": c_void_p(),
             "error": api.error,
             "set_any": self._set_any,
+            "start_over": self._start_over,
             "set_bytes": unconverted("clSetKernelArg"),
             "enqueue": unconverted("clEnqueueNDRangeKernel"),
             "queue": self._queue,
@@ -86,16 +88,17 @@ class OpenCLLauncher:
 
     def inline(self) -> tuple[str, dict[str, Any]]:
         indices = range(len(self._signature.parameters))
+        names = ", ".join(f"v{i}" for i in indices)
         source = "".join(f"\n    global last{i}, address{i}" for i in indices)
         for i, parameter in enumerate(self._signature.parameters):
             if parameter.kind == "pointer":
-                source += _POINTER.format(i=i)
+                source += _POINTER.format(i=i, names=names)
             elif code := number_format(parameter):
                 self._state[f"pack{i}"] = struct.Struct(f"={code}").pack
                 self._state[f"size{i}"] = c_size_t(parameter.type.size)
                 source += _NUMBER.format(i=i)
             else:
-                source += _OTHER.format(i=i)
+                source += _OTHER.format(i=i, names=names)
         return source + _ENQUEUE, self._state
 
     def _new_kernel(self) -> None:
@@ -111,18 +114,39 @@ class OpenCLLauncher:
         self._state["set_svm"] = unconverted("clSetKernelArgSVMPointer")
         return self._state["set_svm"](*arguments)
 
-    def _set_any(self, index: int, value: bytes | int | Place) -> None:
+    def _set_any(self, index: int, value: bytes | int | Place) -> bool:
+        """False if this kernel object cannot take it."""
         kernel = self._state["kernel"]
         if isinstance(value, bytes):
             self._api.call("clSetKernelArg", kernel, index, len(value), value)
         elif isinstance(value, int):
             self._api.call("clSetKernelArg", kernel, index, value, None)
         elif value.memory.address:
+            self._state[f"address{index}"] = value.address
             if code := self._state["set_svm"](kernel, index, c_void_p(value.address)):
                 raise self._api.error("clSetKernelArgSVMPointer", code)
+        elif self._state[f"address{index}"] is not _NOTHING:
+            return False  # On NVIDIA, an argument that was once an address can be nothing else.
         else:
             buffer = c_void_p(self._memories.exact(value.span) if value.span.nbytes else None)
             self._api.call("clSetKernelArg", kernel, index, ctypes.sizeof(buffer), byref(buffer))
+        return True
+
+    def _start_over(self, *values: Any) -> None:
+        self._replace_kernel()
+        self._declare_reached()
+        self.fire(*values)
+
+    def _replace_kernel(self) -> None:
+        stale = self.owned
+        self._new_kernel()
+        self._api.objects.free(stale)
+
+    def _declare_reached(self) -> None:
+        if self._reached:
+            bases = (c_void_p * len(self._reached))(*[memory.address for memory in self._reached])
+            kernel, size = self._state["kernel"], ctypes.sizeof(bases)
+            self._api.call("clSetKernelExecInfo", kernel, _SVM_POINTERS, size, bases)
 
     def store(self, values: Sequence[Any]) -> None:
         """Set the arguments that are memory, without launching. Only for a new launcher."""
@@ -143,19 +167,10 @@ class OpenCLLauncher:
             self._block[: len(block)] = [*block]
         self._state["dimensions"] = len(threads)
         self._state["local_size"] = block and self._block
-        if reached:
-            self._reaching = True
-            bases = (c_void_p * len(reached))(*[memory.address for memory in reached])
-            kernel = self._state["kernel"]
-            self._api.call(
-                "clSetKernelExecInfo", kernel, _SVM_POINTERS, ctypes.sizeof(bases), bases
-            )
-        elif self._reaching:
-            # The list cannot be emptied, and what it names may have been freed.
-            stale = self.owned
-            self._new_kernel()
-            self._reaching = False
-            self._api.objects.free(stale)
+        if self._reached and not reached:
+            self._replace_kernel()  # The list cannot be emptied, and what it names may be freed.
+        self._reached = reached
+        self._declare_reached()
 
     def repeater(self) -> Callable[[], int]:
         """Launches again with the last arguments and sizes, and gives the status."""

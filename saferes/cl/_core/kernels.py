@@ -187,12 +187,20 @@ def _set_one(kernel: Kernel, index: int, value: object, lent: object) -> None:
     kernel._sr_arguments = arguments
 
 
+def _would_spoil(arguments: Sequence[Any], queue: Any) -> bool:
+    """On NVIDIA, an argument that was once shared virtual memory can never again be a buffer."""
+    has_svm = any(isinstance(value, pyopencl.SVMPointer) for value in arguments)
+    return has_svm and "NVIDIA" in queue.device.vendor
+
+
 def _call_afresh(
     kernel: Kernel, args: tuple[Any, ...], queue: Queue, sizes: Any, options: Mapping[str, Any]
 ) -> pyopencl.Event:
     """Any call that the kernel's launcher did not take."""
     with Loan(queue) as loan:
         lent, lent_options = tuple(map(loan, args)), lend_all(loan, options)
+        if kernel._sr_shared_by is not None and _would_spoil(lent, loan.queue):
+            _stop_sharing(kernel)
         with LAUNCH_LOCK:
             event = None
             if len(args) == kernel._sr_count and _OPTIONS.issuperset(options):
