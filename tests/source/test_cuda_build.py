@@ -95,7 +95,7 @@ def test_templates(build):
     assert [p.type for p in entry.signature.parameters] == [number("f8")] * 2
     assert entry.symbol.encode() in entry.binary
     assert entry.symbol.encode() not in build.binary
-    assert all(symbol.encode() in entry.binary for symbol, _ in build.variables)
+    assert all(entry.variables[symbol].encode() in entry.binary for symbol, _ in build.variables)
     assert build.signature("fir<__half>").name == "dsp::fir<__half, 2>"
     assert build.entry("fir<int, 1 + 2>").binary is build.binary
 

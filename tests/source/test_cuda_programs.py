@@ -6,6 +6,7 @@ import pytest
 from saferes import gpu
 from saferes.backends.cuda.unit import Unit
 from saferes.source.signature import Request
+from tests.support.programs import run
 
 FILTER = """
 namespace dsp {
@@ -55,6 +56,22 @@ def test_they_compile_without_a_gpu(cuda, tmp_path, source, name):
     assert (
         cuda(source, include_dirs=(str(tmp_path),)).signature(name).parameters[0].kind == "pointer"
     )
+
+
+def test_a_static_global_is_found_in_an_instance_that_another_process_compiles(cuda, tmp_path):
+    script = f"""
+import os
+os.environ["SAFERES_CACHE_DIR"] = {str(tmp_path)!r}
+from saferes.backends.cuda.compiler import CudaBuild
+from saferes.source.signature import Request
+build = CudaBuild(Request({FILTER!r}, "cuda"), 90)
+"""
+    run(script)
+    check = """
+entry, symbol = build.entry("fir<float, 4>"), build.variable("runs")
+assert entry.variables[symbol].encode() in entry.binary
+"""
+    run(script + check)
 
 
 def test_templates_share_the_programs_globals(cuda_s):

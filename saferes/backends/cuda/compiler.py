@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from saferes.backends.cuda.nvrtc import Output, nvrtc_problem
@@ -39,6 +39,8 @@ class Entry:
     signature: Signature
     symbol: str
     binary: bytes  # The build's own, or another for an instance of a template.
+    # The symbols that the build's globals have in `binary`. A static one's differs by compile.
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 class CudaBuild:
@@ -126,7 +128,9 @@ class CudaBuild:
             raise UnsupportedError(f"NVRTC does not describe every parameter of kernel '{name}'")
         if unit.outline:
             return Entry(_as_opencl(unit.outline, name, parameters[:-1]), symbol, output.binary)
-        return Entry(Signature(name, tuple(parameters), False), symbol, output.binary)
+        own = {plain_name(variable): variable for variable in ptx.variables(output.ptx)}
+        variables = {main: own.get(plain_name(main), main) for main, _ in self.variables}
+        return Entry(Signature(name, tuple(parameters), False), symbol, output.binary, variables)
 
 
 def _as_opencl(outline: Outline, name: str, compiled: list[Parameter]) -> Signature:

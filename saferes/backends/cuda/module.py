@@ -89,7 +89,11 @@ class CudaModule:
         if entry.binary is not source.binary:
             # Each cubin has its own globals. The main one's are the true ones.
             pairs = [
-                (self._global(self._main, symbol), self._global(module, symbol), constant)
+                (
+                    self._global(self._main, symbol),
+                    self._global(module, entry.variables[symbol]),
+                    constant,
+                )
                 for symbol, constant in source.variables
             ]
             function.before = [Copy(own, main) for main, own, _ in pairs if main and own]
