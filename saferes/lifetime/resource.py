@@ -61,7 +61,7 @@ class Resource:
                 reparent(base, target)
             for dependent in reversed(between):
                 if dependent is record:
-                    if record.parent is not None or record.account is not target:
+                    if record.parent is not None or base.owner is not target:
                         reparent(record, target)
                 elif dependent.parent and dependent.owner and not dependent.owner.outlives(target):
                     reparent(dependent, target)

@@ -155,6 +155,14 @@ def test_move_to_takes_along_the_views_between(s):
     assert tail.download().tolist() == [4, 5]
 
 
+def test_a_moved_view_stays_with_its_scope_when_its_parent_moves_on(s):
+    with s.scope() as inner:
+        parent = s.upload(np.arange(6))[2:].move_to(inner)
+        view = parent[2:].move_to(inner)
+        parent.move_to(s)
+    assert (view.released, parent.released) == (True, False)
+
+
 def test_memory_limit_names_the_holders_and_recovers(device):
     with gpu.session(device, memory_limit=1 << 20) as s:
         held = s.empty(600_000, np.uint8)
