@@ -11,6 +11,7 @@ import collections
 import operator
 
 from saferes.backends.protocol import Marker, Queue
+from saferes.lifetime.record import Record
 
 _UNPOLLED_MARKERS = 16
 
@@ -23,6 +24,7 @@ class Lane:
         self.finished = 0
         self.fast_until = 0  # Below this tick, a launch needs no bookkeeping but the count.
         self.kept_bytes = 0
+        self.released_stream: Record | None = None
         self._markers: collections.deque[tuple[int, Marker]] = collections.deque()
         self._kept: collections.deque[tuple[int, object, int]] = collections.deque()
         self._last_finished: Marker | None = None

@@ -25,6 +25,7 @@ class StreamRecord(Record):
         with context.lock:
             lane, self.lane = self.lane, None
             if lane is not None and lane is not context.default:
+                lane.released_stream = self
                 context.defer(partial(context.remove_lane, lane))
 
 

@@ -145,8 +145,8 @@ class Timeline(Tree):
             for use in (*reads, *writes):
                 use.require_live()
             self.require_open()
-            if lane not in self.lanes:
-                raise UnsupportedError("the stream was released by another thread")
+            if lane not in self.lanes:  # Another thread has released its stream meanwhile.
+                raise (lane.released_stream or self.root).released_error()
             return self.enqueue(lane, action, reads, writes, after)
 
     def enqueue(

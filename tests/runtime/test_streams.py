@@ -70,6 +70,18 @@ def test_a_new_stream_follows_earlier_work(s, stall):
     assert x.download(stream=side).tolist() == [2] * 8
 
 
+def test_a_stream_that_is_released_in_the_middle_of_a_call_is_named(s):
+    side, x = s.stream(name="side"), s.zeros(8, "f4")
+
+    def no_events():
+        side.release()
+        s.synchronize()
+        yield from ()
+
+    with pytest.raises(gpu.ReleasedError, match="stream 'side'"):
+        x.fill(1, stream=side, after=no_events())
+
+
 def test_after_orders_unrelated_work(s, stall):
     side, x = s.stream(), s.zeros(8, "f4")
     with stall(side):
