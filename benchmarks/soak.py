@@ -50,10 +50,21 @@ def round_trips(s, bump, x, rounds):
             sys.exit("a round trip gave a wrong value")
 
 
+def fills_and_copies(s, bump, x, rounds):
+    with s.arena() as arena:
+        for _ in range(rounds):
+            with arena.frame() as frame:
+                y = frame.zeros(len(DATA), np.int32)
+                y.copy_from(x)
+                bump(y, 1, threads=len(DATA))
+                x.copy_from(y)
+
+
 LOOPS = {
     "Launch, then wait": (launch_and_wait, 1_000_000),
     "Launch, never wait": (launch_only, 1_000_000),
     "Upload, launch, event, download": (round_trips, 100_000),
+    "A frame with a fill, two copies and a launch": (fills_and_copies, 200_000),
 }
 
 

@@ -157,6 +157,22 @@ def test_cuda_memory_is_gone_by_the_drivers_own_account(cuda_device):
     assert not cuda.is_allocated(pinned, ordinal)
 
 
+def test_closed_sessions_leave_the_driver_no_context(device):
+    """A driver can keep a context that the witness saw released. NVIDIA's hold descriptors."""
+    source = """
+        import os
+        from saferes import gpu
+        from tests.witness.uses import USES
+
+        for _ in range(4):
+            with gpu.session() as s:
+                kept = [use(s) for use in USES.values()]
+            print(len(os.listdir("/proc/self/fd")))
+    """
+    descriptors = run(source, device=device).stdout.split()
+    assert descriptors == descriptors[:1] * 4
+
+
 def test_a_session_lets_go_of_the_primary_context(cuda_device):
     source = f"""
         from saferes import gpu

@@ -46,6 +46,9 @@ class OpenCLBackend:
         self.alignment = max(128, raw.mem_base_addr_align // 8)
         # NVIDIA reports a quarter of its memory, and allows all of it.
         self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
+        # Each of NVIDIA's fills by address leaks 1 KiB, and keeps the context for good. Elsewhere
+        # they stay, since two queues may not write to one buffer object at once.
+        self._fills_by_address = "NVIDIA" not in raw.vendor
         self._borrowed = (context, queue)
         self._api = OpenCLApi()
         self._spent = Spent()
@@ -77,7 +80,9 @@ class OpenCLBackend:
         return self._api.create("clCreateCommandQueue", "clReleaseCommandQueue", *arguments)
 
     def _adopt_queue(self, owned: Owned) -> OpenCLQueue:
-        queue = OpenCLQueue(self._api, self._memories, owned, self._spent, self._queues)
+        queue = OpenCLQueue(
+            self._api, self._memories, owned, self._spent, self._queues, self._fills_by_address
+        )
         self._queues[queue] = None
         return queue
 

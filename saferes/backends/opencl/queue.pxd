@@ -7,7 +7,7 @@ from saferes.native.raw_memory cimport Words, address_of
 
 cdef size_t _STATUS
 cdef long long _LONGEST_STEP
-cdef DriverFunction _fill_svm, _copy_svm, _mark, _barrier, _flush, _ask_event
+cdef DriverFunction _fill_svm, _fill_buffer, _copy_svm, _mark, _barrier, _flush, _ask_event
 
 cdef _check(api, DriverFunction function, int status)
 
@@ -23,6 +23,7 @@ cdef class OpenCLQueue(Queue):
     cdef object _api, _memories
     cdef Spent _spent
     cdef dict _open_queues
+    cdef bint _fills_by_address
     cdef public Owned owned
     cdef public OpenCLQueue clock
 

@@ -18,6 +18,7 @@ _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _LONGEST_STEP = 1 << 30  # NVIDIA's driver fills over 4 GiB only in part, and reports success.
 
 _fill_svm = direct("clEnqueueSVMMemFill")
+_fill_buffer = direct("clEnqueueFillBuffer")
 _copy_svm = direct("clEnqueueSVMMemcpy")
 _mark = direct("clEnqueueMarkerWithWaitList")
 _barrier = direct("clEnqueueBarrierWithWaitList")
@@ -66,7 +67,9 @@ class OpenCLQueue(Queue):
         owned: Owned,
         spent: Spent,
         open_queues: dict[Any, None],
+        fills_by_address: bool,
     ) -> None:
+        self._fills_by_address = fills_by_address
         self._open_queues = open_queues
         self._api = api
         self._memories = memories
@@ -75,16 +78,17 @@ class OpenCLQueue(Queue):
         self.handle = owned.slot[0]
 
     def fill(self, target: Span, pattern: bytes) -> None:
-        queue, start = self.handle, 0
+        queue, memory, start = self.handle, target.memory, 0
+        data, width = address_of(pattern), len(pattern)
         while start < target.nbytes:
             address, nbytes = target.address + start, min(_LONGEST_STEP, target.nbytes - start)
-            if target.memory.address:
-                data, width = address_of(pattern), len(pattern)
+            if memory.address and self._fills_by_address:
                 status = _fill_svm.call(queue, address, data, width, nbytes, 0, 0, 0)
                 _check(self._api, _fill_svm, status)
             else:
-                buffer = self._memories.whole(target.memory)
-                self._enqueue("clEnqueueFillBuffer", buffer, pattern, len(pattern), address, nbytes)
+                buffer, offset = self._memories.whole(memory), address - memory.address
+                status = _fill_buffer.call(queue, buffer, data, width, offset, nbytes, 0, 0, 0)
+                _check(self._api, _fill_buffer, status)
             start += nbytes
 
     def copy(self, target: Span, source: Span) -> None:

@@ -10,7 +10,8 @@ def fill_steps(target: Span, element: bytes, max_pattern: int) -> list[Step]:
     if not target.nbytes:
         return []
     word = max_pattern
-    while (target.address | len(element)) & (word - 1):
+    # A driver may take the offset from the memory's start, which a wrapped pointer can misalign.
+    while (target.address | target.memory.address | len(element)) & (word - 1):
         word //= 2
     if len(element) == word or element == element[:word] * (len(element) // word):
         return [Fill(target, element[:word])]
