@@ -57,12 +57,16 @@ def test_a_settled_loop_allocates_nothing(device):
                 for n in (100, 70_000, 3000):
                     f.empty(n, "f4").fill(1)
 
+        on_opencl = "svm" if device.real_pointers else "mem"
+        kind = "memory" if device.backend == "cuda" else on_opencl
         run_round()
-        settled = [seen.created[kind] for kind in ("svm", "mem", "memory")]
+        allocations = seen.created[kind]
+        run_round()  # The first fill of the merged slab may make a buffer object over it.
+        buffer_objects = seen.created["mem"]
         for _ in range(50):
             run_round()
-        assert any(settled)
-        assert [seen.created[kind] for kind in ("svm", "mem", "memory")] == settled
+        assert seen.created[kind] == allocations > 0
+        assert seen.created["mem"] == buffer_objects
 
 
 @pytest.mark.parametrize("growing", [False, True])

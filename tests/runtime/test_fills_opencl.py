@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cla
 import pytest
+from pyopencl.tools import SVMAllocator
 
 from saferes import gpu
 from tests.support.devices import shared_context
@@ -25,10 +27,33 @@ def nvidia_s(opencl_device, monkeypatch):
 @pytest.mark.parametrize("dtype", ["u1", "f4", "c16", "S3"])
 def test_a_fill_changes_its_own_part_of_a_slab(nvidia_s, dtype):
     data = np.arange(1, 38).astype(dtype)
-    before, x, after = (nvidia_s.upload(data) for _ in range(3))
+    frame = nvidia_s.arena(1 << 16).frame()
+    before, x, after = (frame.upload(data) for _ in range(3))
     x[3:30].fill(data[5])
     assert x.download().tolist() == [*data[:3], *[data[5]] * 27, *data[30:]]
     assert before.download().tolist() == after.download().tolist() == data.tolist()
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_bytes_are_filled_on_both_sides_of_2_gib(nvidia_s, wrapped):
+    s = nvidia_s
+    nbytes = min((2 << 30) + 16, cl.Device.from_int_ptr(s.device.handle).max_mem_alloc_size)
+    with s.default_stream.native() as queue:
+        x = s.wrap(cla.empty(queue, nbytes, "u1")) if wrapped else s.empty(nbytes, "u1")
+    tail = x[-32:]
+    tail.upload(np.zeros(32, "u1"))
+    tail[3:20].fill(1)
+    tail[25:30].fill(2)
+    assert tail.download().tolist() == [0] * 3 + [1] * 17 + [0] * 5 + [2] * 5 + [0] * 2
+
+
+def test_a_wrapped_array_in_shared_virtual_memory_is_filled(nvidia_s):
+    s = nvidia_s
+    with s.default_stream.native() as queue:
+        allocator = SVMAllocator(queue.context, queue=queue) if s.device.real_pointers else None
+        array = cla.to_device(queue, np.arange(8, dtype="f4"), allocator=allocator)
+        s.wrap(array[3:6]).fill(9)
+        assert array.get().tolist() == [0, 1, 2, 9, 9, 9, 6, 7]
 
 
 def test_a_wrapped_pointer_may_start_anywhere(nvidia_s):
@@ -45,10 +70,11 @@ def test_a_wrapped_pointer_may_start_anywhere(nvidia_s):
     assert x.download().tolist() == [0] * 8 + [*range(1, 9)] * 2 + [0] * 40
 
 
-def test_a_fill_on_one_stream_holds_up_no_other(opencl_s, stall):
+def test_two_streams_fill_one_slab_without_waiting(opencl_s, stall):
     s = opencl_s
     held, free = s.stream(), s.stream()
-    x, y = s.empty(4, "i4"), s.empty(4, "i4")
+    frame = s.arena(1 << 16).frame()
+    x, y = frame.empty(4, "i4"), frame.empty(4, "i4")
     with stall(held):
         x.fill(1, stream=held)
         y.fill(2, stream=free)

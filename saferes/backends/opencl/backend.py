@@ -46,8 +46,8 @@ class OpenCLBackend:
         self.alignment = max(128, raw.mem_base_addr_align // 8)
         # NVIDIA reports a quarter of its memory, and allows all of it.
         self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
-        # Each of NVIDIA's fills by address leaks 1 KiB, and keeps the context for good. Elsewhere
-        # they stay, since two queues may not write to one buffer object at once.
+        # Each of NVIDIA's fills by address leaks 1 KiB, and keeps the context for good. It lets
+        # two queues fill parts of one buffer object at once, which OpenCL leaves undefined.
         self._fills_by_address = "NVIDIA" not in raw.vendor
         self._borrowed = (context, queue)
         self._api = OpenCLApi()

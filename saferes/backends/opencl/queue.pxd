@@ -27,7 +27,7 @@ cdef class OpenCLQueue(Queue):
     cdef public Owned owned
     cdef public OpenCLQueue clock
 
-    @cython.locals(start=cython.longlong, address=size_t)
+    @cython.locals(start=cython.longlong, end=cython.longlong, offset=cython.longlong, address=size_t)
     cpdef fill(self, Span target, bytes pattern)
 
     @cython.locals(start=cython.longlong, to=size_t, origin=size_t)

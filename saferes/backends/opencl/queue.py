@@ -15,7 +15,9 @@ from saferes.native.driver_function import DriverFunction
 from saferes.native.raw_memory import Words, address_of
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
-_LONGEST_STEP = 1 << 30  # NVIDIA's driver fills over 4 GiB only in part, and reports success.
+# NVIDIA's driver fills over 4 GiB only in part. From a buffer object's 2**31st element on, it fills
+# the wrong memory. It reports success for both.
+_LONGEST_STEP = 1 << 30
 
 _fill_svm = direct("clEnqueueSVMMemFill")
 _fill_buffer = direct("clEnqueueFillBuffer")
@@ -78,16 +80,19 @@ class OpenCLQueue(Queue):
         self.handle = owned.slot[0]
 
     def fill(self, target: Span, pattern: bytes) -> None:
-        queue, memory, start = self.handle, target.memory, 0
-        data, width = address_of(pattern), len(pattern)
-        while start < target.nbytes:
-            address, nbytes = target.address + start, min(_LONGEST_STEP, target.nbytes - start)
+        queue, memory, data, width = self.handle, target.memory, address_of(pattern), len(pattern)
+        start = target.address - memory.address
+        end = start + target.nbytes
+        while start < end:
+            offset = start % _LONGEST_STEP
+            address, nbytes = memory.address + start, min(_LONGEST_STEP - offset, end - start)
             if memory.address and self._fills_by_address:
                 status = _fill_svm.call(queue, address, data, width, nbytes, 0, 0, 0)
                 _check(self._api, _fill_svm, status)
             else:
-                buffer, offset = self._memories.whole(memory), address - memory.address
-                status = _fill_buffer.call(queue, buffer, data, width, offset, nbytes, 0, 0, 0)
+                length = min(_LONGEST_STEP, memory.nbytes - start + offset)
+                window = self._memories.exact(Span(memory, address - offset, length))
+                status = _fill_buffer.call(queue, window, data, width, offset, nbytes, 0, 0, 0)
                 _check(self._api, _fill_buffer, status)
             start += nbytes
 
