@@ -17,8 +17,9 @@ ADDRESS_OF = "__kernel void k(__global uchar *x, __global ulong *to) { *to = (ul
 def nvidia_s(opencl_device, monkeypatch):
     """A session on a device that passes for NVIDIA's."""
     monkeypatch.setattr(cl.Device, "vendor", "NVIDIA Corporation")
+    context = shared_context(opencl_device)
     with OpenCLWitness() as seen:
-        with gpu.session(opencl_device, borrow=shared_context(opencl_device)) as session:
+        with gpu.session(opencl_device, borrow=context) as session:
             yield session
         seen.assert_clean()
         assert seen.calls["clEnqueueFillBuffer"] and not seen.calls["clEnqueueSVMMemFill"]
