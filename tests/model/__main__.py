@@ -15,6 +15,15 @@ from tests.support import oclgrind
 from tests.witness import opencl as opencl_witness
 
 
+def describe(tally, seconds):
+    refused = sum(count for (_, outcome), count in tally.outcomes.items() if outcome == "refused")
+    acted = sum(count for (_, outcome), count in tally.outcomes.items() if outcome != "idle")
+    return (
+        f"{tally.steps:,} steps in {tally.sessions.total():,} sessions and {seconds:.1f} s; "
+        f"with nested ones {acted:,} actions, {refused:,} of them rightly refused"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.model", description=__doc__)
     parser.add_argument("--steps", type=int, required=True, help="over all jobs")
@@ -49,13 +58,9 @@ def main():
                 if failure:
                     failures += 1
                     print(failure, flush=True)
-    refused = sum(count for (_, outcome), count in total.outcomes.items() if outcome == "refused")
-    acted = sum(count for (_, outcome), count in total.outcomes.items() if outcome != "idle")
-    print(
-        f"{device}: {total.steps:,} steps in {total.sessions.total():,} sessions and "
-        f"{time.monotonic() - start:.1f} s; with nested ones {acted:,} actions, {refused:,} of "
-        f"them rightly refused; {failures} of {given.jobs} jobs failed"
-    )
+            # Before the workers exit, which a driver can hold up.
+            summary = describe(total, time.monotonic() - start)
+            print(f"{device}: {summary}; {failures} of {given.jobs} jobs failed", flush=True)
     return bool(failures)
 
 
