@@ -44,7 +44,7 @@ class OpenCLBackend:
         self.device = device
         self.compiles_unlocked = "Oclgrind" not in device.name  # There it would crash.
         self.alignment = max(128, raw.mem_base_addr_align // 8)
-        # NVIDIA reports a quarter of its memory, and allows all of it.
+        # NVIDIA reports a quarter of its memory, and holds only shared virtual memory to that.
         self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
         # Each of NVIDIA's fills by address leaks 1 KiB, and keeps the context for good. It lets
         # two queues fill parts of one buffer object at once, which OpenCL leaves undefined.
