@@ -1,16 +1,15 @@
-"""CUDA modules and their kernels."""
+"""CUDA modules."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from saferes.backends.cuda.compiler import CudaBuild
+from saferes.backends.cuda.function import CudaFunction
 from saferes.backends.cuda.images import LoadedBuild, checked_image
-from saferes.backends.cuda.launch import CudaLaunch
 from saferes.backends.cuda.queue import CudaCalls
 from saferes.backends.cuda.status import NOT_FOUND
 from saferes.backends.owned import Owned
@@ -84,11 +83,17 @@ class CudaModule:
         source = self._source
         if isinstance(source, bytes):
             return CudaFunction(
-                self, self._main, self._found.symbol(name), self._found.signature(name)
+                self.calls,
+                self.shared_limit,
+                self._main,
+                self._found.symbol(name),
+                self._found.signature(name),
             )
         entry = source.entry(name)
         module = self._load(entry.binary)
-        function = CudaFunction(self, module, entry.symbol, entry.signature)
+        function = CudaFunction(
+            self.calls, self.shared_limit, module, entry.symbol, entry.signature
+        )
         if entry.binary is not source.binary:
             # Each cubin has its own globals. The main one's are the true ones.
             pairs = [
@@ -134,33 +139,3 @@ class CudaModule:
     def close(self) -> None:
         for owned in self._loaded.values():
             self.api.objects.free(owned)
-
-
-class CudaFunction:
-    max_block: tuple[int, ...] = (1024, 1024, 64)
-    before: Sequence[Copy] = ()
-    after: Sequence[Copy] = ()
-
-    def __init__(self, owner: CudaModule, module: Any, symbol: str, signature: Signature) -> None:
-        api, asked = owner.api, driver.CUfunction_attribute
-        self._calls = owner.calls
-        self._handle = handle = api.call("cuModuleGetFunction", module, symbol.encode())
-        self.signature = signature
-        self.max_threads: int = api.call(
-            "cuFuncGetAttribute", asked.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle
-        )
-        self.max_shared: int = owner.shared_limit - api.call(
-            "cuFuncGetAttribute", asked.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle
-        )
-        # Only a ceiling: each launch still gets what it asks for.
-        ceiling = asked.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        api.call("cuFuncSetAttribute", handle, ceiling, self.max_shared)
-
-    def new_launch(self) -> CudaLaunch:
-        return CudaLaunch(self._calls, int(self._handle), self.signature, self.max_threads)
-
-    def lend(self) -> Any:
-        return driver.CUfunction(int(self._handle))
-
-    def close(self) -> None:
-        """A function goes with its module."""

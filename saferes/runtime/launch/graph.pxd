@@ -1,6 +1,7 @@
 from saferes.backends.steps cimport Queue, Replay, Step
 from saferes.lifetime.record cimport Record
-from saferes.runtime.launch.arguments cimport Argument, KernelCall
+from saferes.runtime.launch.arguments cimport Argument
+from saferes.runtime.launch.call cimport KernelCall
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.ordering.operation cimport Operation
 from saferes.runtime.resources.event cimport points_of

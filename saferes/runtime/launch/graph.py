@@ -16,7 +16,8 @@ from saferes.lifetime.record import Record, attach
 from saferes.lifetime.release import abandon, release
 from saferes.native.holder import often_called
 from saferes.runtime.host.numbers import Misfit
-from saferes.runtime.launch.arguments import Argument, KernelCall
+from saferes.runtime.launch.arguments import Argument
+from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.memory import guards
 from saferes.runtime.memory.frames import ArenaRecord
 from saferes.runtime.memory.state import SessionState

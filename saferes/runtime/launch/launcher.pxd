@@ -2,7 +2,8 @@ cimport cython
 
 from saferes.lifetime.record cimport Record
 from saferes.native.zeroed cimport Zeroed
-from saferes.runtime.launch.arguments cimport Argument, KernelCall
+from saferes.runtime.launch.arguments cimport Argument
+from saferes.runtime.launch.call cimport KernelCall
 from saferes.runtime.launch.sizes cimport SizeRules
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.ordering.usage cimport Ordered

@@ -9,7 +9,9 @@ from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record
 from saferes.native.zeroed import Zeroed
 from saferes.runtime.host.numbers import Misfit
-from saferes.runtime.launch.arguments import Argument, KernelCall, argument_for
+from saferes.runtime.launch.arguments import Argument
+from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.launch.choice import argument_for
 from saferes.runtime.launch.fits import ParameterRules, declaration
 from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.memory import guards

@@ -188,6 +188,7 @@ def request_for(
     structs: Any,
     options: Any,
     include_dirs: Any,
+    compiler: Any,
 ) -> Request:
     if language not in (None, "opencl", "cuda"):
         raise ArgumentError(f'language= is "opencl" or "cuda", not {language!r}')

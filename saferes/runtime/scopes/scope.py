@@ -215,31 +215,39 @@ class Scope(Owner):
 
     def program(
         self,
-        source: Source,
+        source: Source | Sequence[Source],
         *,
-        cuda: Source | None = None,
+        cuda: Source | Sequence[Source] | None = None,
         language: Literal["opencl", "cuda"] | None = None,
         structs: Iterable[type] = (),
         options: Iterable[str] = (),
         include_dirs: Iterable[Source] = (),
+        compiler: Literal["nvrtc", "nvcc"] | None = None,
         name: str | None = None,
     ) -> Program:
-        """Compile text or a `Path`. On CUDA, `cuda` takes the place of `source` if it is given."""
+        """Compile text, a `Path`, or a list of them that belong together.
+
+        On CUDA, `cuda` takes the place of `source` if it is given, and `compiler="nvcc"` builds
+        whole `.cu` files, host code and all.
+        """
         state = self._state
         self._record.require_live()
-        request = request_for(state.target, source, cuda, language, structs, options, include_dirs)
+        request = request_for(
+            state.target, source, cuda, language, structs, options, include_dirs, compiler
+        )
         return new_program(state, partial(state.backend.compile, request), self._record, name)
 
     def kernel(
         self,
-        source: Source,
+        source: Source | Sequence[Source],
         name: str | None = None,
         *,
-        cuda: Source | None = None,
+        cuda: Source | Sequence[Source] | None = None,
         language: Literal["opencl", "cuda"] | None = None,
         structs: Iterable[type] = (),
         options: Iterable[str] = (),
         include_dirs: Iterable[Source] = (),
+        compiler: Literal["nvrtc", "nvcc"] | None = None,
     ) -> Kernel:
         """Compile a program, and give the kernel `name`, or its only kernel."""
         program = self.program(
@@ -249,6 +257,7 @@ class Scope(Owner):
             structs=structs,
             options=options,
             include_dirs=include_dirs,
+            compiler=compiler,
         )
         try:
             if name is None and not program.names:

@@ -1,0 +1,5 @@
+from saferes.runtime.launch.arguments cimport Argument
+
+
+cdef class UnknownArgument(Argument):
+    cdef public Argument pointer, local, opaque

@@ -1,0 +1,68 @@
+"""Which class of argument a parameter gets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saferes.runtime.host.numbers import Misfit, number_type
+from saferes.runtime.launch.arguments import Argument
+from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.launch.fits import ParameterRules
+from saferes.runtime.launch.local import Local
+from saferes.runtime.launch.pointers import LocalArgument, PointerArgument
+from saferes.runtime.launch.sizes import SizeRules
+from saferes.runtime.launch.values import (
+    NumberArgument,
+    OpaqueArgument,
+    StructArgument,
+    VectorArgument,
+)
+from saferes.runtime.memory.state import SessionState
+from saferes.runtime.resources.buffer import Buffer
+from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.structs.ctype import Scalar, Struct
+
+
+class UnknownArgument(Argument):
+    """A parameter of a loaded binary, which is taken to be whatever it is given."""
+
+    pointer: Argument
+    local: Argument | None
+    opaque: Argument
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        if self.local is not None and isinstance(value, Local):
+            self.local.bind(value, call)
+        elif value is None or isinstance(value, Buffer) or isinstance(value, DeviceStruct):  # noqa: SIM101
+            if self.size and self.size != 8:
+                raise Misfit(f"it takes {self.size} bytes, so it is no pointer")
+            self.pointer.bind(value, call)
+        else:
+            self.opaque.bind(value, call)
+
+
+def argument_for(
+    state: SessionState, rules: ParameterRules, sizes: SizeRules, has_local_memory: bool
+) -> Argument:
+    kind, ctype, common = rules.parameter.kind, rules.parameter.type, (state, rules, sizes)
+    if kind == "pointer":
+        return PointerArgument(*common)
+    if kind == "local":
+        return LocalArgument(*common)
+    if kind == "unknown":
+        unknown = UnknownArgument(*common)
+        unknown.pointer, unknown.opaque = PointerArgument(*common), OpaqueArgument(*common)
+        unknown.local = LocalArgument(*common) if has_local_memory else None
+        return unknown
+    if isinstance(ctype, Struct):
+        return StructArgument(*common)
+    number = number_type(ctype.dtype) if isinstance(ctype, Scalar) else None
+    if number is None or not isinstance(ctype, Scalar):
+        return OpaqueArgument(*common)
+    if ctype.lanes == 1:
+        scalar = NumberArgument(*common)
+        scalar.number = number
+        return scalar
+    vector = VectorArgument(*common)
+    vector.number, vector.lanes = number, ctype.lanes
+    return vector

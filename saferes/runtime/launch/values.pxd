@@ -1,0 +1,30 @@
+cimport cython
+
+from saferes.runtime.host.arrays cimport as_array
+from saferes.runtime.host.numbers cimport NumberType, plain_number
+from saferes.runtime.launch.arguments cimport Argument
+from saferes.runtime.launch.call cimport KernelCall
+from saferes.runtime.resources.base cimport require_in
+
+cdef object DeviceStruct
+cdef tuple _numpy_values
+
+
+@cython.final
+cdef class NumberArgument(Argument):
+    cdef public NumberType number
+
+
+@cython.final
+cdef class VectorArgument(Argument):
+    cdef public NumberType number
+    cdef public Py_ssize_t lanes
+
+
+@cython.final
+cdef class StructArgument(Argument):
+    cdef bytes _root_of(self, struct, KernelCall call)
+
+
+cdef class OpaqueArgument(Argument):
+    pass

@@ -1,0 +1,115 @@
+"""Arguments that are passed by value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saferes import structs
+from saferes.errors import ArgumentError
+from saferes.runtime.host.arrays import as_array
+from saferes.runtime.host.numbers import Misfit, NumberType, plain_number
+from saferes.runtime.launch.arguments import Argument
+from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.resources.base import require_in
+from saferes.runtime.resources.device_struct import DeviceStruct
+
+_COMPLEX = (complex, np.complexfloating)
+_MAY_HAVE_FIELDS = (np.void, np.ndarray)
+_numpy_values = (np.generic, np.ndarray)
+
+
+class NumberArgument(Argument):
+    number: NumberType
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        value = plain_number(value)
+        if value is None:
+            raise Misfit("it takes a number")
+        if self.number.is_real:
+            call.launch.arguments.set_real(self.index, self.number.real(value, False))
+        else:
+            call.launch.arguments.set_integer(self.index, self.number.integer(value))
+
+
+class VectorArgument(Argument):
+    number: NumberType
+    lanes: int
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        lanes = value if type(value) is tuple or type(value) is list else self._lanes_of(value)
+        if len(lanes) != self.lanes and len(lanes) * self.number.dtype.itemsize != self.size:
+            raise Misfit(f"it takes {self.lanes} numbers")
+        data = b""
+        for lane in lanes:
+            number = plain_number(lane)
+            if number is None:
+                raise Misfit(f"it takes {self.lanes} numbers")
+            data += self.number.to_bytes(number)
+        call.launch.set_bytes(self.index, data.ljust(self.size, b"\0"))
+
+    def _lanes_of(self, value: Any) -> Any:
+        if isinstance(value, _COMPLEX):
+            return value.real, value.imag
+        if isinstance(value, _MAY_HAVE_FIELDS) and value.dtype.names and not value.ndim:
+            return value.item()[: self.lanes]  # One of pyopencl's vectors.
+        try:
+            array = as_array(value, None if type(value) is np.ndarray else self.number.dtype)
+        except ArgumentError as error:
+            raise Misfit(str(error)) from None
+        return array.tolist() if array.ndim else ()
+
+
+class StructArgument(Argument):
+    """A struct by value."""
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        pack = self._answers.get((type(value),))  # Wrapped, since a class can equal a dtype.
+        if pack is None:
+            pack = self._remember((type(value),), self._packer_for(type(value)))
+        data = self._root_of(value, call) if pack is DeviceStruct else pack(value)
+        call.launch.set_bytes(self.index, data)
+
+    def _packer_for(self, cls: type) -> Callable[[Any], Any]:
+        if issubclass(cls, DeviceStruct):
+            return DeviceStruct
+        if structs.is_struct_type(cls):
+            pack = structs.value_packer(cls, self.state.target)
+            if pack is None:
+                raise Misfit("it has pointers, so upload it first")
+            self.rules.require_struct(structs.layout_of(cls, self.state.target))
+            return pack
+        return self._pack_numpy
+
+    def _pack_numpy(self, value: Any) -> bytes:
+        if type(value) is complex:
+            value = np.complex64(value) if self.size == 8 else np.complex128(value)
+        if not isinstance(value, _numpy_values) or value.size != 1:
+            raise Misfit(f"it takes struct {self.rules.parameter.type.name} by value")  # type: ignore[union-attr]
+        if value.dtype is not self._last_dtype or type(value) is not np.void:
+            value = as_array(value)
+            self._require_dtype(value.dtype)
+        data: bytes = value.tobytes()
+        return data
+
+    def _root_of(self, struct: DeviceStruct[Any], call: KernelCall) -> bytes:
+        require_in(struct._record, self.state)
+        if struct._image.count is not None:
+            raise Misfit("it takes one struct, not a list")
+        if struct._image.has_pointers and not self.state.backend.pointers_by_value:
+            raise Misfit("on this backend a struct with pointers must be passed by pointer")
+        call.use(self._use_struct(struct, call), True)
+        return struct._root_bytes(call.stream)
+
+
+class OpaqueArgument(Argument):
+    """A value that is known only by its size, which is 0 if that is unknown too."""
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        if not isinstance(value, _numpy_values) or value.ndim or value.dtype.hasobject:
+            raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")
+        if self.size and self.size != value.nbytes:
+            raise Misfit(f"it takes {self.size} bytes, not {value.nbytes}")
+        call.launch.set_bytes(self.index, as_array(value).tobytes())
