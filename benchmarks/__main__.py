@@ -1,4 +1,4 @@
-"""Compare saferes's hot loops with whichever peers are installed, then see how it scales.
+"""Compare saferes's hot loops with whichever peers are installed, then frameworks and scaling.
 
 Contenders take turns in one run, each turn ends with the device drained, and a ratio is of medians.
 The exit status is 1 if a contender failed or gave a wrong result; a missed target is no failure.
@@ -15,18 +15,19 @@ import time
 from pathlib import Path
 
 from benchmarks import runs
-from benchmarks.harness import Effort, Outcome
+from benchmarks.harness import FULL_EFFORT, QUICK_EFFORT, Effort, Outcome
 from benchmarks.hot_loops import report
 from benchmarks.hot_loops.measure import SLOW_TO_IMPORT, Result, measure
 from benchmarks.hot_loops.rows import ROWS
 from saferes import gpu
 
-FULL = Effort(seconds=1.0, fewest_turns=7, most_turns=61), 256 << 20
+FULL = FULL_EFFORT, 256 << 20
 MICRO = Effort(seconds=0.4, fewest_turns=7, most_turns=41), 0
-QUICK = Effort(seconds=0.1, fewest_turns=3, most_turns=7), 16 << 20
+QUICK = QUICK_EFFORT, 16 << 20
 QUICK_SCALES = {"scaling": "0.2", "soak": "0.02"}
 # The other benchmarks, and the backends that each runs on.
 OTHERS = {
+    "frameworks": ("cuda",),
     "scaling": ("cuda", "opencl"),
     "structs": ("cuda", "opencl"),
     "dropin_cl": ("opencl",),
@@ -34,6 +35,7 @@ OTHERS = {
     "watch": ("cuda", "opencl"),
     "soak": ("cuda", "opencl"),
 }
+USUAL_OTHERS = ("frameworks", "scaling")
 
 
 def parse() -> argparse.Namespace:
@@ -41,13 +43,15 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", default="", metavar="NAME", help="part of a name; default: all but Oclgrind")
     add("--backend", choices=["cuda", "opencl"])
-    add("--only", nargs="+", default=[], metavar="ROW", help="names or parts of titles; no scaling")
+    add(
+        "--only", nargs="+", default=[], metavar="ROW", help="hot loops, by name or part of a title"
+    )
     add(
         "--micro",
         action="store_true",
-        help=f"no large copies, scaling, chart, {', '.join(SLOW_TO_IMPORT)}",
+        help=f"no large copies, frameworks, scaling, chart, {', '.join(SLOW_TO_IMPORT)}",
     )
-    add("--no-scaling", action="store_true", help="the hot loops alone")
+    add("--no-scaling", action="store_true", help="leave out the scaling benchmark")
     add("--quick", action="store_true", help="few turns and small transfers, for rough figures")
     add("--all", action="store_true", help=f"run all of {', '.join(OTHERS)}")
     add("--out", type=Path, default=Path("build/benchmarks"), metavar="DIR", help="%(default)s")
@@ -58,8 +62,8 @@ def parse() -> argparse.Namespace:
     rows = {row.work: row for row in ROWS if not (row.large and options.micro)}
     titles = {name: row.title.format(size="Large") for name, row in rows.items()}
     options.rows = [rows[name] for name in runs.chosen(titles, options.only)]
-    options.others = (
-        list(OTHERS) if options.all else [] if options.only or options.micro else ["scaling"]
+    options.others = list(
+        OTHERS if options.all else () if options.only or options.micro else USUAL_OTHERS
     )
     if options.no_scaling and options.others:
         options.others.remove("scaling")
@@ -125,6 +129,8 @@ def run_other(name: str, device: gpu.Device, folder: Path, quick: bool) -> bool:
         command += ["--device", device.name]
     if name in QUICK_SCALES and quick:
         command += ["--scale", QUICK_SCALES[name]]
+    if name == "frameworks" and quick:
+        command += ["--quick"]
     environment = {**os.environ, "SAFERES_BACKEND": device.backend, "SAFERES_DEVICE": device.name}
     path = folder / f"{name}-{'-'.join(re.findall('[a-z0-9]+', str(device).lower()))}.md"
     with (

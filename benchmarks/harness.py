@@ -33,6 +33,10 @@ class Effort:
     most_turns: int
 
 
+FULL_EFFORT = Effort(seconds=1.0, fewest_turns=7, most_turns=61)
+QUICK_EFFORT = Effort(seconds=0.1, fewest_turns=3, most_turns=7)
+
+
 @dataclass
 class Outcome:
     samples: list[float] = field(default_factory=list)  # Seconds for doing the work once.

@@ -44,10 +44,7 @@ class CudaCore(Bindings):
 
 class PyTorch(work.Contender):
     def open(self, device: gpu.Device, stack: ExitStack) -> None:
-        import torch
-
-        if not torch.cuda.is_available():
-            raise Unavailable("this PyTorch has no CUDA")
+        torch = work.torch_with_cuda()
         self.torch, self.version = torch, str(torch.__version__)
         self.device = torch.device("cuda", device.handle)
         self.drain = torch.cuda.current_stream(self.device).synchronize

@@ -2,7 +2,7 @@
 
 import functools
 import pkgutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -14,13 +14,13 @@ from saferes import gpu
 OURS = "saferes"
 # By name, since a module may import a library that is not installed.
 CONTENDERS = {
-    OURS: "ours:Saferes",
-    "pyopencl": "in_pyopencl:PyOpenCL",
-    "CuPy": "in_cupy:CuPy",
-    "cuda.bindings": "cuda_driver:Bindings",
-    "cuda.core": "cuda_peers:CudaCore",
-    "PyTorch": "cuda_peers:PyTorch",
-    "RMM": "cuda_peers:Rmm",
+    OURS: "hot_loops.ours:Saferes",
+    "pyopencl": "hot_loops.in_pyopencl:PyOpenCL",
+    "CuPy": "hot_loops.in_cupy:CuPy",
+    "cuda.bindings": "hot_loops.cuda_driver:Bindings",
+    "cuda.core": "hot_loops.cuda_peers:CudaCore",
+    "PyTorch": "hot_loops.cuda_peers:PyTorch",
+    "RMM": "hot_loops.cuda_peers:Rmm",
 }
 SLOW_TO_IMPORT = ("cuda.core", "PyTorch", "RMM")
 
@@ -52,13 +52,14 @@ def measure(
     transfer_bytes: int,
     versions: dict[str, str],
     without: Collection[str] = (),
+    contenders: Mapping[str, str] = CONTENDERS,
 ) -> Iterator[Result]:
     """A result for each peer of each row, table by table. It notes the libraries in `versions`."""
     with ExitStack() as libraries:
 
         @functools.cache
         def contender(name: str) -> Contender:
-            kind = pkgutil.resolve_name(f"{__package__}.{CONTENDERS[name]}")
+            kind = pkgutil.resolve_name(f"benchmarks.{contenders[name]}")
             opened = kind(device, libraries, transfer_bytes)
             versions[name] = opened.version
             return opened
@@ -95,6 +96,6 @@ def _result(
         ratio=ours_us and peer_us and ours_us / peer_us,
         target=peer.target,
         turns=len(ours.samples),
-        problem=f"{OURS} {ours.problem}" if ours.problem else theirs.problem,
+        problem=f"{OURS} {ours.problem}" if ours.failed else ours.problem or theirs.problem,
         failed=ours.failed or theirs.failed,
     )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 # The targets of calls that have none of their own: beyond these, a call has fallen off a cliff.
 CUPY_BOUND, PYOPENCL_BOUND = 1.0, 1.3
-EVERYDAY, OTHER, LARGE = TABLES = "Everyday work", "Other ordinary calls", "Large copies"
+TABLES = "Everyday work", "Other ordinary calls", "Large copies", "Other libraries' arrays"
+EVERYDAY, OTHER, LARGE, FOREIGN = TABLES
 
 
 class Peer(NamedTuple):

@@ -4,12 +4,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.harness import Loop
+from benchmarks.harness import Loop, Unavailable
 from benchmarks.hot_loops.kernels import FACTOR, THREADS
 from saferes import gpu
 
@@ -53,6 +54,14 @@ class Contender:
                 copy()
 
         return Loop(run, result, lambda _: self.payload)
+
+
+def torch_with_cuda() -> ModuleType:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise Unavailable("this PyTorch has no CUDA")
+    return torch
 
 
 @functools.cache
