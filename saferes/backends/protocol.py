@@ -6,13 +6,14 @@ the runtime, which holds the session's lock for every call unless a method says 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from saferes.backends.foreign import Libraries
 from saferes.backends.steps import Copy, Launch, Memory, Queue, Replay, Span, Step
 from saferes.source.build import Build
 from saferes.source.signature import Request, Signature
@@ -21,7 +22,7 @@ from saferes.structs.ctype import Dialect
 
 @dataclass(frozen=True)
 class Device:
-    """A device that a session can be opened on. `memory` is in bytes."""
+    """A device that a session can be opened on. Sizes of memory are in bytes."""
 
     name: str
     backend: Dialect
@@ -29,6 +30,11 @@ class Device:
     memory: int
     real_pointers: bool
     handle: int = field(repr=False)  # The CUDA ordinal, or the cl_device_id.
+    compute_units: int = field(default=0, repr=False, compare=False)  # CUDA's multiprocessors.
+    max_block: int = field(default=0, repr=False, compare=False)  # Threads in one block.
+    max_shared: int = field(default=0, repr=False, compare=False)  # For one block.
+    has_float64: bool = field(default=False, repr=False, compare=False)
+    has_images: bool = field(default=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.backend})"
@@ -45,6 +51,7 @@ class Function(Protocol):
     def new_launch(self) -> Launch:
         """It needs no lock."""
 
+    def max_active_blocks(self, threads: int, shared: int) -> int: ...
     def lend(self) -> Any: ...
     def close(self) -> None: ...
 
@@ -72,14 +79,39 @@ class Peer(Protocol):
         """Make the peer wait for the work of `queue` so far."""
 
 
-class Foreign(NamedTuple):
-    """Another library's array."""
+class Capture(Protocol):
+    """Takes what is queued on `queue` into a graph. Other libraries have that as their stream.
 
-    span: Span
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    read_only: bool
-    peer: Peer | None
+    No lock is held, since its methods run their code.
+    """
+
+    queue: Queue
+
+    def begin(self) -> None: ...
+
+    def note(self, queue: Queue, launch: Launch) -> None:
+        """`launch` has just been captured, and the replay will be asked to update it."""
+
+    def finish(self, label: str) -> Replay: ...
+    def abandon(self) -> None: ...
+    def peers(self) -> list[Peer]:
+        """The libraries that may have taken part."""
+
+
+class Lookout(Protocol):
+    """Notices other libraries' work during a recording that would leave it out. No lock is held."""
+
+    advice: str
+    knows_threads: bool  # Whether it sees only this thread's work.
+
+    def begin(self) -> None: ...
+    def watch(self, key: object, span: Span, peer: Peer | None) -> None: ...
+
+    def finish(self) -> list[object]:
+        """The keys of what was worked on."""
+
+    def abandon(self, error: BaseException) -> None:
+        """It may raise a clearer error."""
 
 
 class Backend(Protocol):
@@ -96,6 +128,8 @@ class Backend(Protocol):
     pointers_by_value: bool  # Whether a struct that is passed by value may hold pointers.
     dlpack_device: tuple[int, int] | None
     consumers: Peer | None  # Whoever may use an export.
+    consumers_are_all: bool  # Whether that is every queue of the context.
+    libraries: Libraries
 
     @property
     def lost(self) -> bool:
@@ -104,12 +138,12 @@ class Backend(Protocol):
     def open(self) -> Queue:
         """Acquire the context, and give the default queue."""
 
-    def close(self, keep: Collection[Memory] = ()) -> None:
+    def close(self, keep: Collection[Memory | Module] = ()) -> None:
         """Wait for the device, and free everything but `keep` and its context. No lock is held."""
 
     def entered(self) -> AbstractContextManager[object]: ...
     def free_bytes(self) -> int | None: ...
-    def queue(self) -> Queue: ...
+    def queue(self, priority: int = 0) -> Queue: ...
 
     def allocate(self, nbytes: int) -> Memory | None:
         """None if the device has no room."""
@@ -120,9 +154,22 @@ class Backend(Protocol):
         """It also works after `close`, on what that kept."""
 
     def lend(self, place: Span) -> AbstractContextManager[Any]: ...
-    def wrap(self, array: object) -> Foreign: ...
+
+    def as_array(
+        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
+    ) -> Any:
+        """An array that keeps `lease`, and that `peer` stands for. No lock is held."""
+
+    def array_peer(self, known: Peer | None) -> Peer:
+        """Whoever will use the arrays over memory whose peer is `known`."""
+
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]: ...
     def replay(self, steps: list[Step], label: str) -> Replay: ...
+    def capture(self) -> Capture | None: ...
+    def lookout(self) -> Lookout: ...
+
+    def watch_graph(self, queue: Queue) -> Callable[[], bool]:
+        """Tells when the graph that `queue` is captured into has gone, with all its replays."""
 
     def compile(self, request: Request) -> Module:
         """No lock is held, here and in `load`."""

@@ -30,7 +30,11 @@ cdef class Marker(Zeroed):
 
 cdef class Queue(Zeroed):
     cdef public size_t handle
+    cdef public bint is_guest, may_be_captured
+    cdef public object progress
 
+    cpdef unsigned long long capture_id(self) except? 0
+    cpdef catch_up(self)
     cpdef copy(self, Span target, Span source)
     cpdef fill(self, Span target, bytes pattern)
     cpdef write(self, Span target, size_t host_address)
@@ -77,6 +81,7 @@ cdef class Launch(Step):
     cdef public long long shared, local_bytes
     cdef public list reached
 
+    cpdef shape_grid(self, bint cooperative, tuple cluster)
     cpdef set_place(self, Py_ssize_t index, Memory memory, size_t address, long long nbytes)
     cpdef set_local(self, Py_ssize_t index, long long nbytes)
     cpdef set_bytes(self, Py_ssize_t index, bytes data)

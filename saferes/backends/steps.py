@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from saferes.errors import UnsupportedError
 from saferes.native.raw_memory import ArgumentBlock
 from saferes.native.zeroed import Zeroed
 from saferes.source.signature import Signature
@@ -55,6 +56,25 @@ class Queue(Zeroed):
     """Runs its work in order. Host memory must stay valid until the copy has finished."""
 
     handle: int
+    is_guest: bool  # It is another library's, and may be gone once the present call returns.
+    may_be_captured: bool  # Others know it, and so could capture it into a graph.
+    progress: Any  # For whoever counts its entries.
+
+    def capture_id(self) -> int:
+        """That of the capture which takes its work just now, or 0."""
+        return 0
+
+    def catch_up(self) -> None:
+        """Comes before work on our memory, which may have been allocated on another queue."""
+
+    # A queue is a `Peer` of other queues.
+
+    def before(self, queue: Queue) -> None:
+        if queue is not self:
+            queue.wait_for(self.mark())
+
+    def after(self, queue: Queue) -> None:
+        queue.before(self)
 
     def copy(self, target: Span, source: Span) -> None:
         raise NotImplementedError
@@ -149,6 +169,12 @@ class Launch(Step):
         self.threads = Extent()
         self.block = Extent()  # With no axes, the backend chooses.
         self.reached: list[Memory] = []  # Through pointers inside the arguments.
+
+    def shape_grid(self, cooperative: bool, cluster: tuple[int, ...] | None) -> None:
+        """Comes when the sizes and the arguments are in. It refuses a grid that cannot run."""
+        if cooperative or cluster is not None:
+            option = "cooperative=" if cooperative else "cluster="
+            raise UnsupportedError(f"kernel {self.name!r}: {option} needs a CUDA session")
 
     def set_place(self, index: int, memory: Memory, address: int, nbytes: int) -> None:
         self.arguments.set_word(index, address)

@@ -6,13 +6,13 @@ from collections import Counter
 
 from saferes.lifetime import sites
 from saferes.lifetime.record import PROCESS, Account, Record
-from saferes.lifetime.release import release_dropped
+from saferes.lifetime.release import release_awaited
 from saferes.lifetime.stats import SiteStats, Stats
 
 
 def records_below(root: Record = PROCESS) -> list[Record]:
     """Every record that `root` owns, however indirectly, internal ones included."""
-    release_dropped()
+    release_awaited()
     found = [root]
     for record in found:
         found += [child for child in record.members() if child.owner is record]

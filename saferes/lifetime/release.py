@@ -7,6 +7,7 @@ import ctypes
 import os
 import threading
 import warnings
+from collections.abc import Callable
 
 from saferes.errors import CleanupError, ReleasedError
 from saferes.lifetime import sites
@@ -87,6 +88,22 @@ def release_dropped() -> None:
             raise
         if failures:
             _warn(failures)
+
+
+# Objects to let go of, each once its test is true: nothing tells when that comes.
+_awaited: dict[Callable[[], bool], object] = {}
+
+
+def keep_until(test: Callable[[], bool], holder: object) -> None:
+    _awaited[test] = holder
+
+
+def release_awaited() -> None:
+    """`release_dropped`, for calls that are rare enough to try every test first."""
+    for test in list(_awaited):
+        if test():
+            _awaited.pop(test, None)
+    release_dropped()
 
 
 def _finish(record: Record, ending: Ending, failures: Failures) -> None:
@@ -236,6 +253,7 @@ def _disown_after_fork() -> None:
     PROCESS.tree.lock.reset_after_fork()
     PROCESS.children.clear()
     PROCESS.held = 0
+    _awaited.clear()
     dropped.clear()
 
 

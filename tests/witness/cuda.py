@@ -37,8 +37,8 @@ _MAKES = {f"cu{name}": kind for kind, (names, _) in _PAIRS.items() for name in n
 _FREES = {f"cu{name}": kind for kind, (_, names) in _PAIRS.items() for name in names.split()}
 _NAMED_BY_ARGUMENT = ("cuDevicePrimaryCtxRetain", "cuMemHostRegister")
 _UNWATCHED = ("cuGetErrorName", "cuGetErrorString")
-_NEVER_RELAYED = ("cuCtxGetCurrent", "cuCtxSetCurrent")
-_Relay = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)
+_NEVER_RELAYED = ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode")
+_Relay = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 6)
 _relays = []  # A session may outlive the block.
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
+import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
@@ -15,6 +17,8 @@ from saferes.backends.cuda.status import CONTEXT_UNUSABLE
 from saferes.backends.owned import Owned, Registry
 from saferes.errors import DeviceError
 
+# In this mode a thread's queries, allocations and waits do not break a capture of another stream.
+RELAXED_CAPTURE = 2
 _NEEDS_NO_CONTEXT = ("cuDevicePrimaryCtxRelease",)
 
 
@@ -31,6 +35,23 @@ def ask(name: str, *arguments: Any) -> Any:
     if status:
         raise DeviceError(f"{name} failed with {status_name(status)}", name, int(status))
     return results[0] if results else None
+
+
+def device_attribute(name: str, ordinal: int) -> int:
+    attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(ask("cuDeviceGetAttribute", attribute, ordinal))
+
+
+def address_of_call(name: str, version: int = 12000) -> int:
+    legacy_stream = 1
+    return int(ask("cuGetProcAddress", name.encode(), version, legacy_stream))
+
+
+@functools.cache
+def _swap_capture_mode() -> Callable[[Any], int]:
+    """Some releases of the binding cannot pass a mode in."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))
+    return prototype(address_of_call("cuThreadExchangeStreamCaptureMode"))
 
 
 class CudaApi:
@@ -57,12 +78,18 @@ class CudaApi:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         pushed: list[tuple[int]] = []
+        swap, mode = _swap_capture_mode(), ctypes.c_int(RELAXED_CAPTURE)
         try:
             self._push(pushed)
+            swap(mode)
             yield
         finally:
-            if pushed and not pushed[0][0]:
-                self._check_pop(driver.cuCtxPopCurrent()[0])
+            try:
+                if mode.value != RELAXED_CAPTURE:
+                    swap(mode)
+            finally:
+                if pushed and not pushed[0][0]:
+                    self._check_pop(driver.cuCtxPopCurrent()[0])
 
     def _push(self, pushed: list[tuple[int]]) -> None:
         """The status lands in `pushed` within the C call, so Ctrl-C cannot skip the pop."""

@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+import importlib
+import sys
+import weakref
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
-from saferes.backends.cuda import interop
-from saferes.backends.cuda.api import CudaApi, ask
+from saferes.backends import dlpack
+from saferes.backends.cuda.api import CudaApi, device_attribute
+from saferes.backends.cuda.capture import CapturedReplay, StreamCapture, watch_graph
 from saferes.backends.cuda.compiler import CudaBuild
+from saferes.backends.cuda.context_peer import ContextPeer
 from saferes.backends.cuda.graph import CudaReplay
+from saferes.backends.cuda.guests import GuestStreams
+from saferes.backends.cuda.libraries import CudaLibraries
+from saferes.backends.cuda.lookout import CudaLookout
 from saferes.backends.cuda.module import CudaModule
-from saferes.backends.cuda.queue import CudaCalls, CudaMarker, CudaQueue
+from saferes.backends.cuda.pointers import checked_span
+from saferes.backends.cuda.queue import CudaCalls, CudaQueue
 from saferes.backends.cuda.status import NOT_READY, OUT_OF_MEMORY
+from saferes.backends.foreign import Libraries
 from saferes.backends.owned import Owned
-from saferes.backends.protocol import Device, Foreign, Peer
-from saferes.backends.steps import Memory, Span, Step
-from saferes.errors import DeviceError
+from saferes.backends.protocol import Device, Module, Peer
+from saferes.backends.steps import Memory, Queue, Span, Step
+from saferes.errors import DeviceError, UnsupportedError
 from saferes.source.signature import Request
 
 _NON_BLOCKING = 1
-_DLPACK_CUDA = 2
 
 
 class CudaBackend:
@@ -36,24 +46,26 @@ class CudaBackend:
     pointers_by_value = True
     lender: object = None
     consumers: Peer | None = None
-    _calls: CudaCalls  # Once it is open.
+    consumers_are_all = False
+    libraries: Libraries  # These once it is open.
+    _libraries: CudaLibraries
+    _calls: CudaCalls
 
     def __init__(self, device: Device, context: Any, stream: int | None) -> None:
         """`context` and `stream` are to be borrowed, or None."""
         self.device = device
         self.max_allocation = device.memory
-        self.dlpack_device: tuple[int, int] | None = (_DLPACK_CUDA, device.handle)
+        self.dlpack_device: tuple[int, int] | None = (dlpack.CUDA, device.handle)
         self._borrowed = (context, stream)
         self._api = CudaApi()
         self._queues: dict[CudaQueue, None] = {}  # Those that are open.
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._exporting = False  # Closed, but for exported memory.
-        self._allocated: CudaMarker | None = None  # All streams must follow it.
+        self._captures: weakref.WeakSet[CapturedReplay] = weakref.WeakSet()
         self._has_pool = self._attribute("MEMORY_POOLS_SUPPORTED")
 
     def _attribute(self, name: str) -> int:
-        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(ask("cuDeviceGetAttribute", attribute, self.device.handle))
+        return device_attribute(name, self.device.handle)
 
     @property
     def lost(self) -> bool:
@@ -66,7 +78,10 @@ class CudaBackend:
         else:
             api.context = context
         self._calls = CudaCalls(api)
-        self.consumers = interop.ContextPeer(self._calls)
+        guests, is_primary = GuestStreams(self._calls, self._queues), bool(self._foundation)
+        self.libraries = self._libraries = CudaLibraries(guests, self.device.handle, is_primary)
+        self.consumers = ContextPeer(self._calls, self._libraries)
+        self.consumers_are_all = self._calls.context_wait is not None
         service = api.create("cuStreamCreate", "cuStreamDestroy", _NON_BLOCKING)
         self._foundation.append(service)
         api.service_stream = service.slot[0][1]  # Last, since `close` takes it to mean "open".
@@ -82,23 +97,20 @@ class CudaBackend:
 
     def _adopt_queue(self, handle: int, owned: Owned | None) -> CudaQueue:
         queue = CudaQueue(self._calls, handle, owned, self._queues)
+        queue.may_be_captured = owned is None
         self._queues[queue] = None
         return queue
 
-    def queue(self) -> CudaQueue:
-        owned = self._api.create("cuStreamCreate", "cuStreamDestroy", _NON_BLOCKING)
-        queue = self._adopt_queue(int(owned.slot[0][1]), owned)
-        if self._allocated is not None:
-            queue.wait_for(self._allocated)
-        return queue
+    def queue(self, priority: int = 0) -> CudaQueue:
+        create = "cuStreamCreateWithPriority"
+        owned = self._api.create(create, "cuStreamDestroy", _NON_BLOCKING, priority)
+        return self._adopt_queue(int(owned.slot[0][1]), owned)
 
-    def close(self, keep: Collection[Memory] = ()) -> None:
+    def close(self, keep: Collection[Memory | Module] = ()) -> None:
         api = self._api
-        needed = {*self._foundation, *(memory.handle for memory in keep)}
+        needed = {*self._foundation, *(owned for kept in keep for owned in _objects_of(kept))}
         # An interrupted close is run again, and the driver crashes on a destroyed stream.
-        streams = [
-            queue.lend() for queue in list(self._queues) if queue.owned is None or queue.owned.slot
-        ]
+        queues = [queue for queue in list(self._queues) if queue.owned is None or queue.owned.slot]
         with contextlib.ExitStack() as steps:
             if not keep:
                 steps.callback(api.objects.free_all)
@@ -108,11 +120,17 @@ class CudaBackend:
                 steps.callback(api.objects.free_all, needed)
                 if self._exporting:  # A consumer's kernels may outlast its reference.
                     steps.callback(self._wait, "cuCtxSynchronize")
-                for stream in streams:
-                    steps.callback(self._wait, "cuStreamSynchronize", stream)
+                for replay in list(self._captures):
+                    steps.callback(replay.close)
+                for queue in queues:
+                    steps.callback(self._drain, queue)
             self._queues.clear()
             self._exporting = bool(keep)
         self.lender = None
+
+    def _drain(self, queue: CudaQueue) -> None:
+        if not self.lost and not queue.capture_id():
+            self._api.call("cuStreamSynchronize", queue.handle)
 
     def _wait(self, name: str, *arguments: Any) -> None:
         if not self.lost:
@@ -132,9 +150,7 @@ class CudaBackend:
         if idle:
             self._api.call("cuStreamSynchronize", stream)
         else:
-            self._allocated = self._service().mark()
-            for queue in list(self._queues):
-                queue.wait_for(self._allocated)
+            self._calls.allocated = self._service().mark()
         return memory
 
     def _service(self) -> CudaQueue:
@@ -171,14 +187,51 @@ class CudaBackend:
     def lend(self, place: Span) -> AbstractContextManager[Any]:
         return contextlib.nullcontext(driver.CUdeviceptr(place.address))
 
-    def wrap(self, array: object) -> Foreign:
-        return interop.wrap(self._api, self.device.handle, self.consumers, array)
+    def array_peer(self, known: Peer | None) -> Peer:
+        assert self.consumers is not None
+        return self.consumers
+
+    def as_array(
+        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
+    ) -> Any:
+        try:
+            cupy = importlib.import_module("cupy")
+        except ImportError:
+            raise UnsupportedError(
+                "as_array() gives a CuPy array on CUDA: pip install cupy-cuda13x, or cupy-cuda12x; "
+                "for a tensor, use torch.from_dlpack(buffer)"
+            ) from None
+        memory = cupy.cuda.UnownedMemory(place.address, place.nbytes, lease, self.device.handle)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
-        return interop.checked_span(self._api, self.device.handle, address, nbytes), self.consumers
+        return checked_span(self._api, self.device.handle, address, nbytes), self.consumers
 
     def replay(self, steps: list[Step], label: str) -> CudaReplay:
-        return CudaReplay(self._api, steps, label)
+        replay = CudaReplay(self._api, label)
+        try:
+            replay.build(steps)
+        except BaseException:
+            replay.close()
+            raise
+        return replay
+
+    def capture(self) -> StreamCapture:
+        libraries, torch = self._libraries, sys.modules.get("torch")
+        if torch is not None and torch.cuda.is_available():
+            torch.cuda.init()  # The function may be the first to use it.
+        libraries.frameworks()
+        capture = StreamCapture(libraries.streams, libraries.torch, libraries.cupy)
+        self._captures.add(capture.replay)
+        return capture
+
+    def lookout(self) -> CudaLookout:
+        return CudaLookout(self._libraries)
+
+    def watch_graph(self, queue: Queue) -> Callable[[], bool]:
+        # Its replays cannot be made to follow the allocations, as our own queues are.
+        self._api.call("cuStreamSynchronize", self._api.service_stream)
+        return watch_graph(self._api, queue)
 
     def compile(self, request: Request) -> CudaModule:
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
@@ -190,5 +243,8 @@ class CudaBackend:
         return self._module(binary)
 
     def _module(self, source: CudaBuild | bytes) -> CudaModule:
-        shared_limit = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        return CudaModule(self._calls, shared_limit, source)
+        return CudaModule(self._calls, self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), source)
+
+
+def _objects_of(kept: Any) -> list[Owned]:
+    return [kept.handle] if isinstance(kept, Memory) else kept.objects()

@@ -16,10 +16,22 @@ _OLDEST_DRIVER = 12040
 
 
 def _describe(ordinal: int) -> Device:
-    from saferes.backends.cuda.api import ask
+    from saferes.backends.cuda.api import ask, device_attribute
 
     name = ask("cuDeviceGetName", 256, ordinal).split(b"\0")[0].decode(errors="replace")
-    return Device(name.strip(), "cuda", "gpu", ask("cuDeviceTotalMem", ordinal), True, ordinal)
+    return Device(
+        name.strip(),
+        "cuda",
+        "gpu",
+        ask("cuDeviceTotalMem", ordinal),
+        True,
+        ordinal,
+        compute_units=device_attribute("MULTIPROCESSOR_COUNT", ordinal),
+        max_block=device_attribute("MAX_THREADS_PER_BLOCK", ordinal),
+        max_shared=device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", ordinal),
+        has_float64=True,
+        has_images=True,
+    )
 
 
 def list_devices(problems: list[str]) -> list[Device]:
@@ -54,10 +66,10 @@ def backend_for(device: Device, context: Any = None, stream: int | None = None) 
     return CudaBackend(device, context, stream)
 
 
-def _stream_handle(thing: Any) -> int | None:
+def stream_handle(thing: Any) -> int | None:
     if type(thing).__name__ in ("CUstream", "cudaStream_t"):
         return int(thing)
-    if hasattr(thing, "__cuda_stream__"):
+    if hasattr(thing, "__cuda_stream__") and not isinstance(thing, type):
         protocol = thing.__cuda_stream__
         return int((protocol() if callable(protocol) else protocol)[1])
     if "stream" in type(thing).__name__.lower():  # PyTorch, CuPy and Numba.
@@ -69,7 +81,7 @@ def _stream_handle(thing: Any) -> int | None:
 
 def borrowed(thing: Any, wanted: Device | None) -> Backend | None:
     """A backend over a CUDA context or stream. None if `thing` is neither."""
-    stream = _stream_handle(thing)
+    stream = stream_handle(thing)
     is_context = type(thing).__name__ == "CUcontext"
     if stream is None and not is_context:
         return None

@@ -1,41 +1,47 @@
 """CUDA graphs.
 
-They are built node by node. Stream capture would break whenever another thread synchronised.
+Unless the user asks for a capture, they are built node by node. Stream capture would break
+whenever another thread synchronised.
 """
 
 from __future__ import annotations
 
-import struct
+from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver
 
 from saferes.backends.cuda.api import CudaApi
 from saferes.backends.cuda.launch import CudaLaunch
+from saferes.backends.owned import Owned
 from saferes.backends.steps import Copy, Fill, Launch, Replay, Step
-from saferes.native.raw_memory import bytes_at
-
-_SIZES = struct.Struct("=7I")
 
 
 class CudaReplay(Replay):
-    def __init__(self, api: CudaApi, steps: list[Step], label: str) -> None:
-        super().__init__(steps)
+    """Updates name its nodes, so the graph stays as long as its executable."""
+
+    def __init__(self, api: CudaApi, label: str) -> None:
+        super().__init__([])
+        self.label = label
+        self.graph: Owned | None = None
+        self.handle = 0  # Of the executable.
         self._api = api
-        self._label = label
+        self._executable: Owned | None = None
         self._kernels: dict[Launch, list[tuple[Any, Any]]] = {}  # Nodes, with their parameters.
-        # Updates name its nodes, so the graph stays as long as its executable.
-        self._graph = api.create("cuGraphCreate", "cuGraphDestroy", 0)
-        try:
-            graph = self._graph.slot[0][1]
-            previous: list[Any] = []
-            for step in steps:
-                previous = [self._add(step, (graph, previous, len(previous)))]
-            self._executable = api.create("cuGraphInstantiate", "cuGraphExecDestroy", graph, 0)
-        except BaseException:
-            api.objects.free(self._graph)
-            raise
-        self._handle = int(self._executable.slot[0][1])
+
+    def build(self, steps: list[Step]) -> None:
+        self.steps = steps
+        self.graph = self._api.create("cuGraphCreate", "cuGraphDestroy", 0)
+        previous: list[Any] = []
+        for step in steps:
+            previous = [self._add(step, (self.graph.slot[0][1], previous, len(previous)))]
+        self.instantiate()
+
+    def instantiate(self) -> None:
+        assert self.graph is not None
+        graph = self.graph.slot[0][1]
+        self._executable = self._api.create("cuGraphInstantiate", "cuGraphExecDestroy", graph, 0)
+        self.handle = int(self._executable.slot[0][1])
 
     def _add(self, step: Step, position: tuple[Any, ...]) -> Any:
         api = self._api
@@ -44,30 +50,45 @@ class CudaReplay(Replay):
         if isinstance(step, Fill):
             return api.call("cuGraphAddMemsetNode", *position, _fill_node(step), api.context)
         assert isinstance(step, CudaLaunch)
-        params = _kernel_node(step)
-        node = api.call("cuGraphAddKernelNode", *position, params)
-        self._kernels.setdefault(step, []).append((node, params))
+        node = api.call("cuGraphAddKernelNode", *position, _kernel_node(step))
+        for name, value in _node_attributes(step):
+            api.call("cuGraphKernelNodeSetAttribute", node, name, value)
+        self.note(step, node)
         return node
 
+    def note(self, launch: Any, node: Any) -> None:
+        self._kernels.setdefault(launch, []).append((node, _kernel_node(launch)))
+
     def run(self, queue: Any) -> None:
-        queue.launch_graph(self._handle, self._label)
+        queue.launch_graph(self.handle, self.label)
 
     def weight(self) -> int:
         return 1
 
     def update(self, launch: Launch) -> None:
-        executable = self._executable.slot[0][1]
         for node, params in self._kernels[launch]:
-            self._api.call("cuGraphExecKernelNodeSetParams", executable, node, params)
+            self._api.call("cuGraphExecKernelNodeSetParams", self.handle, node, params)
 
     def close(self) -> None:
-        self._api.objects.free(self._executable)
-        self._api.objects.free(self._graph)
+        for owned in (self._executable, self.graph):
+            if owned is not None:
+                self._api.objects.free(owned)
+
+
+def _node_attributes(launch: CudaLaunch) -> Iterator[tuple[Any, Any]]:
+    names = driver.CUlaunchAttributeID
+    if launch.is_cooperative:
+        value = driver.CUkernelNodeAttrValue()
+        value.cooperative = 1
+        yield names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, value
+    if launch.cluster is not None:
+        value = driver.CUkernelNodeAttrValue()
+        value.clusterDim.x, value.clusterDim.y, value.clusterDim.z = launch.cluster
+        yield names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, value
 
 
 def _kernel_node(launch: CudaLaunch) -> Any:
-    launch.configure(0)
-    sizes = _SIZES.unpack(bytes_at(launch.config.address, _SIZES.size))
+    sizes = launch.sizes()
     params = driver.CUDA_KERNEL_NODE_PARAMS()
     params.func = launch.function
     params.gridDimX, params.gridDimY, params.gridDimZ = sizes[:3]

@@ -2,7 +2,7 @@ cimport cython
 
 from saferes.backends.cuda.queue cimport CudaCalls
 from saferes.backends.steps cimport Launch, Queue
-from saferes.native.raw_memory cimport Words
+from saferes.native.raw_memory cimport Words, bytes_at
 
 cdef long long _MAX_GRID_X, _MAX_GRID_YZ
 
@@ -13,9 +13,16 @@ cdef class CudaLaunch(Launch):
     cdef public size_t function
     cdef long long _usual_block
     cdef public Words config
-    cdef Words _range
+    cdef Words _range, _attributes
+    cdef object _limits, _checked
+    cdef bint _has_own_cluster
+    cdef public bint is_cooperative
+    cdef public tuple cluster
+
+    @cython.locals(attributes=Words, count=Py_ssize_t)
+    cdef _group_blocks(self, bint cooperative, tuple cluster)
 
     @cython.locals(
         bx=cython.longlong, by=cython.longlong, bz=cython.longlong, narrow=cython.longlong
     )
-    cpdef configure(self, size_t stream)
+    cdef _configure(self)

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import struct
+from typing import Any
+
 from saferes.backends.cuda.queue import CudaCalls
 from saferes.backends.steps import Launch, Queue
 from saferes.errors import ArgumentError
-from saferes.native.raw_memory import Words
+from saferes.native.raw_memory import Words, bytes_at
 from saferes.source.signature import Signature
 
 _MAX_GRID_X = 2**31 - 1
 _MAX_GRID_YZ = 65535
 _USUAL_BLOCK = 256
+_SIZES = struct.Struct("=7I")
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
+_ATTRIBUTE_WORDS = 9
 
 
 class CudaLaunch(Launch):
-    def __init__(
-        self, calls: CudaCalls, function: int, signature: Signature, max_threads: int
-    ) -> None:
+    is_cooperative: bool
+    cluster: tuple[int, ...] | None
+    _attributes: Words | None
+    _checked: object  # The sizes that `limits` last accepted.
+
+    def __init__(self, calls: CudaCalls, function: int, signature: Signature, limits: Any) -> None:
+        """`limits` is the kernel's `CudaFunction`."""
         super().__init__(signature)
         self._calls = calls
         self.function = function
-        self._usual_block = min(_USUAL_BLOCK, max_threads)
+        self._limits = limits
+        self._has_own_cluster = limits.cluster is not None
+        self._usual_block = min(_USUAL_BLOCK, limits.max_threads)
         self.config = Words(7)  # CUlaunchConfig. Grid, block and shared take half a word each.
         # OpenCL C has one more parameter: the global size, and its dimensions.
         self._range = Words(4)
@@ -31,7 +43,37 @@ class CudaLaunch(Launch):
         self.arguments.set_word(index, self.local_bytes)
         Launch.set_local(self, index, nbytes)
 
-    def configure(self, stream: int) -> None:
+    def shape_grid(self, cooperative: bool, cluster: tuple[int, ...] | None) -> None:
+        self._configure()
+        if cooperative or cluster is not None or self._has_own_cluster or self.config.get(6):
+            self._group_blocks(cooperative, cluster)
+
+    def _group_blocks(self, cooperative: bool, cluster: tuple[int, ...] | None) -> None:
+        sizes = self.sizes()
+        asked = (sizes, cooperative, cluster)
+        if asked == self._checked:
+            return
+        self._limits.require_fit(sizes[:3], sizes[3:6], sizes[6], cooperative, cluster)
+        self._attributes = attributes = Words(2 * _ATTRIBUTE_WORDS)
+        count = 0
+        if cluster is not None:
+            attributes.set(0, _CLUSTER_DIMENSION)
+            attributes.set(1, cluster[0] | cluster[1] << 32)
+            attributes.set(2, cluster[2])
+            count = 1
+        if cooperative:
+            attributes.set(count * _ATTRIBUTE_WORDS, _COOPERATIVE)
+            attributes.set(count * _ATTRIBUTE_WORDS + 1, 1)
+            count += 1
+        self.config.set(5, attributes.address)
+        self.config.set(6, count)
+        self.is_cooperative, self.cluster, self._checked = cooperative, cluster, asked
+
+    def sizes(self) -> tuple[int, ...]:
+        """Of the grid, the block, and the shared memory."""
+        return _SIZES.unpack(bytes_at(self.config.address, _SIZES.size))
+
+    def _configure(self) -> None:
         x, y, z = self.threads.x, self.threads.y, self.threads.z
         if self.block.axes:
             bx, by, bz = self.block.x, self.block.y, self.block.z
@@ -54,7 +96,6 @@ class CudaLaunch(Launch):
         self.config.set(1, gz | bx << 32)
         self.config.set(2, by | bz << 32)
         self.config.set(3, self.local_bytes or self.shared)
-        self.config.set(4, stream)
         self._range.set(0, x)
         self._range.set(1, y)
         self._range.set(2, z)
@@ -62,7 +103,7 @@ class CudaLaunch(Launch):
 
     def run(self, queue: Queue) -> None:
         calls = self._calls
-        self.configure(queue.handle)
+        self.config.set(4, queue.handle)
         calls.note_launch(self.name)
         pointers = self.arguments.pointers.address
         calls.call(calls.launch, self.config.address, self.function, pointers, 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from saferes.backends.cuda.api import CudaApi, ask
+from saferes.backends.cuda.api import RELAXED_CAPTURE, CudaApi, address_of_call, ask
 from saferes.backends.cuda.status import NOT_READY
 from saferes.backends.owned import Owned, Spent
 from saferes.backends.steps import Marker, Queue, Span
@@ -14,23 +14,27 @@ from saferes.native.driver_function import DriverFunction
 from saferes.native.raw_memory import Words
 from saferes.native.zeroed import Zeroed
 
+_LEGACY_STREAM = 1  # Or 0.
 _DISABLE_TIMING = 2
+_CONTEXT_EVENTS = 12050
 
 
-def _look_up(name: str, brief: bool = False) -> DriverFunction:
-    version, legacy_stream = 12000, 1
-    address = ask("cuGetProcAddress", name.encode(), version, legacy_stream)
-    return DriverFunction(name, int(address), 4, brief)
+def _look_up(name: str, brief: bool = False, version: int = 12000) -> DriverFunction:
+    return DriverFunction(name, address_of_call(name, version), 6, brief)
 
 
 class CudaCalls(Zeroed):
     """The calls that loops make, without the binding's cost. The context is current during each."""
 
+    allocated: CudaMarker | None  # All work on our memory must follow it.
+    record_context: DriverFunction | None  # Since CUDA 12.5.
+    context_wait: DriverFunction | None
+    _answers: Words | None  # Whoever asks takes it, so no two threads share it.
+
     def __init__(self, api: CudaApi) -> None:
         self.api = api
         self.context = int(api.context)
         self.note_launch = api.recent.append
-        self._current = Words(1)
         self._get_context = _look_up("cuCtxGetCurrent", brief=True)
         self._set_context = _look_up("cuCtxSetCurrent")
         self.launch = _look_up("cuLaunchKernelEx")
@@ -42,23 +46,66 @@ class CudaCalls(Zeroed):
         self.record_event = _look_up("cuEventRecord")
         self.query_event = _look_up("cuEventQuery")
         self.wait_for_event = _look_up("cuStreamWaitEvent")
+        if ask("cuDriverGetVersion") >= _CONTEXT_EVENTS:
+            self.record_context = _look_up("cuCtxRecordEvent", version=_CONTEXT_EVENTS)
+            self.context_wait = _look_up("cuCtxWaitEvent", version=_CONTEXT_EVENTS)
+        self._swap_mode = _look_up("cuThreadExchangeStreamCaptureMode", brief=True)
+        self._ask_capture = _look_up("cuStreamGetCaptureInfo", brief=True)
+        self._ask_identity = _look_up("cuStreamGetId", brief=True)
         self._spent = (Spent(), Spent())  # Untimed events, and timed ones.
 
     def call(self, function: DriverFunction, a: int, b: int, c: int, d: int) -> bool:
         """False if the driver says "not ready"."""
-        status = self._get_context.call(self._current.address, 0, 0, 0)
-        theirs = self._current.get(0)
+        answers = self._take_answers()
+        status = self._get_context.call(answers.address, 0, 0, 0, 0, 0)
+        theirs = answers.get(0)
+        self._answers = answers
         try:
             if not status and theirs != self.context:
-                status = self._set_context.call(self.context, 0, 0, 0)
+                status = self._set_context.call(self.context, 0, 0, 0, 0, 0)
             if not status:
-                status = function.call(a, b, c, d)
+                status = function.call(a, b, c, d, 0, 0)
         finally:
             if theirs != self.context:  # Setting, unlike popping, is right wherever Ctrl-C came.
-                self._set_context.call(theirs, 0, 0, 0)
+                self._set_context.call(theirs, 0, 0, 0, 0, 0)
         if status and status != NOT_READY:
             raise self.api.error(function.name, status)
         return not status
+
+    def is_done(self, event: int) -> bool:
+        mode = Words(1)
+        mode.set(0, RELAXED_CAPTURE)
+        try:
+            self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
+            return self.call(self.query_event, event, 0, 0, 0)
+        finally:
+            if mode.get(0) != RELAXED_CAPTURE:
+                self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
+
+    def capture_id(self, stream: int) -> int:
+        if stream <= _LEGACY_STREAM:
+            return 0
+        answers = self._take_answers()
+        self.call(self._ask_capture, stream, answers.address, answers.address + 8, 0)
+        capture = answers.get(1) or 1 if answers.get(0) else 0  # A broken one may have no id.
+        self._answers = answers
+        return capture
+
+    def identity(self, stream: int) -> int:
+        """Unlike its handle, no later stream gets it. To ask breaks a capture of that stream."""
+        answers = self._take_answers()
+        self.call(self._ask_identity, stream, answers.address, 0, 0)
+        identity = answers.get(0)
+        self._answers = answers
+        return identity
+
+    def _take_answers(self) -> Words:
+        answers, self._answers = self._answers, None
+        if answers is None:
+            return Words(2)
+        answers.set(0, 0)
+        answers.set(1, 0)
+        return answers
 
     def new_marker(self, timed: bool = False) -> CudaMarker:
         """It reuses the event of a marker that nothing refers to any more."""
@@ -79,7 +126,7 @@ class CudaMarker(Marker):
     event: int
 
     def done(self) -> bool:
-        return self.calls.call(self.calls.query_event, self.event, 0, 0, 0)
+        return self.calls.is_done(self.event)
 
     def seconds_since(self, start: CudaMarker) -> float:
         return float(self.calls.api.call("cuEventElapsedTime", start.lend(), self.lend())) * 1e-3
@@ -89,6 +136,9 @@ class CudaMarker(Marker):
 
 
 class CudaQueue(Queue):
+    identity: int  # Of a guest, once it is known.
+    _caught_up: CudaMarker | None
+
     def __init__(
         self, calls: CudaCalls, handle: int, owned: Owned | None, open_queues: dict[Any, None]
     ) -> None:
@@ -96,6 +146,15 @@ class CudaQueue(Queue):
         self._calls = calls
         self.owned = owned
         self.handle = handle
+
+    def capture_id(self) -> int:
+        return self._calls.capture_id(self.handle) if self.may_be_captured else 0
+
+    def catch_up(self) -> None:
+        allocated = self._calls.allocated
+        if allocated is not self._caught_up:
+            self.wait_for(allocated)
+            self._caught_up = allocated
 
     def copy(self, target: Span, source: Span) -> None:
         calls = self._calls
@@ -130,6 +189,7 @@ class CudaQueue(Queue):
         calls.call(calls.wait_for_event, self.handle, ours.event, 0, 0)
 
     def lend(self) -> Any:
+        self.may_be_captured = True
         return driver.CUstream(self.handle)
 
     def close(self) -> None:

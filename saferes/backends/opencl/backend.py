@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from ctypes import byref, c_void_p
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
-from saferes.backends.opencl import interop
+from saferes.backends.foreign import Libraries
 from saferes.backends.opencl.api import OpenCLApi, own_errors
 from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.backends.opencl.interop import ArrayPeer, OpenCLLibraries, OpenCLLookout
 from saferes.backends.opencl.launch import OpenCLLaunch
 from saferes.backends.opencl.memory import Memories, Objects
 from saferes.backends.opencl.module import OpenCLModule
 from saferes.backends.opencl.queue import OpenCLQueue
 from saferes.backends.owned import Owned, Spent
-from saferes.backends.protocol import Device, Foreign, Peer
-from saferes.backends.steps import Memory, Replay, Span, Step
+from saferes.backends.protocol import Device, Module, Peer
+from saferes.backends.steps import Memory, Queue, Replay, Span, Step
 from saferes.errors import UnsupportedError
 from saferes.source.signature import Request
 
@@ -36,6 +38,8 @@ class OpenCLBackend:
     lost = False
     dlpack_device: tuple[int, int] | None = None
     consumers: Peer | None = None
+    consumers_are_all = False
+    _default: OpenCLQueue  # Once it is open.
 
     @own_errors()
     def __init__(self, device: Device, context: int, queue: int) -> None:
@@ -55,6 +59,11 @@ class OpenCLBackend:
         self._queues: dict[OpenCLQueue, None] = {}  # Those that are open.
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._memories = Memories(self._api, False, self.alignment, 0)
+        self._clock: OpenCLQueue | None = None
+        self._exporting = False  # Closed, but for the memory and the queue of arrays.
+        self.libraries: Libraries = OpenCLLibraries(
+            self._api, device.handle, self.alignment, self._queues, self._new_guest
+        )
 
     @own_errors()
     def open(self) -> OpenCLQueue:
@@ -68,34 +77,50 @@ class OpenCLBackend:
         service = self._new_queue()
         self._foundation = [owned, service]
         self._memories = Memories(api, self.device.real_pointers, self.alignment, service.slot[0])
-        if not queue:
-            return self.queue()
-        default = self._adopt_queue(api.retain("CommandQueue", queue))
-        if not default.lend().properties & _PROFILING:
-            default.clock = self.queue()
+        default = self._adopt_queue(
+            api.retain("CommandQueue", queue) if queue else self._new_queue()
+        )
+        if queue and not default.lend().properties & _PROFILING:
+            default.clock = self._clock_queue()
+        self._default = default
         return default
+
+    def _clock_queue(self) -> OpenCLQueue:
+        self._clock = self._clock or self.queue()
+        return self._clock
 
     def _new_queue(self) -> Owned:
         arguments = (self._api.context, self.device.handle, _PROFILING)
         return self._api.create("clCreateCommandQueue", "clReleaseCommandQueue", *arguments)
 
+    def _queue_over(self, handle: int, owned: Owned | None) -> OpenCLQueue:
+        shared = (self._spent, self._queues, self._fills_by_address)
+        return OpenCLQueue(self._api, self._memories, handle, owned, *shared)
+
     def _adopt_queue(self, owned: Owned) -> OpenCLQueue:
-        queue = OpenCLQueue(
-            self._api, self._memories, owned, self._spent, self._queues, self._fills_by_address
-        )
+        queue = self._queue_over(owned.slot[0], owned)
         self._queues[queue] = None
         return queue
 
-    def queue(self) -> OpenCLQueue:
+    def _new_guest(self, handle: int, has_clock: bool) -> OpenCLQueue:
+        guest = self._queue_over(handle, None)
+        guest.is_guest, guest.clock = True, None if has_clock else self._clock_queue()
+        return guest
+
+    def queue(self, priority: int = 0) -> OpenCLQueue:
+        """A priority is a hint, which OpenCL's core has no way to take."""
         return self._adopt_queue(self._new_queue())
 
-    def close(self, keep: Collection[Memory] = ()) -> None:
-        needed = [owned for m in keep for owned in (m.handle.main, m.handle.mapping)]
+    def close(self, keep: Collection[Memory | Module] = ()) -> None:
+        memories = [kept.handle for kept in keep if isinstance(kept, Memory)]
+        needed = [owned for objects in memories for owned in (objects.main, objects.mapping)]
         needed += self._foundation if keep else []
+        self._exporting = any(objects.mapping is None for objects in memories)
+        needed += [self._default.owned] if self._exporting else []
         with contextlib.ExitStack() as steps:
             steps.callback(self._api.objects.free_all, set(needed))
             for queue in list(self._queues):
-                if queue.owned.slot:
+                if queue.owned is not None and queue.owned.slot:
                     steps.callback(self._api.call, "clFinish", queue.handle)
 
     def entered(self) -> AbstractContextManager[object]:
@@ -112,13 +137,34 @@ class OpenCLBackend:
 
     def free(self, memory: Memory) -> None:
         if memory.handle is not None:
+            if self._exporting:  # An array's work may outlast its reference.
+                self._api.call("clFinish", self._default.handle)
             self._memories.free(memory)
 
     def lend(self, place: Span) -> AbstractContextManager[Any]:
         return self._memories.lend(place)
 
-    def wrap(self, array: object) -> Foreign:
-        return interop.wrap(self._api, array)
+    def array_peer(self, known: Peer | None) -> Peer:
+        if isinstance(known, ArrayPeer):
+            return known
+        return ArrayPeer((known if isinstance(known, Queue) else self._default).lend(), [])
+
+    @own_errors()
+    def as_array(
+        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
+    ) -> Any:
+        import pyopencl.array
+
+        queue = peer.queue or self._default.lend()
+        if not place.nbytes:
+            return pyopencl.array.Array(queue, shape, dtype)
+        offset = (place.address - place.memory.address) % self.alignment
+        handle = self._memories.exact(place.part(-offset, offset + place.nbytes))
+        data: Any = cl.Buffer.from_int_ptr(handle)
+        data._saferes_lease = lease
+        return pyopencl.array.Array(
+            queue, shape, dtype, data=data, offset=offset, events=peer.events
+        )
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
         if not self.device.real_pointers:
@@ -132,6 +178,15 @@ class OpenCLBackend:
             if isinstance(step, OpenCLLaunch):
                 step.set_arguments()  # What the device refuses must not stop a replay.
         return Replay(steps)
+
+    def capture(self) -> None:
+        """OpenCL has none."""
+
+    def lookout(self) -> OpenCLLookout:
+        return OpenCLLookout()
+
+    def watch_graph(self, queue: Queue) -> Callable[[], bool]:
+        raise UnsupportedError("OpenCL has no captures")
 
     def compile(self, request: Request) -> OpenCLModule:
         return self._module(OpenCLBuild, request)

@@ -32,7 +32,19 @@ def describe(raw: pyopencl.Device) -> Device:
         and raw.address_bits == 64
         and bool(raw.svm_capabilities & cl.device_svm_capabilities.COARSE_GRAIN_BUFFER)
     )
-    return Device(raw.name.strip(), "opencl", kind, raw.global_mem_size, has_svm, raw.int_ptr)
+    return Device(
+        raw.name.strip(),
+        "opencl",
+        kind,
+        raw.global_mem_size,
+        has_svm,
+        raw.int_ptr,
+        compute_units=raw.max_compute_units,
+        max_block=raw.max_work_group_size,
+        max_shared=raw.local_mem_size,
+        has_float64="cl_khr_fp64" in raw.extensions.split(),
+        has_images=bool(raw.image_support),
+    )
 
 
 def list_devices(problems: list[str]) -> list[Device]:

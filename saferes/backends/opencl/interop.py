@@ -1,28 +1,37 @@
-"""Borrowing the memory of a `pyopencl.array.Array`."""
+"""Sharing memory and queues with `pyopencl.array`."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
-from saferes.backends.opencl.api import OpenCLApi
+from saferes.backends.foreign import ForeignArray, Libraries
+from saferes.backends.opencl.api import OpenCLApi, own_errors
 from saferes.backends.opencl.memory import Objects
 from saferes.backends.opencl.queue import OpenCLQueue
-from saferes.backends.protocol import Foreign
-from saferes.backends.steps import NULL, Memory, Span
+from saferes.backends.owned import Owned
+from saferes.backends.protocol import Peer
+from saferes.backends.steps import Memory, Queue, Span
 from saferes.errors import ArgumentError
+
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class ArrayPeer:
-    """pyopencl orders an array's uses by its queue, and by the events that it keeps."""
+    """pyopencl orders an array's uses by its queue, and by events that it shares with views."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, queue: Any, events: list[Any]) -> None:
+        self.queue = queue
+        self.events = events
+        self.followed: list[Any] = []
 
     def before(self, queue: OpenCLQueue) -> None:
-        theirs, events = self._array.queue, list(self._array.events)
+        theirs, self.followed = self.queue, list(self.events)
+        events = self.followed[:]
         if theirs is not None and theirs.int_ptr != queue.handle:
             events.append(cl.enqueue_marker(theirs))
             theirs.flush()
@@ -30,39 +39,140 @@ class ArrayPeer:
             cl.enqueue_barrier(queue.lend(), wait_for=events)
 
     def after(self, queue: OpenCLQueue) -> None:
-        theirs = self._array.queue
-        if theirs is None:
-            self._array.events.append(queue.mark().lend())
-            del self._array.events[:-8]  # The newest marker follows all the older events.
-        elif theirs.int_ptr != queue.handle:
-            marker = queue.mark()
-            cl.enqueue_barrier(theirs, wait_for=[marker.lend()])
+        theirs, ours, followed = self.queue, queue.mark().lend(), set(map(id, self.followed))
+        if theirs is not None and theirs.int_ptr != queue.handle:
+            cl.enqueue_barrier(theirs, wait_for=[ours])
+        # Ours stands for those that it follows. To drop the event of a host copy would wait.
+        kept = [e for e in self.events if id(e) not in followed or type(e) is not cl.Event]
+        self.events[:], self.followed = [*kept, ours], []
 
 
-def wrap(api: OpenCLApi, array: Any) -> Foreign:
-    arrays = sys.modules.get("pyopencl.array")
-    if arrays is None or not isinstance(array, arrays.Array):
-        raise ArgumentError(
-            f"an OpenCL session wraps a pyopencl.array.Array, not {type(array).__name__}; "
-            'use upload() for host data, and backend="cuda" for CUDA arrays'
-        )
-    if array.context.int_ptr != api.context:
-        raise ArgumentError(
-            "the array belongs to another OpenCL context; open the session with "
-            "gpu.session(borrow=array.queue)"
-        )
-    if array.size and not array.flags.c_contiguous:
-        raise ArgumentError("wrap() needs an array that is contiguous in C order; copy it first")
-    shape, data, peer = tuple(array.shape), array.base_data, ArrayPeer(array)
-    if not array.size:
-        return Foreign(NULL, shape, array.dtype, False, None)
-    if hasattr(data, "svm_ptr"):
-        memory = Memory(data.svm_ptr, array.offset + array.nbytes, Objects(None))
-        span = Span(memory, memory.address + array.offset, array.nbytes)
-        return Foreign(span, shape, array.dtype, False, peer)
-    offset, read_only = array.offset, bool(data.flags & cl.mem_flags.READ_ONLY)
-    if (parent := data.associated_memobject) is not None:  # Sub-buffers do not nest.
-        offset, data = offset + data.offset, parent
-    owned = api.retain("MemObject", data.int_ptr)
-    span = Span(Memory(0, data.size, Objects(owned, owned)), offset, array.nbytes)
-    return Foreign(span, shape, array.dtype, read_only, peer)
+class OpenCLLookout:
+    """An operation that writes to an array leaves an event with it."""
+
+    advice = "Do that work before s.graph() or between replays, or write it as a kernel."
+    knows_threads = False
+
+    def __init__(self) -> None:
+        self._watched: list[tuple[object, list[Any], list[Any]]] = []
+
+    def begin(self) -> None:
+        pass
+
+    def watch(self, key: object, span: Span, peer: Peer | None) -> None:
+        if isinstance(peer, ArrayPeer):
+            self._watched.append((key, peer.events, peer.events[:]))
+
+    def finish(self) -> list[object]:
+        return [
+            key
+            for key, events, earlier in self._watched
+            if any(e not in earlier and e.command_type != cl.command_type.MARKER for e in events)
+        ]
+
+    def abandon(self, error: BaseException) -> None:
+        pass
+
+
+class OpenCLLibraries(Libraries):
+    def __init__(
+        self,
+        api: OpenCLApi,
+        device: int,
+        alignment: int,
+        own: dict[OpenCLQueue, None],
+        new_guest: Callable[[int, bool], OpenCLQueue],
+    ) -> None:
+        self._api = api
+        self._device = device
+        self._alignment = alignment
+        self._own = own
+        self._new_guest = new_guest
+        self._guests: dict[int, OpenCLQueue] = {}
+
+    def read(self, value: Any, array: ForeignArray) -> bool:
+        arrays = sys.modules.get("pyopencl.array")
+        if arrays is None or not isinstance(value, arrays.Array):
+            if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+                raise ArgumentError(
+                    "an OpenCL session takes arrays of pyopencl only; s.upload() what is in host "
+                    'memory, and open the session with backend="cuda" for CUDA arrays'
+                )
+            return False
+        self._describe(value, array)
+        return True
+
+    @own_errors()
+    def _describe(self, value: Any, array: ForeignArray) -> None:
+        if value.context.int_ptr != self._api.context:
+            raise ArgumentError(
+                "it belongs to another OpenCL context; open the session with "
+                "gpu.session(borrow=array.queue)"
+            )
+        array.clear()
+        array.dtype, array.address = value.dtype, 0
+        array.set_layout(tuple(value.shape), tuple(value.strides))
+        array.peer = ArrayPeer(value.queue, value.events)
+        if value.queue is not None and not array.is_for_wrap and not self._unfit(value.queue):
+            array.queue = self._queue_for(value.queue)
+        if not array.nbytes:
+            return
+        data = value.base_data
+        if hasattr(data, "svm_ptr"):
+            array.memory = Memory(data.svm_ptr, value.offset + array.nbytes, Objects(None))
+            array.address, array.keeper = data.svm_ptr + value.offset, data
+        elif any(n > 1 and step < 0 for n, step in zip(value.shape, value.strides, strict=True)):
+            raise ArgumentError("a buffer object cannot be read backwards; reverse the indices")
+        else:
+            self._place_in_buffer(data, value.offset, array)
+
+    def _place_in_buffer(self, data: Any, offset: int, array: ForeignArray) -> None:
+        array.read_only = bool(data.flags & cl.mem_flags.READ_ONLY)
+        if (parent := data.associated_memobject) is not None:  # Sub-buffers do not nest.
+            offset, data = offset + data.offset, parent
+        array.origin = (data.int_ptr, offset)
+        if array.is_for_wrap:
+            owned = self._api.retain("MemObject", data.int_ptr)
+            array.memory, array.address = Memory(0, data.size, Objects(owned, owned)), offset
+        elif offset % self._alignment:
+            array.memory, array.address, array.needs_copy = _lent(data, data.size), offset, True
+        else:
+            if offset:
+                whole: Any = cl.Buffer.from_int_ptr(data.int_ptr)
+                data = whole.get_sub_region(offset, array.nbytes)
+            array.memory = _lent(data, array.nbytes)
+
+    def queue_of(self, stream: Any) -> Queue | None:
+        if not isinstance(stream, cl.CommandQueue):
+            return None
+        if problem := self._unfit(stream):
+            raise ArgumentError(f"stream= cannot be that queue: {problem}")
+        return self._queue_for(stream)
+
+    def _unfit(self, queue: cl.CommandQueue) -> str:
+        if queue.context.int_ptr != self._api.context or queue.device.int_ptr != self._device:
+            return "it has another context or device; open the session with borrow=queue"
+        return "it is out of order; use one that is not" if queue.properties & _OUT_OF_ORDER else ""
+
+    def _queue_for(self, theirs: cl.CommandQueue) -> OpenCLQueue:
+        """A later queue gets the same handle only when the earlier one's work is over."""
+        handle = theirs.int_ptr
+        for queue in list(self._own):
+            if queue.handle == handle:
+                return queue
+        has_clock = bool(theirs.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        guest = self._guests.get(handle)
+        if guest is None or has_clock != (guest.clock is None):
+            guest = self._guests[handle] = self._new_guest(handle, has_clock)
+        return guest
+
+    def forget(self, queue: Queue) -> None:
+        if self._guests.get(queue.handle) is queue:
+            self._guests.pop(queue.handle, None)
+
+
+def _lent(data: Any, nbytes: int) -> Memory:
+    """Over pyopencl's object, which it keeps."""
+    whole = Owned("")
+    whole.slot += [data.int_ptr, data]
+    return Memory(0, nbytes, Objects(None, whole))

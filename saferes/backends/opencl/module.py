@@ -75,6 +75,9 @@ class OpenCLFunction:
         module.api.call("clGetKernelWorkGroupInfo", *arguments)
         return answer.value
 
+    def max_active_blocks(self, threads: int, shared: int) -> int:
+        raise UnsupportedError("OpenCL does not tell a kernel's occupancy; a CUDA session does")
+
     def new_launch(self) -> OpenCLLaunch:
         return OpenCLLaunch(self._kernels, self._module.memories, self.signature, self._blocks)
 

@@ -66,7 +66,8 @@ class OpenCLQueue(Queue):
         self,
         api: OpenCLApi,
         memories: Memories,
-        owned: Owned,
+        handle: int,
+        owned: Owned | None,
         spent: Spent,
         open_queues: dict[Any, None],
         fills_by_address: bool,
@@ -77,7 +78,7 @@ class OpenCLQueue(Queue):
         self._memories = memories
         self._spent = spent
         self.owned = owned
-        self.handle = owned.slot[0]
+        self.handle = handle
 
     def fill(self, target: Span, pattern: bytes) -> None:
         queue, memory, data, width = self.handle, target.memory, address_of(pattern), len(pattern)
@@ -156,4 +157,5 @@ class OpenCLQueue(Queue):
 
     def close(self) -> None:
         self._open_queues.pop(self, None)
-        self._api.objects.free(self.owned)
+        if self.owned is not None:
+            self._api.objects.free(self.owned)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from saferes.backends.steps import Launch
+from saferes.backends.foreign import ForeignArray, Library
+from saferes.backends.protocol import Peer
+from saferes.backends.steps import Launch, Queue
 from saferes.lifetime.record import Record
 from saferes.runtime.host.elements import is_plain
+from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Progress
 from saferes.runtime.ordering.usage import Ordered
@@ -19,6 +22,11 @@ class KernelCall(Operation):
     stream: Progress
     variables: list[Any] | None  # Its params, each with the `Argument` that it is given to.
     guarded: list[Any] | None
+    array: ForeignArray  # Where each argument from another library is read into.
+    is_placed: bool  # Whether `stream` is final.
+    postponed: list[Any] | None  # Arguments, with values that cannot be read before it is.
+    lent: list[Any] | None  # Arrays in buffer objects, which `launch` keeps alive.
+    _library: Library | None  # One whose current stream is seen to.
     _read_count: int
     _write_count: int
     _sizes: tuple[Any, ...] | None  # As they were given, if they cannot change.
@@ -42,6 +50,22 @@ class KernelCall(Operation):
         if self.launch.reached:
             self.launch.reached = []
         self._read_count = self._write_count = self.launch.local_bytes = 0
+        self._library = None
+
+    def follow_library(self, state: SessionState, library: Library) -> None:
+        if library is not self._library:
+            self._library = library
+            self.follow_queue(state, library.current_queue())
+
+    def follow_queue(self, state: SessionState, queue: Queue) -> None:
+        """Run there, or else in step with it."""
+        if not self.is_placed:
+            self.stream, self.is_placed = state.progress_for(queue), True
+        elif queue is not self.stream.queue:
+            self.add_peer(queue)
+
+    def add_peer(self, peer: Peer) -> None:
+        self.peers = {**(self.peers or {}), peer: None}
 
     def use(self, memory: Ordered, writing: bool) -> None:
         if writing:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from saferes.backends.steps import Queue, Replay, Step
-from saferes.errors import ArgumentError, ReleasedError
+from saferes.errors import ReleasedError, UnsupportedError
 from saferes.lifetime import sites
 from saferes.lifetime.handle import check_callback
 from saferes.lifetime.record import Record, attach
-from saferes.lifetime.release import abandon, release
+from saferes.lifetime.release import abandon
 from saferes.native.holder import often_called
 from saferes.runtime.host.numbers import Misfit
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.launch.recorder import record_work
 from saferes.runtime.memory import guards
-from saferes.runtime.memory.frames import ArenaRecord
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
@@ -69,19 +70,22 @@ class GraphRecord(Record):
         self.state = state
         self.recording = Recording()
 
-    def prepare(self) -> None:
+    def label(self) -> str:
+        return f"graph {self.name!r}" if self.name else f"graph of {sites.show(self.made)}"
+
+    def prepare(self, captured: Replay | None) -> None:
         """Needs the lock."""
-        recording = self.recording
+        recording, self._replay = self.recording, captured
         self._require_whole()
         steps = [step for operation in recording.operations for step in operation.steps]
-        label = f"graph {self.name!r}" if self.name else f"graph of {sites.show(self.made)}"
-        self._replay = replay = self.state.backend.replay(steps, label)
+        self._replay = replay = captured or self.state.backend.replay(steps, self.label())
         calls = dict.fromkeys(recording.operations)
         updates = [
             TakeParams(c, replay) for c in calls if isinstance(c, KernelCall) and c.variables
         ]
         self._operation = Operation([*updates, replay], [*recording.reads], [*recording.writes])
         self._operation.needs = [self, *recording.needs]
+        self._operation.peers = recording.peers or None
 
     def _require_whole(self) -> None:
         self.require_live()
@@ -100,11 +104,12 @@ class GraphRecord(Record):
         outer = state.recording()
         try:
             if outer is not None:
-                state.refuse_reentry()
-                operation.require_live()
-                outer.need(self)
-                outer.include(recording)
-            elif state.debug:
+                self._add_to(outer, operation, stream)
+            elif state.capturing(stream) is not None:
+                raise UnsupportedError(
+                    "a graph's replay cannot be captured; call its function in the capture instead"
+                )
+            elif state.debug and not recording.is_captured:
                 self._replay_one_by_one(operation, stream, points)
             else:
                 state.submit(stream, operation, points)
@@ -112,12 +117,24 @@ class GraphRecord(Record):
             self._require_whole()
             raise
 
+    def _add_to(self, outer: Recording, whole: Operation, stream: Progress) -> None:
+        self.state.refuse_reentry()
+        whole.require_live()
+        if self.recording.is_captured:
+            raise UnsupportedError(
+                "a graph with capture=True cannot be replayed into another; call its function"
+            )
+        outer.need(self)
+        outer.include(self.recording)
+        for operation in self.recording.operations:
+            self.state.capture(outer, self.state.capturing(stream), operation)
+
     def _replay_one_by_one(self, whole: Operation, stream: Progress, after: Points) -> None:
         """So that a fault names its kernel."""
         whole.require_live()
         for recorded in self.recording.operations:
             part = Operation([*whole.steps[:-1], *recorded.steps], whole.reads, whole.writes)
-            part.needs = whole.needs
+            part.needs, part.peers = whole.needs, whole.peers
             self.state.submit(stream, part, after)
             if isinstance(recorded, KernelCall):
                 guards.check(self.state, stream, recorded.launch.name, recorded.guarded or ())
@@ -126,13 +143,18 @@ class GraphRecord(Record):
         recording = self.recording
         with self.state.lock:
             if self._replay is not None:
-                self.state.defer(self._replay.close)
+                self.state.defer(partial(_close, self._replay, recording.arrays))
             self._replay = self._operation = None
         while recording.on_release:
             recording.on_release.pop()()
         self.recording = Recording()
         # Its frames and their buffers still refer to the recording, and may outlast it.
-        recording.needs, recording.operations = {}, []
+        recording.needs, recording.operations, recording.arrays, recording.peers = {}, [], [], {}
+
+
+def _close(replay: Replay, arrays: list[object]) -> None:
+    """Replays may use `arrays` until now."""
+    replay.close()
 
 
 @often_called
@@ -147,42 +169,21 @@ class Graph(SessionResource, Generic[R]):
 
 
 def new_graph(
-    state: SessionState, fn: Callable[[], R], owner: Record, name: str | None
+    state: SessionState, fn: Callable[[], R], captures: bool, owner: Record, name: str | None
 ) -> Graph[R]:
     check_callback("graph()'s argument", fn)
     state.refuse_while_recording("making another graph")
     state.tidy()
-    record, thread = GraphRecord(state), threading.get_ident()
-    recording = record.recording
+    record = GraphRecord(state)
     try:
         attach(record, owner, name)
-        try:
-            state.recordings[thread] = recording
-            result = fn()
-        finally:
-            state.recordings.pop(thread, None)
-            left_open = _end_frames_of(recording)
-        if left_open or hasattr(result, "send"):
-            getattr(result, "close", bool)()
-            raise ArgumentError(
-                "the function of a graph must do its work when called, and end its frames; "
-                + ("it left a frame open" if left_open else "this is a coroutine or a generator")
-            )
+        result, captured = record_work(state, record.recording, fn, captures, record.label())
         with state.lock:
-            record.prepare()
+            record.prepare(captured)
     except BaseException as error:
-        state.recordings.pop(thread, None)  # The interrupt may have come in the `finally`.
+        state.recordings.pop(threading.get_ident(), None)  # It may have come in a `finally`.
         abandon(record, error)
         raise
     graph: Graph[R] = new_handle(Graph, record, True)
     graph.result = result
     return graph
-
-
-def _end_frames_of(recording: Recording) -> bool:
-    left_open = False
-    for needed in list(recording.needs):
-        while isinstance(needed, ArenaRecord) and (frame := needed.innermost.get(recording)):
-            left_open = True
-            release(frame)
-    return left_open

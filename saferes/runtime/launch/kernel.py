@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import DROPPED, Record
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from saferes.runtime.launch.program import Program
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
+
+
+class KernelParameter(NamedTuple):
+    name: str
+    type: str  # As the source spells it, such as "const float *".
 
 
 class KernelRecord(Record):
@@ -44,8 +49,8 @@ def _record_of(kernel: Kernel, unknown_options: dict[str, Any]) -> KernelRecord:
         record.require_live()
         raise ArgumentError(
             f"kernel {record.launcher.name!r} takes its arguments by position, and has no option "
-            f"{next(iter(unknown_options))}=; the options are after, block, grid, shared, stream "
-            "and threads"
+            f"{next(iter(unknown_options))}=; the options are after, block, cluster, "
+            "cooperative, grid, shared, stream and threads"
         )
     return record
 
@@ -68,6 +73,8 @@ class Kernel(SessionResource):
             shared: int = 0,
             stream: Stream | None = None,
             after: After = None,
+            cooperative: bool = False,
+            cluster: Sizes | None = None,
         ) -> None: ...
 
     else:  # It takes unknown options only to say what is wrong with them.
@@ -82,11 +89,15 @@ class Kernel(SessionResource):
             shared=0,
             stream=None,
             after=None,
+            cooperative=False,
+            cluster=None,
             **unknown,
         ):
             """Queue a launch of `threads` work-items, or of `grid` blocks."""
             record = _record_of(self, unknown)
-            record.launcher.launch(record, arguments, threads, grid, block, shared, stream, after)
+            record.launcher.launch(
+                record, arguments, threads, grid, block, shared, stream, after, cooperative, cluster
+            )
 
     @property
     def program(self) -> Program:
@@ -96,6 +107,18 @@ class Kernel(SessionResource):
     def max_block(self) -> int:
         """The most threads that one block of this kernel can have."""
         return self._record.launcher.function.max_threads
+
+    @property
+    def parameters(self) -> tuple[KernelParameter, ...]:
+        """The name and the type of each."""
+        signature = self._record.launcher.function.signature
+        return tuple([KernelParameter(each.name, each.spelling) for each in signature.parameters])
+
+    def max_active_blocks(self, block: Sizes, shared: int = 0) -> int:
+        """How many such blocks one multiprocessor of a CUDA device can hold at once."""
+        record = self._record
+        record.require_live()
+        return record.launcher.max_active_blocks(block, shared)
 
     def __exit__(
         self,

@@ -18,14 +18,17 @@ cdef object Param
 cdef class Launcher(Zeroed):
     cdef public object function, name
     cdef SessionState _state
-    cdef Ordered _globals
+    cdef Ordered _code, _globals
     cdef bint _writes_globals
     cdef SizeRules _sizes
     cdef list _arguments
     cdef KernelCall _spare
 
     @cython.locals(call=KernelCall, is_empty=bint)
-    cpdef launch(self, Record kernel, tuple values, threads, grid, block, shared, stream, after)
+    cpdef launch(
+        self, Record kernel, tuple values, threads, grid, block, shared, stream, after,
+        bint cooperative, cluster,
+    )
 
     cdef KernelCall _new_call(self)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from saferes.backends.foreign import ForeignArray
 from saferes.backends.protocol import Function, Module
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record
@@ -14,6 +15,7 @@ from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.choice import argument_for
 from saferes.runtime.launch.fits import ParameterRules, declaration
 from saferes.runtime.launch.sizes import SizeRules
+from saferes.runtime.launch.staging import stage
 from saferes.runtime.memory import guards
 from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
@@ -36,6 +38,7 @@ class Launcher(Zeroed):
         self.function = function
         self.name = name
         self._state = state
+        self._code = globals_
         self._globals = globals_ if module.has_globals else None
         self._writes_globals = module.writes_globals
         self._sizes = SizeRules(function)
@@ -59,6 +62,8 @@ class Launcher(Zeroed):
         shared: Any,
         stream: Stream | None,
         after: After,
+        cooperative: bool,
+        cluster: Any,
     ) -> None:
         state = self._state
         kernel.require_live()
@@ -70,10 +75,12 @@ class Launcher(Zeroed):
             self._sizes.apply(launch, threads, grid, block, shared)
             call.keep_sizes(threads, grid, block, shared)
         call.stream, points = progress_of(state, stream, None), points_of(state, after)
+        call.is_placed = stream is not None
         call.begin(kernel)
         self._bind_all(values, call)
         if self._globals is not None:
             call.use(self._globals, self._writes_globals)
+        _keepers = None if call.lent is None else stage(state, call, call.lent)
         call.end()
         if state.debug:
             roots = dict.fromkeys([use.root() for use in call.reads + call.writes])
@@ -83,19 +90,29 @@ class Launcher(Zeroed):
         is_empty = not (launch.threads.x and launch.threads.y and launch.threads.z)
         if is_empty:
             call.steps, call.variables = [], None
+        else:
+            launch.shape_grid(
+                cooperative, None if cluster is None else self._sizes.cluster(cluster)
+            )
         if state.run(call.stream, call, points):
             return
         if state.debug:
             guards.check(state, call.stream, self.name, call.guarded or ())
-        if not is_empty:
-            call.variables = None
+        if state.held.count:
+            state.bound_held_arrays()
+        if not is_empty and call.lent is None:
+            call.variables = call.peers = call.arrays = None
             self._spare = call
+
+    def max_active_blocks(self, block: Any, shared: Any) -> int:
+        threads, nbytes = self._sizes.block_threads(block), self._sizes.shared_bytes(shared)
+        return self.function.max_active_blocks(threads, nbytes)
 
     def _new_call(self) -> KernelCall:
         function = self.function
         launch = function.new_launch()
         call = KernelCall([*function.before, launch, *function.after], [], [])
-        call.launch = launch
+        call.launch, call.array, call.code = launch, ForeignArray(), self._code
         return call
 
     def _bind_all(self, values: tuple[Any, ...], call: KernelCall) -> None:
@@ -111,6 +128,10 @@ class Launcher(Zeroed):
                 if type(value) is Param:
                     value = self._take_param(value, argument, call)
                 argument.bind(value, call)
+            if call.postponed is not None:
+                postponed, call.postponed, call.is_placed = call.postponed, None, True
+                for argument, value in postponed:
+                    argument.bind(value, call)
         except Misfit as misfit:
             raise argument.rules.refusal(value, misfit) from None
 

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from saferes.backends.steps import NOWHERE
+from saferes.backends.foreign import ForeignArray
+from saferes.backends.steps import NOWHERE, Span
+from saferes.errors import ArgumentError
 from saferes.runtime.host.numbers import Misfit
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.fits import ParameterRules, advice_for_a_pointer
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.sizes import SizeRules
-from saferes.runtime.memory.region import Region
+from saferes.runtime.launch.staging import LentArray
+from saferes.runtime.launch.strided import Strided
 from saferes.runtime.memory.state import SessionState
+from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.resources.base import record_of, require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 
 
 class PointerArgument(Argument):
+    _takes_rows: bool  # It is known to point to vectors, so the shape of an array matters.
+
     def __init__(self, state: SessionState, rules: ParameterRules, sizes: SizeRules) -> None:
         super().__init__(state, rules, sizes)
         self._writes = not rules.parameter.read_only
@@ -31,27 +37,89 @@ class PointerArgument(Argument):
         writes = self._writes
         if isinstance(value, Buffer):
             region = record_of(value)
-            self._require_buffer(region)
+            require_in(region, self.state)
+            width = self._require_dtype(region.element.dtype)
+            self._require_fit(width, region.shape, region.address, region.read_only)
+            home = region.home
+            if home is not None and not call.is_placed and region.root().peer is home.queue:
+                call.stream, call.is_placed = home, True  # It was wrapped with that stream.
         elif isinstance(value, DeviceStruct):
             region = self._use_struct(value, call)
             value._pristine_root = None
             writes = writes or value._image.has_pointers
         else:
-            raise Misfit(advice_for_a_pointer(value))
+            self._bind_foreign(value, call)
+            return
         call.use(region, writes)
         call.launch.set_place(self.index, region.memory, region.address, region.span_bytes)
 
-    def _require_buffer(self, region: Region) -> None:
-        require_in(region, self.state)
-        width = self._require_dtype(region.element.dtype)
-        if width and region.shape[-1:] != (width,):
-            is_flat = len(region.shape) < 2
-            advice = f"use reshape(-1, {width})" if is_flat else "pad the rows, or reshape()"
+    def _require_fit(self, width: int, shape: Any, address: int, read_only: bool) -> None:
+        if width and shape[-1:] != (width,):
+            advice = f"use reshape(-1, {width})" if len(shape) < 2 else "pad the rows, or reshape()"
             raise Misfit(f"its last axis must have {width} elements; {advice}")
-        if region.address & (self._alignment - 1):
+        if address & (self._alignment - 1):
             raise Misfit(f"the view does not start at a multiple of {self._alignment} bytes")
-        if region.read_only and self._writes:
+        if read_only and self._writes:
             raise Misfit("that memory is read-only, so declare the parameter const")
+
+    def _bind_foreign(self, given: Any, call: KernelCall) -> None:
+        is_strided = type(given) is Strided
+        value = given.array if is_strided else given
+        if is_strided and isinstance(value, Buffer):
+            self.bind(value, call)
+            return
+        array = call.array
+        array.wants_shape = self._takes_rows
+        try:
+            if not self.state.libraries.read(value, array):
+                raise Misfit(advice_for_a_pointer(value))
+            if array.needs_queue and not call.is_placed:
+                call.postponed = [*(call.postponed or ()), (self, given)]
+                return
+            if array.needs_queue:
+                self._read_in_order(value, call)
+        except ArgumentError as error:
+            raise Misfit(str(error)) from None
+        width = self._require_dtype(array.dtype)
+        if width and array.shape is None:
+            self._takes_rows = True
+            self._bind_foreign(given, call)
+            return
+        address = array.address if array.nbytes else 0
+        self._require_fit(width, array.shape, 0 if array.needs_copy else address, array.read_only)
+        if not array.is_contiguous and not is_strided:
+            raise Misfit(
+                "it is not contiguous in C order; copy it, as with tensor.contiguous(), or pass "
+                "gpu.strided(array) to a kernel that takes its strides"
+            )
+        call.launch.set_place(self.index, array.memory, address, array.nbytes)
+        self._follow(value, array, call)
+        array.clear()
+
+    def _read_in_order(self, value: Any, call: KernelCall) -> None:
+        state = self.state
+        in_graph = state.recording() is not None or state.capturing(call.stream) is not None
+        state.libraries.read_for(value, call.array, None if in_graph else call.stream.queue)
+
+    def _follow(self, value: Any, array: ForeignArray, call: KernelCall) -> None:
+        """Order the launch with the array's library, and hold the array if that is not enough."""
+        state = self.state
+        if array.library is not None:
+            call.follow_library(state, array.library)
+        elif array.queue is not None and not (call.is_placed and array.peer is not None):
+            call.follow_queue(state, array.queue)
+        if array.peer is not None:
+            call.add_peer(array.peer)
+        if array.keeper is not None:
+            held = HeldArray(array.keeper, NOWHERE, array.address, array.nbytes)
+            call.arrays = [*(call.arrays or ()), held]
+        if array.origin is not None:
+            span = Span(array.memory, array.address, array.nbytes)
+            lent = LentArray(self.index, *array.origin, span, self._writes, array.needs_copy)
+            call.lent = [*(call.lent or ()), lent]
+        if state.recordings and (recording := state.recording()) is not None:
+            what = f"the {type(value).__name__} given to kernel {call.launch.name!r}"
+            recording.take_array(what, value, array)
 
 
 class LocalArgument(Argument):

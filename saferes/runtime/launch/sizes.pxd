@@ -17,11 +17,14 @@ cdef class SizeRules(Zeroed):
 
     cpdef apply(self, Launch launch, threads, grid, block, shared)
 
+    @cython.locals(extent=Extent)
+    cpdef tuple cluster(self, given)
+
     @cython.locals(sizes=tuple, axes=Py_ssize_t)
     cdef _read(self, Extent extent, role, value, long long least)
 
     cdef _apply_block(self, Extent extent, Extent block, given, bint counts_blocks)
-    cdef Py_ssize_t _shared_bytes(self, shared) except -1
+    cpdef Py_ssize_t shared_bytes(self, shared) except -1
     cpdef require_room(self, nbytes)
 
 

@@ -32,7 +32,7 @@ class SizeRules(Zeroed):
     def apply(self, launch: Launch, threads: Any, grid: Any, block: Any, shared: Any) -> None:
         if (threads is None) == (grid is None):
             raise self._refusal("give either threads=, or grid= with block=")
-        launch.shared = 0 if type(shared) is int and not shared else self._shared_bytes(shared)
+        launch.shared = 0 if type(shared) is int and not shared else self.shared_bytes(shared)
         extent = launch.threads
         if grid is None:
             self._read(extent, "threads", threads, 0)
@@ -52,6 +52,17 @@ class SizeRules(Zeroed):
             launch.block.axes = 0
         if _volume(extent) > _MAX_THREADS:
             raise self._refusal(f"over {_MAX_THREADS:,} threads are more than any device can run")
+
+    def cluster(self, given: Any) -> tuple[int, ...]:
+        extent = Extent()
+        self._read(extent, "cluster", given, 1)
+        return extent.x, extent.y, extent.z
+
+    def block_threads(self, block: Any) -> int:
+        extent, threads = Extent(), Extent()
+        threads.axes = 1
+        self._apply_block(threads, extent, block, True)
+        return extent.x * extent.y * extent.z
 
     def _read(self, extent: Extent, role: str, value: Any, least: int) -> None:
         sizes = None if type(value) is int else whole_numbers(value) or ()
@@ -92,7 +103,7 @@ class SizeRules(Zeroed):
                 "up, and have the kernel skip the surplus"
             )
 
-    def _shared_bytes(self, shared: Any) -> int:
+    def shared_bytes(self, shared: Any) -> int:
         try:
             nbytes = whole_number("shared=", shared)
         except ArgumentError as error:

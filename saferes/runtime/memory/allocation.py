@@ -76,6 +76,16 @@ class ScopeRecord(Account):
         allocation.allocate(self.state.device_memory, self, name, stream)
 
 
+def scope_of(region: Region) -> ScopeRecord:
+    """The innermost scope on its device that owns it."""
+    account = region.account
+    while not isinstance(account, ScopeRecord):
+        if account is None:
+            raise region.released_error()
+        account = account.account
+    return account
+
+
 def new_scope(owner: ScopeRecord, name: str | None) -> ScopeRecord:
     scope = ScopeRecord.__new__(ScopeRecord)
     scope.set_up("scope")

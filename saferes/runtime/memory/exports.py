@@ -1,29 +1,23 @@
-"""Memory that another library holds: DLPack, the CUDA array interface, and NumPy views."""
+"""Memory that another library holds: through DLPack, as an array, or in a captured graph."""
 
 from __future__ import annotations
 
-import ctypes
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from saferes.backends import dlpack as capsules
+from saferes.backends.protocol import Module, Peer
 from saferes.backends.steps import Memory
 from saferes.errors import UnsupportedError
 from saferes.lifetime.record import PROCESS, Record, attach
+from saferes.lifetime.release import keep_until
 from saferes.runtime.memory.allocator import Block
-from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.region import Globals, Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-# Where the device is, in a DLManagedTensor and in a DLManagedTensorVersioned.
-_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
 
 
 class NotExportable(UnsupportedError, BufferError, AttributeError):
@@ -33,12 +27,13 @@ class NotExportable(UnsupportedError, BufferError, AttributeError):
 class ExportRecord(Record):
     """Keeps a block from being reused or freed. It belongs to the process, not to the session."""
 
-    def __init__(self, region: Region, on_host: bool) -> None:
+    def __init__(self, region: Region, peer: Peer | None) -> None:
+        """Without a `peer`, the memory is the host's."""
         self.tree = self.state = region.state
         self.region = region
         self.block: Block | None = region.block
-        self.producer = region.producer
-        self.on_host = on_host
+        self.producer = region.keeper()
+        self.peer = peer
 
     def spare_bytes(self) -> tuple[int, int, int]:
         state = self.state
@@ -47,11 +42,21 @@ class ExportRecord(Record):
 
     def dispose(self) -> None:
         state = self.state
+        if self.peer is not None and self._would_break_capture():
+            _dispose_later(self, lambda: not self._would_break_capture())
+            return
         with state.lock:
             if state.closed:
                 self._outlive_session()
             elif self in state.exports:
                 self._end_within_session()
+
+    def _would_break_capture(self) -> bool:
+        """Its end is ordered with every stream."""
+        state = self.state
+        if state.backend.lost or self not in state.exports:
+            return False
+        return (state.capturing(state.default) or state.libraries.capturing()) is not None
 
     def _outlive_session(self) -> None:
         state, block = self.state, self.block
@@ -67,40 +72,67 @@ class ExportRecord(Record):
 
     def _end_within_session(self) -> None:
         state, block, region = self.state, self.block, self.region
-        if not self.on_host and not state.backend.lost:
+        if self.peer is not None and not state.backend.lost:
             # The consumer's kernels may outlast its reference, so the next user follows them.
-            peer, region.peer = region.peer, state.backend.consumers
+            peer, region.peer = region.peer, self.peer
             state.enqueue(state.default, Operation([], [], [region]))
             region.peer = peer
             region.hand_on_usage()
         del state.exports[self]
         region.export_count -= 1
+        if not region.export_count:
+            region.after_exports()
         if block is None:
             state.defer(self._let_go_of_producer)
             return
         block.exports.discard(self)
-        if not region.export_count:
-            region.peer = None
         if block.orphaned:
-            (state.host_memory if self.on_host else state.device_memory).give_back(block)
+            (state.host_memory if self.peer is None else state.device_memory).give_back(block)
 
     def _let_go_of_producer(self) -> None:
         self.producer = None
 
 
-def exported_memory(state: SessionState) -> list[Memory]:
-    return [export.block.memory for export in state.exports if export.block is not None]
+class _LateEnd(Record):
+    def __init__(self, export: ExportRecord) -> None:
+        self.tree, self._export = export.state, export
+
+    def spare_bytes(self) -> tuple[int, int, int]:
+        return self._export.spare_bytes()
+
+    def dispose(self) -> None:
+        self._export.dispose()
+
+
+def _dispose_later(export: ExportRecord, test: Callable[[], bool]) -> None:
+    record, holder = _LateEnd(export), _Lease(export.region)
+    record.release_when_dropped(holder)
+    attach(record, PROCESS)
+    keep_until(test, holder)
+
+
+def kept_past_session(state: SessionState) -> list[Memory | Module]:
+    kept: list[Memory | Module] = []
+    for export in state.exports:
+        if export.block is not None:
+            kept.append(export.block.memory)
+        elif isinstance(export.region, Globals) and export.region.module is not None:
+            kept.append(export.region.module)
+    return kept
 
 
 def _root_of(region: Region) -> Region:
     return cast(Region, region.root())
 
 
-def hold(region: Region, holder: object, on_host: bool = False) -> None:
-    """Keep the allocation of `region` for as long as `holder` lives."""
+def hold(region: Region, holder: object, on_host: bool = False) -> Peer | None:
+    """Keep the allocation of `region` for as long as `holder` lives. Gives who will use it."""
     state, root = region.state, _root_of(region)
     state.tidy()
-    record = ExportRecord(root, on_host)
+    with state.lock:
+        region.require_live()
+        peer = None if on_host else state.backend.array_peer(root.peer)
+    record = ExportRecord(root, peer)
     record.release_when_dropped(holder)
     attach(record, PROCESS)
     with state.lock:
@@ -109,8 +141,14 @@ def hold(region: Region, holder: object, on_host: bool = False) -> None:
         state.exports[record] = None
         if record.block is not None:
             record.block.exports.add(record)
-        if not on_host:  # From now on our work and the consumer's are ordered.
-            root.peer = root.peer or state.backend.consumers
+        root.peer = peer  # From now on our work and the consumer's are ordered.
+    return peer
+
+
+def hand_over(region: Region) -> None:
+    """The consumer's work comes after ours so far, or in a capture, joins it."""
+    state = region.state
+    state.run(state.default, Operation([], [], [region]), None)
 
 
 class _Lease:
@@ -125,33 +163,51 @@ class _Lease:
         }
 
 
-def array_over(region: Region, on_host: bool) -> NDArray[Any]:
+def array_over(region: Region, on_host: bool, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not region.span_bytes:
-        return np.empty(region.shape, region.element.dtype)
+        return np.empty(region.shape, dtype)
     lease = _Lease(region)
     hold(region, lease, on_host)
-    return np.asarray(lease).view(region.element.dtype).reshape(region.shape)
+    return np.asarray(lease).view(dtype).reshape(region.shape)
+
+
+def device_array(region: Region) -> Any:
+    """The same memory, as an array of the backend's array library."""
+    _require_shareable(region)
+    if region.read_only:
+        raise NotExportable(f"{region.describe()} wraps read-only memory; copy() it first")
+    lease = _Lease(region)
+    peer = hold(region, lease)
+    dtype = region.element.dtype
+    array = region.state.backend.as_array(region.span(), region.shape, dtype, lease, peer)
+    hand_over(region)
+    return array
+
+
+def _require_shareable(region: Region) -> None:
+    region.require_live()
+    region.state.refuse_to_share_while_recording("an export")
+    if isinstance(region.root(), Globals):
+        raise NotExportable("a program's global cannot be exported; copy it into a buffer")
 
 
 def require_exportable(region: Region) -> tuple[int, int]:
     """Its DLPack device."""
-    state, root = region.state, _root_of(region)
+    state = region.state
     if state.backend.dlpack_device is None:
         raise NotExportable(
             f"{state.backend.device} cannot share memory in this way; "
-            "use download(), or native() for a pyopencl.Buffer"
+            "use as_array(), download(), or native() for a pyopencl.Buffer"
         )
-    region.require_live()
-    state.refuse_while_recording("an export")
-    if root.block is None and root.peer is None and region.span_bytes:
-        raise NotExportable("a program's global cannot be exported; copy it into a buffer")
+    _require_shareable(region)
     return state.backend.dlpack_device
 
 
 def dlpack(region: Region, max_version: tuple[int, int] | None) -> Any:
     """NumPy builds the capsule, since its deleter is safe on any thread and at shutdown."""
-    device, state = require_exportable(region), region.state
-    array = array_over(region, on_host=False)  # Never to be read: the address is the device's.
+    device, dtype = require_exportable(region), region.element.dtype
+    known = np.dtype(f"u{dtype.itemsize}") if dtype.name in capsules.SMALL_FLOAT_CODES else dtype
+    array = array_over(region, False, known)  # Never to be read: the address is the device's.
     versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     options: dict[str, Any] = {"max_version": max_version} if versioned else {}
     try:
@@ -160,19 +216,15 @@ def dlpack(region: Region, max_version: tuple[int, int] | None) -> Any:
         raise NotExportable(f"DLPack has no dtype for {region.describe()}: {error}") from None
     finally:
         del array
-    name = _capsule_name(capsule)
-    tensor = _capsule_pointer(capsule, name)
-    (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSETS[name])[:] = [*device]
-    if not region.span_bytes:
-        ctypes.c_void_p.from_address(tensor + _DEVICE_OFFSETS[name] - 8).value = None
-    state.submit(state.default, Operation([], [], [region]))
+    capsules.relabel(capsule, device, dtype, not region.span_bytes)
+    hand_over(region)
     return capsule
 
 
 def cuda_array_interface(region: Region) -> dict[str, Any]:
     """It names no stream, since consumers would keep the handle after the stream has gone."""
-    state, dtype = region.state, region.element.dtype
-    state.submit(state.default, Operation([], [], [region]))
+    dtype = region.element.dtype
+    hand_over(region)
     interface = {
         "version": 3,
         "shape": region.shape,

@@ -14,8 +14,16 @@ from saferes.runtime.ordering.usage cimport Usage
 cdef object dropped
 
 
+cdef class ArenaRecord
+
+
 cdef class FrameRegion(Region):
     cdef public object recording
+    cdef public ArenaRecord arena
+    cdef public bint has_own_block
+
+    @cython.locals(block=Block)
+    cpdef dispose(self)
 
     @cython.locals(usage=Usage)
     cpdef Usage first_usage(self)
@@ -26,6 +34,7 @@ cdef class ArenaRecord(Account):
     cdef public SessionState state
     cdef public Slabs slabs
     cdef public dict innermost, kept
+    cdef public set exporting_lines
 
 
 cdef class FrameRecord(ScopeRecord):

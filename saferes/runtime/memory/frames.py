@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Any
 
 from saferes.errors import ArgumentError, OutOfMemoryError
 from saferes.lifetime import sites
@@ -26,6 +27,8 @@ class FrameRegion(Region):
 
     immovable = "its memory goes back with its frame; copy it: outer.empty(…).copy_from(buffer)"
     recording: Recording | None  # The graph that keeps its frame's memory.
+    arena: ArenaRecord
+    has_own_block: bool
 
     def first_usage(self) -> Usage:
         usage = Usage.__new__(Usage)
@@ -40,6 +43,10 @@ class FrameRegion(Region):
         if self.usage is not None and self.block is not None:
             self.block.usage.absorb(self.usage)
 
+    def kept_by_export(self) -> tuple[object, int]:
+        block = self.block
+        return (block, block.memory.nbytes) if block and block.orphaned else (self, self.span_bytes)
+
     def dispose(self) -> None:
         lock = self.state.lock
         lock.enter()
@@ -47,6 +54,14 @@ class FrameRegion(Region):
             if self.guarded is not None and self.recording is None:
                 guards.poison_freed(self)
             self.hand_on_usage()
+            block = self.block
+            if block is None:
+                return
+            if self.has_own_block:
+                self.has_own_block = False
+                self.state.device_memory.give_back(block)
+            elif self.export_count and 2 * self.span_bytes <= block.memory.nbytes:
+                self.arena.exporting_lines.add(self.made)
         finally:
             lock.leave()
 
@@ -60,6 +75,8 @@ class ArenaRecord(Account):
         self.slabs = slabs
         self.innermost: dict[Hashable, FrameRecord] = {}  # By thread, task or recording.
         self.kept: dict[Recording, SlabStack] = {}  # For graphs.
+        # Each has made a buffer whose export kept a much larger slab. Their next get none.
+        self.exporting_lines: set[sites.Site] = set()
 
     def spare_bytes(self) -> tuple[int, int, int]:
         return 0, max(0, self.slabs.reserved - self.slabs.used), 0
@@ -115,7 +132,7 @@ class FrameRecord(ScopeRecord):
 
     def new_region(self) -> Region:
         region = FrameRegion.__new__(FrameRegion)
-        region.recording, region.home = self.recording, self.home
+        region.recording, region.home, region.arena = self.recording, self.home, self.arena
         return region
 
     def provide(
@@ -130,12 +147,21 @@ class FrameRecord(ScopeRecord):
             stream = state.stream_or_default(self.home)
         elif not is_named:
             stream = None
-        if not self._cut(region, step, margin, stream):
+        lines = self.arena.exporting_lines
+        if lines and step and self.recording is None and sites.caller() in lines:
+            self._give_own_block(region, step, margin, stream)
+        elif not self._cut(region, step, margin, stream):
             self._grow_and_cut(region, step, margin, stream)
         region.nbytes = region.span_bytes
         attach(region, self, name)
         if margin:
             guards.surround(region, self.recording is not None)
+
+    def _give_own_block(self, region: Any, step: int, margin: int, stream: Progress | None) -> None:
+        self._require_innermost()
+        region.block = block = take_block(self.state, self.state.device_memory, step, False, stream)
+        region.has_own_block = True
+        region.place(block.memory, block.memory.address + margin)
 
     def _cut(self, region: Region, step: int, margin: int, stream: Progress | None) -> bool:
         """False if the slab has no room."""

@@ -28,7 +28,11 @@ class Guarded(NamedTuple):
 
 def margin(region: Region) -> int:
     """The size of each of its zones."""
-    return max(1024, region.state.alignment) if region.state.debug and region.span_bytes else 0
+    state = region.state
+    if not state.debug or not region.span_bytes:
+        return 0
+    is_for_others = state.recording() is None and state.capturing(state.default) is not None
+    return 0 if is_for_others else max(1024, state.alignment)
 
 
 def surround(region: Region, is_recorded: bool) -> None:
@@ -50,8 +54,9 @@ def poison_freed(region: Region) -> None:
     state = region.state
     region.guarded = None
     if not state.closed and not state.backend.lost and not region.export_count:
-        poison = Operation([Fill(region.span(), _POISON)], [], [region])
-        state.enqueue(state.stream_or_default(region.home), poison)
+        stream = state.stream_or_default(region.home)
+        if not stream.queue.capture_id():
+            state.enqueue(stream, Operation([Fill(region.span(), _POISON)], [], [region]))
 
 
 def check(state: SessionState, stream: Progress, kernel: str, guarded: Iterable[Guarded]) -> None:

@@ -4,6 +4,7 @@ from saferes.backends.steps cimport Memory, Span
 from saferes.runtime.host.elements cimport ElementType
 from saferes.runtime.memory.allocator cimport Allocator, Block
 from saferes.runtime.memory.state cimport SessionState
+from saferes.runtime.ordering.holding cimport HeldArray
 from saferes.runtime.ordering.progress cimport Progress
 from saferes.runtime.ordering.usage cimport Ordered
 
@@ -11,7 +12,7 @@ cdef Memory NOWHERE
 
 
 cdef class Region(Ordered):
-    cdef public object kind, label, guarded, producer
+    cdef public object kind, label, guarded
     cdef public SessionState state
     cdef public ElementType element
     cdef public tuple shape
@@ -33,6 +34,18 @@ cdef class Region(Ordered):
 @cython.final
 cdef class View(Region):
     pass
+
+
+@cython.final
+cdef class Borrowed(Region):
+    cdef public object producer, library
+    cdef public bint goes_with_handle
+
+
+@cython.final
+cdef class Globals(Region):
+    cdef public object module
+    cdef bint _is_released
 
 
 @cython.locals(view=View)

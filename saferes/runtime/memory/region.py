@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from saferes.backends.protocol import Module
 from saferes.backends.steps import NOWHERE, Memory, Span
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record, hand_children_up
@@ -15,6 +15,7 @@ from saferes.runtime.host.elements import ElementType
 from saferes.runtime.memory.allocator import Allocator, Block
 from saferes.runtime.memory.shortage import make_room
 from saferes.runtime.memory.state import SessionState
+from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.ordering.progress import Progress
 from saferes.runtime.ordering.usage import Ordered
 
@@ -37,7 +38,6 @@ class Region(Ordered):
     # These count only on a root.
     block: Block | None
     guarded: object
-    producer: object
     export_count: int
 
     def set_up(
@@ -78,6 +78,18 @@ class Region(Ordered):
     def hand_on_usage(self) -> None:
         """Whatever uses this memory next must follow the work that used this. Needs the lock."""
 
+    def keeper(self) -> object:
+        """What keeps its memory, if that is someone else's."""
+        return None
+
+    def kept_by_export(self) -> tuple[object, int]:
+        """What an export keeps from other uses once this is released, and its size."""
+        return self, self.span_bytes
+
+    def after_exports(self) -> None:
+        """The last has ended. Needs the lock."""
+        self.peer = None
+
 
 def _show(role: Record | str) -> str:
     return role if isinstance(role, str) else role.describe()
@@ -106,18 +118,49 @@ def new_view(base: Region, offset: int, element: ElementType, shape: tuple[int, 
 
 
 class Borrowed(Region):
-    """Holds its producer until the queued work has ended."""
+    """Holds its producer until the work that uses it has ended."""
+
+    producer: object
+    library: object
+    goes_with_handle: bool  # Then that holds the producer, as `_producer`.
+
+    def keeper(self) -> object:
+        return getattr(self.handle(), "_producer", None) if self.goes_with_handle else self.producer
+
+    def after_exports(self) -> None:
+        if self.home is not None and self.ended is None:
+            self.peer = self.home.queue
 
     def dispose(self) -> None:
         state = self.state
         with state.lock:
-            if self.memory is not NOWHERE:
-                state.defer(partial(_end_borrowing, state, self.memory, self.producer))
-                self.memory, self.producer, self.peer = NOWHERE, None, None
+            state.wrapped.pop(self, None)
+            if self.memory is not NOWHERE and state.streams and not self.goes_with_handle:
+                held = HeldArray(self.producer, self.memory, self.address, self.span_bytes)
+                state.held.add(held, [] if self.usage is None else self.usage.uses())
+            self.memory, self.peer = NOWHERE, None
+        self.producer = None
+        if self.goes_with_handle and (handle := self.handle()) is not None:
+            handle._producer = None
 
 
-def _end_borrowing(state: SessionState, memory: Memory, producer: object) -> None:
-    state.backend.free(memory)
+class Globals(Region):
+    """Stands for all of a program's when streams are ordered, and for its code in a capture."""
+
+    module: Module | None
+    _is_released: bool
+
+    def let_go(self) -> None:
+        """The program was released. Needs the lock."""
+        self._is_released = True
+        if not self.export_count:
+            self.after_exports()
+
+    def after_exports(self) -> None:
+        self.peer = None
+        if self._is_released and self.module is not None:
+            self.state.defer(self.module.close)
+            self.module = None
 
 
 def take_block(

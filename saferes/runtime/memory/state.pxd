@@ -14,6 +14,6 @@ cdef class SessionState(Scheduler):
     cdef public object target, exports
     cdef public ElementTypes elements
     cdef public Allocator device_memory, host_memory
-    cdef public dict trimmers, compiles
+    cdef public dict trimmers, compiles, wrapped
     cdef public Lock staging
     cdef public list read_aside

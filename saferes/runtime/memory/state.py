@@ -8,7 +8,7 @@ from typing import Any
 
 from saferes.backends.protocol import Backend
 from saferes.lifetime.record import Record
-from saferes.lifetime.release import release_dropped
+from saferes.lifetime.release import release_awaited
 from saferes.native.lock import Lock
 from saferes.runtime.host.elements import ElementTypes
 from saferes.runtime.memory.allocator import Allocator
@@ -32,6 +32,7 @@ class SessionState(Scheduler):
         self.host_memory = Allocator(self, backend.allocate_pinned, None, on_host=True)
         self.trimmers: dict[Record, Callable[[], None]] = {}  # The arenas'.
         self.exports: OrderedDict[Any, None] = OrderedDict()
+        self.wrapped: dict[Any, None] = {}  # The regions over other libraries' memory.
         # Steps that use the driver's objects for too long to hold the session's lock.
         self.staging = Lock()  # Held while the host copies through a staging block.
         self.compiles: dict[object, Lock] = {}
@@ -58,7 +59,7 @@ class SessionState(Scheduler):
     def trim(self) -> None:
         """Waits, and gives the driver all the memory that nothing uses."""
         self.refuse_reentry()
-        release_dropped()
+        release_awaited()
         with self.lock:
             self.give_up_spare_memory()
         if self.deferred_bytes:
@@ -73,4 +74,4 @@ class SessionState(Scheduler):
 
     def exported_bytes(self) -> int:
         roots = {export.region for export in list(self.exports) if export.block is not None}
-        return sum(root.span_bytes for root in roots if root.ended is not None)
+        return sum(dict(root.kept_by_export() for root in roots if root.ended is not None).values())

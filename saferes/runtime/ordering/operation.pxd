@@ -6,9 +6,10 @@ from saferes.native.zeroed cimport Zeroed
 
 
 cdef class Operation(Zeroed):
-    cdef public list steps, reads, writes, needs
+    cdef public list steps, reads, writes, needs, arrays
+    cdef public dict peers
     cdef public bint marks
-    cdef public object host
+    cdef public object host, code
     cdef public long long host_bytes
 
     cpdef require_live(self)

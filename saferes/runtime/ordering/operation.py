@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from saferes.backends.protocol import Peer
 from saferes.backends.steps import Queue, Step
 from saferes.lifetime.record import Record
 from saferes.native.zeroed import Zeroed
+from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.ordering.usage import Ordered
 
 
@@ -17,6 +19,9 @@ class Operation(Zeroed):
     marks: bool  # Whether someone is going to wait for it.
     host: object  # Host memory to hold until it has finished.
     host_bytes: int  # These count towards the bound on unfinished uploads.
+    peers: dict[Peer, None] | None  # To be ordered with both ways, beside those of its memory.
+    arrays: list[HeldArray] | None  # To hold until it has finished.
+    code: Ordered | None  # The globals of its program, which stand for that.
 
     def __init__(self, steps: list[Step], reads: list[Ordered], writes: list[Ordered]) -> None:
         self.steps = steps

@@ -13,6 +13,7 @@ cdef class Progress(Zeroed):
     cdef public Queue queue
     cdef public long long tick
     cdef public long long marked, finished
+    cdef public bint is_listed
     cdef public Record released_stream
     cdef long long _window, _kept_bytes
     cdef Marker _last_finished
@@ -23,8 +24,12 @@ cdef class Progress(Zeroed):
     cpdef Py_ssize_t must_wait_for(self) except -1
     cpdef end_operation(self, bint marks)
 
-    @cython.locals(marker=Marker)
     cpdef mark(self)
+    cpdef bint can_tell(self, long long tick) except -1
+    cpdef require_telling(self, long long tick)
+
+    @cython.locals(marker=Marker)
+    cdef _poll(self)
 
     cdef _add_marker(self)
     cdef Marker _first_from(self, long long tick)

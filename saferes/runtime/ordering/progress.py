@@ -1,7 +1,8 @@
 """One stream's progress, as a count of the entries in its queue.
 
 Operations leave no event behind. A marker is queued only when someone needs to know that a count
-has been reached. Methods need the session's lock, unless they only read.
+has been reached, or at once on another library's stream, which may be gone by then.
+Methods need the session's lock, unless they only read.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import collections
 
 from saferes.backends.steps import Marker, Queue
+from saferes.errors import UnsupportedError
 from saferes.lifetime.record import Record
 from saferes.native.zeroed import Zeroed
 
@@ -22,6 +24,7 @@ class Progress(Zeroed):
     marked: int
     finished: int
     released_stream: Record | None
+    is_listed: bool  # Whether its session knows it. A guest is forgotten when it is idle.
     _kept_bytes: int
     _last_finished: Marker | None
 
@@ -42,16 +45,40 @@ class Progress(Zeroed):
         return self.tick - 2 * self._window if is_full else 0
 
     def end_operation(self, marks: bool) -> None:
-        if marks or self.tick - self.marked >= self._window:
-            self.mark()
+        if marks or self.queue.is_guest or self.tick - self.marked >= self._window:
+            self._add_marker()
+            self._poll()
 
     def mark(self) -> None:
-        """Make sure that a marker follows all that is queued."""
-        if self.marked < self.tick:
-            self._add_marker()
-            if len(self._markers) > _UNPOLLED_MARKERS:
-                marker = self._markers[_UNPOLLED_MARKERS // 2]
-                self.reached(marker.tick)
+        """Make sure that a marker follows all that is queued, if one can be had."""
+        if self.marked < self.tick and self.can_tell(self.tick):
+            self.end_operation(True)
+
+    def _poll(self) -> None:
+        if len(self._markers) > _UNPOLLED_MARKERS:
+            marker = self._markers[_UNPOLLED_MARKERS // 2]
+            self.reached(marker.tick)
+
+    def can_tell(self, tick: int) -> bool:
+        """A stream that is being captured takes no marker."""
+        return tick <= self.marked or not self.queue.capture_id()
+
+    def is_captured(self) -> bool:
+        """For a stream that is not known to exist. A guest's markers are all in place."""
+        return not self.queue.is_guest and self.queue.capture_id() != 0
+
+    def require_telling(self, tick: int) -> None:
+        if not self.can_tell(tick):
+            raise UnsupportedError(
+                "this must follow work on a stream that is now being captured; "
+                "synchronize() before the capture, or do this after it"
+            )
+
+    def marker_aside(self) -> Marker | None:
+        """One that follows all the work, for which no count is changed."""
+        if self.queue.is_guest and self.marked == self.tick:
+            return self._markers[-1] if self._markers else None
+        return None if self.queue.capture_id() else self.queue.mark()
 
     def _add_marker(self) -> None:
         self.tick += 1
@@ -62,6 +89,7 @@ class Progress(Zeroed):
 
     def _first_from(self, tick: int) -> Marker:
         if self.marked < tick:
+            self.require_telling(tick)
             self._add_marker()
         return self._markers[self._count_before(tick)]
 
@@ -87,6 +115,8 @@ class Progress(Zeroed):
         """Whether entry `tick` has finished. It never waits."""
         if tick <= self.finished:
             return True
+        if not self.can_tell(tick):
+            return False
         marker = self._first_from(tick)
         if not marker.done():
             return False

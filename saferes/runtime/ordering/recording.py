@@ -5,9 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from saferes.backends.foreign import ForeignArray
+from saferes.backends.protocol import Capture, Lookout, Peer
+from saferes.backends.steps import Launch, Queue, Span
 from saferes.lifetime.record import Record
+from saferes.runtime.ordering.capturing import CapturedWork, has_params
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.usage import Ordered
+
+
+class OwnCapture(CapturedWork):
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture.queue.capture_id())
+        self._capture = capture
+
+    def add_near(self, queue: Queue | None, operation: Operation) -> None:
+        """On `queue`, if the function has drawn that into the capture."""
+        is_inside = queue is not None and queue.capture_id() == self.capture_id
+        self.add(queue if queue is not None and is_inside else self._capture.queue, operation)
+
+    def note(self, queue: Queue, step: object, operation: Operation) -> None:
+        if isinstance(step, Launch) and has_params(operation):
+            self._capture.note(queue, step)
 
 
 @dataclass(eq=False)
@@ -17,6 +36,11 @@ class Recording:
     reads: dict[Ordered, None] = field(default_factory=dict)
     writes: dict[Ordered, None] = field(default_factory=dict)
     on_release: list[Callable[[], None]] = field(default_factory=list)
+    arrays: list[object] = field(default_factory=list)  # What keeps those of other libraries.
+    peers: dict[Peer, None] = field(default_factory=dict)  # Each replay is ordered with them.
+    capture: OwnCapture | None = None  # One of these two, while it records.
+    lookout: Lookout | None = None
+    is_captured: bool = False  # Then `operations` are not all that it holds.
 
     def need(self, record: Record) -> None:
         record.require_live()
@@ -36,8 +60,20 @@ class Recording:
                     uses[memory] = None
         self.operations.append(operation)
 
+    def take_array(self, description: str, value: object, array: ForeignArray) -> None:
+        """Another library's, which a launch is given."""
+        library = array.library
+        self.arrays += [value if library is None else library.keeper_of(value), array.keeper]
+        peer: Peer | None = library or array.peer or array.queue
+        if peer is not None:
+            self.peers[peer] = None
+        if self.lookout is not None:
+            self.lookout.watch(description, Span(array.memory, array.address, array.nbytes), peer)
+
     def include(self, inner: Recording) -> None:
         self.needs.update(inner.needs)
         self.reads.update(inner.reads)
         self.writes.update(inner.writes)
         self.operations += inner.operations
+        self.arrays += inner.arrays
+        self.peers.update(inner.peers)

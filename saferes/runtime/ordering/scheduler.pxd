@@ -1,8 +1,10 @@
 cimport cython
 
+from saferes.backends.foreign cimport Libraries
 from saferes.backends.steps cimport Queue, Step
 from saferes.lifetime.record cimport Record, Tree
 from saferes.lifetime.release cimport release_dropped
+from saferes.runtime.ordering.holding cimport HeldArray, HeldArrays
 from saferes.runtime.ordering.operation cimport Operation
 from saferes.runtime.ordering.progress cimport Progress
 from saferes.runtime.ordering.usage cimport Ordered
@@ -12,7 +14,11 @@ cdef object dropped
 
 
 cdef class Scheduler(Tree):
-    cdef public object backend
+    cdef public object backend, join_capture
+    cdef public Libraries libraries
+    cdef public HeldArrays held
+    cdef list _guests
+    cdef Py_ssize_t _max_guests
     cdef public Record root
     cdef public Progress default
     cdef public bint closed
@@ -26,16 +32,22 @@ cdef class Scheduler(Tree):
 
     cpdef require_open(self)
     cpdef Progress stream_or_default(self, Progress stream)
+    cpdef Progress progress_for(self, Queue queue)
+
+    @cython.locals(captured=Queue)
     cpdef bint run(self, Progress stream, Operation operation, list after) except -1
     cpdef Py_ssize_t submit(self, Progress stream, Operation operation, list after=*) except -1
+    cdef Py_ssize_t _submit(self, Progress stream, Operation operation, list after) except -1
+    cpdef Py_ssize_t enqueue(self, Progress stream, Operation operation, list after=*) except -1
 
     @cython.locals(
         turn=int, uses=list, memory=Ordered, root=Ordered, peers=dict, step=Step,
         weight=cython.longlong, tick=cython.longlong,
     )
-    cpdef Py_ssize_t enqueue(self, Progress stream, Operation operation, list after=*) except -1
+    cdef Py_ssize_t _enqueue(self, Progress stream, Operation operation, list after) except -1
 
     cpdef recording(self)
+    cpdef Queue capturing(self, Progress stream)
     cpdef refuse_while_recording(self, what)
     cpdef refuse_reentry(self)
     cpdef bint reached(self, Progress stream, long long tick) except -1
@@ -44,4 +56,8 @@ cdef class Scheduler(Tree):
     @cython.locals(stream=Progress)
     cpdef collect(self)
 
+    @cython.locals(held=HeldArray, finished=list)
+    cpdef let_go_of_arrays(self)
+
+    cpdef bound_held_arrays(self)
     cpdef tidy(self)

@@ -13,9 +13,11 @@ from typing_extensions import TypeVar
 
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import attach
+from saferes.lifetime.release import abandon
 from saferes.runtime.host.elements import ElementType, shape_of
 from saferes.runtime.host.indexing import select
 from saferes.runtime.memory import exports
+from saferes.runtime.memory.allocation import scope_of
 from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.operation import ActionStep, Operation
 from saferes.runtime.resources import copies
@@ -111,6 +113,39 @@ class Buffer(Shaped, DeviceArray[T]):
         """Set every element to `value`, or every row to a `value` of the rows' shape."""
         copies.fill(self._record, value, stream, after)
 
+    def copy(
+        self, *, stream: Stream | None = None, after: After = None, name: str | None = None
+    ) -> Buffer[T]:
+        """A new buffer of the same scope, with the same contents."""
+        record = self._record
+        record.require_live()
+        scope = scope_of(record)
+        region = scope.new_region()
+        region.set_up(scope.state, "buffer", record.element, record.shape)
+        scope.provide(
+            region, name, progress_of(scope.state, stream, record.home), stream is not None
+        )
+        try:
+            twin: Buffer[T] = new_handle(Buffer, region, not scope.keeps_dropped)
+            copies.copy(region, record, stream, after)
+        except BaseException as error:
+            abandon(region, error)
+            raise
+        return twin
+
+    def item(self, *, stream: Stream | None = None, after: After = None) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(
+                f"item() needs one element, and {self._record.describe()} has {self.size:,}; "
+                "index it first, or use download()"
+            )
+        return self.download(stream=stream, after=after).item()
+
+    def as_array(self) -> Any:
+        """The same memory as a CuPy array on CUDA, or a `pyopencl.array.Array` on OpenCL."""
+        return exports.device_array(self._record)
+
     def __getitem__(self, index: slice | int | tuple[slice | int, ...]) -> Buffer[T]:
         """A view of a contiguous part: `b[2:6]`, `b[3]`, `b[3, 2:6]`."""
         return _part_of(self, index)
@@ -194,11 +229,15 @@ class Buffer(Shaped, DeviceArray[T]):
 @contextlib.contextmanager
 def lend(region: Region, stream: Stream | None) -> Iterator[Any]:
     state = region.state
-    state.refuse_while_recording("native()")
+    if state.recording() is not None:
+        state.refuse_while_recording("native()")
     progress = progress_of(state, stream, None)
     # Without a stream, raw CUDA calls will most likely use the context's default one.
     others = state.backend.consumers if stream is None else None
-    state.submit(progress, Operation([ActionStep(others.after)] if others else [], [], [region]))
+    if state.capturing(progress) is not None:
+        others = None
+    out = Operation([ActionStep(others.after)] if others else [], [], [region])
+    is_captured = state.run(progress, out, None)
     with contextlib.ExitStack() as lending:
         with state.lock:
             region.require_live()
@@ -208,7 +247,8 @@ def lend(region: Region, stream: Stream | None) -> Iterator[Any]:
         finally:
             back = Operation([ActionStep(others.before)] if others else [], [], [region])
             with state.lock:
-                if progress in state.streams and not state.closed and not state.backend.lost:
+                is_open = progress.is_listed or progress.queue.is_guest
+                if is_open and not (is_captured or state.closed or state.backend.lost):
                     state.enqueue(progress, back)
 
 

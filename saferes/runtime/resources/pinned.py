@@ -67,7 +67,7 @@ class HostBuffer(Shaped, Generic[T]):
             copies = region.usage.uses() if region.usage is not None else []
         for stream, tick in copies:
             state.wait(stream, tick)
-        return exports.array_over(region, on_host=True)
+        return exports.array_over(region, True, self.dtype)
 
     @array.setter
     def array(self, host: Any) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from numbers import Integral
+from typing import Any, Protocol
 
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record, attach
@@ -14,6 +15,8 @@ from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Progress
 from saferes.runtime.resources.base import SessionResource, new_handle, record_of, require_in
+
+_FAR = 1 << 16  # Beyond every device's priorities.
 
 
 class StreamRecord(Record):
@@ -56,7 +59,8 @@ class Stream(SessionResource):
         """Lend the `pyopencl.CommandQueue` or `CUstream`. What the block queues counts as ours."""
         state = self._record.state
         stream = progress_of(state, self, None)
-        state.refuse_while_recording("native()")
+        if state.recording() is not None:
+            state.refuse_while_recording("native()")
         state.refuse_reentry()
         with state.lock:
             self._record.require_live()
@@ -81,28 +85,62 @@ class DefaultStream(Stream):
         pass
 
 
-def new_stream(state: SessionState, owner: Record, name: str | None) -> Stream:
+class CudaStreamLike(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class HandleLike(Protocol):
+    """A stream of `cuda.bindings`."""
+
+    def getPtr(self) -> int: ...
+
+
+class QueueLike(Protocol):
+    def flush(self) -> None: ...
+    def finish(self) -> None: ...
+
+
+# What `stream=` takes.
+AnyStream = Stream | CudaStreamLike | HandleLike | QueueLike | None
+
+
+def new_stream(state: SessionState, priority: Any, owner: Record, name: str | None) -> Stream:
+    if not isinstance(priority, Integral) or isinstance(priority, bool):
+        raise ArgumentError(f"priority is a whole number, lower for sooner, not {priority!r}")
     state.tidy()
     record = StreamRecord(state)
     try:
         attach(record, owner, name)
         with state.lock:
             record.require_live()
-            record.progress = state.add_stream(state.backend.queue())
+            record.progress = state.add_stream(
+                state.backend.queue(max(-_FAR, min(int(priority), _FAR)))
+            )
     except BaseException as error:
         abandon(record, error)
         raise
     return new_handle(Stream, record, True)
 
 
-def progress_of(state: SessionState, stream: Stream | None, home: Progress | None) -> Progress:
+def progress_of(state: SessionState, stream: AnyStream, home: Progress | None) -> Progress:
     """The `stream=` of an operation. `home` is its frame's."""
     if stream is None:
         return state.stream_or_default(home)
     if not isinstance(stream, Stream):
-        raise ArgumentError(f"stream= takes a stream from s.stream(), not {type(stream).__name__}")
+        return _progress_of_other(state, stream)
     record: StreamRecord = record_of(stream)
     progress = record.progress
     require_in(record, state)
     assert progress is not None
     return progress
+
+
+def _progress_of_other(state: SessionState, stream: object) -> Progress:
+    state.require_open()
+    queue = state.libraries.queue_of(stream)
+    if queue is None:
+        raise ArgumentError(
+            "stream= takes a stream from s.stream(), or another library's stream or queue on the "
+            f"same backend, not {type(stream).__name__}"
+        )
+    return state.progress_for(queue)

@@ -42,8 +42,9 @@ class TimerRecord(Record):
     def dispose(self) -> None:
         state = self.state
         with state.lock:
-            self.stream = None
-            if self.start and not self.stop and not state.closed and not state.backend.lost:
+            _stream, self.stream = self.stream, None  # A library's goes with its last reference.
+            is_running = self.start and not self.stop and not state.closed
+            if is_running and not state.backend.lost and not self.progress.queue.capture_id():
                 state.enqueue(self.progress, Operation([ActionStep(self._mark_stop)], [], []))
                 state.defer(self.read)
 
@@ -75,7 +76,9 @@ class Timer(SessionResource):
             with state.lock:
                 record.read()
         if record.seconds is None:
-            raise UnsupportedError("the timer has no reading, because its device failed")
+            raise UnsupportedError(
+                "the timer has no reading, because its device failed, or it ended in a capture"
+            )
         return record.seconds
 
 
@@ -86,7 +89,7 @@ def new_timer(stream: Stream | None, owner: ScopeRecord, name: str | None) -> Ti
     record = TimerRecord(state, progress_of(state, stream, owner.home), stream)
     try:
         attach(record, owner, name)
-        if stream is not None:
+        if isinstance(stream, Stream):
             depend(record, stream._record)
         record.begin()
     except BaseException as error:

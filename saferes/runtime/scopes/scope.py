@@ -14,7 +14,7 @@ from saferes import structs
 from saferes.backends.protocol import Device
 from saferes.errors import ArgumentError
 from saferes.lifetime.owner import Owner
-from saferes.lifetime.release import abandon
+from saferes.lifetime.release import abandon, release_awaited
 from saferes.runtime.launch.graph import Graph, new_graph
 from saferes.runtime.launch.kernel import Kernel
 from saferes.runtime.launch.program import Program, Source, binary_of, new_program, request_for
@@ -87,6 +87,7 @@ class Scope(Owner):
         self._record.require_live()
         self._state.refuse_while_recording("a wait")
         if not self._state.lock.held_here():  # A signal handler may wait, but not tidy.
+            release_awaited()
             self._state.tidy()
         self._state.wait_for_work(even_if_lost=True)
 
@@ -194,12 +195,14 @@ class Scope(Owner):
         """Page-locked host memory with unspecified contents."""
         return making.pinned(self._record, shape, dtype, name)
 
-    def wrap(self, array: object, *, name: str | None = None) -> Buffer[Any]:
-        """A buffer over a contiguous CuPy, PyTorch, Numba or `pyopencl.array` array.
+    def wrap(
+        self, array: object, *, name: str | None = None, stream: Stream | None = None
+    ) -> Buffer[Any]:
+        """A buffer over another library's contiguous array. Nothing is copied.
 
-        Nothing is copied. Our work on it and the other library's are ordered both ways.
+        Our work on it is ordered both ways with all of that library's, or with `stream` alone.
         """
-        return borrowing.wrap(self._state, array, self._record, name)
+        return borrowing.wrap(self._state, array, stream, self._record, name)
 
     def wrap_pointer(
         self,
@@ -222,8 +225,8 @@ class Scope(Owner):
         structs: Iterable[type] = (),
         options: Iterable[str] = (),
         include_dirs: Iterable[Source] = (),
-        compiler: Literal["nvrtc", "nvcc"] | None = None,
         name: str | None = None,
+        compiler: Literal["nvrtc", "nvcc"] | None = None,
     ) -> Program:
         """Compile text, a `Path`, or a list of them that belong together.
 
@@ -276,9 +279,12 @@ class Scope(Owner):
         load = partial(self._state.backend.load, binary_of(binary))
         return new_program(self._state, load, self._record, name)
 
-    def stream(self, *, name: str | None = None) -> Stream:
-        """Another stream. Uses of one allocation from several streams are ordered for you."""
-        return new_stream(self._state, self._record, name)
+    def stream(self, *, name: str | None = None, priority: int = 0) -> Stream:
+        """Another stream. Uses of one allocation from several streams are ordered for you.
+
+        On CUDA, the blocks of a stream with a lower `priority`, such as -1, start sooner.
+        """
+        return new_stream(self._state, priority, self._record, name)
 
     def event(self, stream: Stream | None = None, *, name: str | None = None) -> Event:
         """An event for the work queued on `stream` so far."""
@@ -300,9 +306,14 @@ class Scope(Owner):
 
         return new_arena(self._state, capacity, limit, self._record, name)
 
-    def graph(self, fn: Callable[[], R], *, name: str | None = None) -> Graph[R]:
-        """Record the launches, device copies and fills of `fn()`, without running them."""
-        return new_graph(self._state, fn, self._record, name)
+    def graph(
+        self, fn: Callable[[], R], *, name: str | None = None, capture: bool = False
+    ) -> Graph[R]:
+        """Record the launches, device copies and fills of `fn()`, without running them.
+
+        With `capture`, the work of PyTorch and CuPy is recorded too.
+        """
+        return new_graph(self._state, fn, capture, self._record, name)
 
     @overload
     def param(self, dtype: Typed[T], value: Any = 0, *, name: str | None = None) -> Param[T]: ...

@@ -9,9 +9,10 @@ from saferes.backends.discovery import find_backend
 from saferes.backends.protocol import Device
 from saferes.lifetime.owner import whole_number
 from saferes.lifetime.record import FORKED, PROCESS, Record, attach
-from saferes.lifetime.release import abandon, release_dropped
+from saferes.lifetime.release import abandon, release_awaited
 from saferes.runtime.memory.allocation import ScopeRecord
-from saferes.runtime.memory.exports import exported_memory
+from saferes.runtime.memory.captures import ForeignCaptures
+from saferes.runtime.memory.exports import kept_past_session
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import new_handle
 from saferes.runtime.resources.stream import DefaultStream, DefaultStreamRecord, Stream
@@ -63,10 +64,10 @@ class _Closer(Record):
         state = self.state
         with state.staging, state.lock:
             try:
-                state.backend.close(keep=exported_memory(state))
+                state.backend.close(keep=kept_past_session(state))
             finally:
                 state.forget_device()
-        release_dropped()  # An export that was let go must not keep the context.
+        release_awaited()  # An export that was let go must not keep the context.
 
 
 class Session(Scope):
@@ -94,10 +95,11 @@ def session(
     if memory_limit is not None:
         memory_limit = whole_number("memory_limit", memory_limit)
     debug = bool(debug) or switches.is_on("SAFERES_DEBUG")
-    release_dropped()
+    release_awaited()
     record = SessionRecord("session")
     state = SessionState(find_backend(device, backend, borrow), record, memory_limit, debug)
     record.tree = record.state = state
+    state.join_capture = ForeignCaptures(state).join
     state.session = opened = new_handle(Session, record, False)
     stream = DefaultStreamRecord(state)
     opened._default_stream = new_handle(DefaultStream, stream, False)

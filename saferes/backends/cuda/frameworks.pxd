@@ -1,0 +1,28 @@
+cimport cython
+
+from saferes.backends.cuda.arrays cimport take_capsule, take_tensor
+from saferes.backends.cuda.guests cimport GuestStreams
+from saferes.backends.foreign cimport ForeignArray, Library
+from saferes.backends.steps cimport Queue
+
+
+cdef class Framework(Library):
+    cdef public object module, array_type
+    cdef public int ordinal
+    cdef GuestStreams _streams
+    cdef object _current
+
+    cpdef size_t current_handle(self) except? 0
+    cpdef read(self, value, ForeignArray array)
+
+
+cdef class Torch(Framework):
+    cdef size_t _describer
+
+    @cython.locals(is_complex=bint, may_be_part=bint)
+    cpdef read(self, value, ForeignArray array)
+
+
+cdef class CuPy(Framework):
+    @cython.locals(device=int)
+    cpdef read(self, value, ForeignArray array)

@@ -1,0 +1,108 @@
+"""Running the function of a graph."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from saferes.backends.protocol import Capture
+from saferes.backends.steps import Replay
+from saferes.errors import ArgumentError, UnsupportedError
+from saferes.lifetime import sites
+from saferes.lifetime.release import release
+from saferes.runtime.memory.frames import ArenaRecord
+from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.state import SessionState
+from saferes.runtime.ordering.recording import OwnCapture, Recording
+
+R = TypeVar("R")
+
+
+def record_work(
+    state: SessionState, recording: Recording, fn: Callable[[], R], captures: bool, label: str
+) -> tuple[R, Replay | None]:
+    """Gives the function's result, and the replay if that was captured."""
+    capture = state.backend.capture() if captures else None
+    if capture is None:
+        return _record_alone(state, recording, fn), None
+    return _capture(state, recording, fn, capture, label)
+
+
+def _capture(
+    state: SessionState, recording: Recording, fn: Callable[[], R], capture: Capture, label: str
+) -> tuple[R, Replay]:
+    try:
+        capture.begin()
+        recording.capture, recording.is_captured = OwnCapture(capture), True
+        recording.peers.update(dict.fromkeys(capture.peers()))
+        return _call(state, recording, fn), capture.finish(label)
+    except BaseException:
+        capture.abandon()
+        raise
+    finally:
+        recording.capture = None
+
+
+def _record_alone(state: SessionState, recording: Recording, fn: Callable[[], R]) -> R:
+    recording.lookout = lookout = state.backend.lookout()
+    try:
+        lookout.begin()
+        for region in _shared(state):
+            lookout.watch(region, region.span(), getattr(region, "library", None) or region.peer)
+        result = _call(state, recording, fn)
+        touched = lookout.finish()
+    except BaseException as error:
+        lookout.abandon(error)
+        raise
+    finally:
+        recording.lookout = None
+    if not lookout.knows_threads and threading.active_count() > 1:
+        used = {memory.root() for memory in (*recording.reads, *recording.writes)}
+        touched = [each for each in touched if each in used or isinstance(each, str)]
+    if touched:
+        raise UnsupportedError(
+            f"another library worked on {_describe(touched[0])} while s.graph() recorded, and "
+            f"every replay would leave that out. {lookout.advice}"
+        )
+    return result
+
+
+def _shared(state: SessionState) -> list[Region]:
+    with state.lock:
+        exported = [export.region for export in state.exports if export.peer is not None]
+        return [
+            region for region in dict.fromkeys([*exported, *state.wrapped]) if region.span_bytes
+        ]
+
+
+def _describe(touched: object) -> str:
+    if isinstance(touched, Region):
+        return f"{touched.describe()}, made at {sites.show(touched.made)},"
+    return str(touched)
+
+
+def _call(state: SessionState, recording: Recording, fn: Callable[[], R]) -> R:
+    thread = threading.get_ident()
+    try:
+        state.recordings[thread] = recording
+        result = fn()
+    finally:
+        state.recordings.pop(thread, None)
+        left_open = _end_frames_of(recording)
+    if left_open or hasattr(result, "send"):
+        getattr(result, "close", bool)()
+        raise ArgumentError(
+            "the function of a graph must do its work when called, and end its frames; "
+            + ("it left a frame open" if left_open else "this is a coroutine or a generator")
+        )
+    return result
+
+
+def _end_frames_of(recording: Recording) -> bool:
+    left_open = False
+    for needed in list(recording.needs):
+        while isinstance(needed, ArenaRecord) and (frame := needed.innermost.get(recording)):
+            left_open = True
+            release(frame)
+    return left_open
