@@ -1,5 +1,7 @@
 """The public names. Neither pyopencl nor cuda-python is loaded before a device is needed."""
 
+import typing as _typing
+
 from saferes.backends.discovery import devices
 from saferes.backends.protocol import Device
 from saferes.errors import (
@@ -38,10 +40,12 @@ from saferes.runtime.scopes.arena import Arena, Frame
 from saferes.runtime.scopes.scope import Scope
 from saferes.runtime.scopes.session import Session, session
 from saferes.structs import declare, dtype, inline, length_of, row_lengths_of, struct
+from saferes.structs import small_floats as _small_floats
 from saferes.structs.scalars import (
     double2,
     double3,
     double4,
+    f16,
     f32,
     f64,
     float2,
@@ -104,6 +108,7 @@ __all__ = [
     "double3",
     "double4",
     "dtype",
+    "f16",
     "f32",
     "f64",
     "float2",
@@ -134,3 +139,16 @@ __all__ = [
     "uint4",
     "watch",
 ]
+
+# These need ml_dtypes, so they are loaded at first use, and `import *` leaves them out.
+if _typing.TYPE_CHECKING:
+    bf16: _typing.TypeAlias = float
+    f8e4m3: _typing.TypeAlias = float
+    f8e5m2: _typing.TypeAlias = float
+else:
+
+    def __getattr__(name):
+        for dtype_name, public_name in _small_floats.PUBLIC_NAMES.items():
+            if name == public_name:
+                return globals().setdefault(name, _small_floats.small_float(dtype_name).type)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from saferes.source.dwarf import Attribute, DwarfRecord, Tag
 from saferes.source.scalars import built_in_type, number
@@ -47,6 +48,8 @@ class DebugTypes:
         spelling = _spell(record.type)
         if by_address:
             return Parameter(name, spelling, "pointer", ctype, read_only)
+        if isinstance(ctype, Scalar):
+            ctype = replace(ctype, typedefs=tuple(_typedefs(record.type)))
         return Parameter(name, spelling, "unknown" if isinstance(ctype, Opaque) else "value", ctype)
 
     def _convert(self, record: DwarfRecord | None) -> CType:
@@ -63,7 +66,7 @@ class DebugTypes:
                 ctype = Array(ctype, count, count * ctype.size)
             return ctype
         if record.tag in _STRUCTS and record.name.startswith("__nv_"):
-            return Opaque(record.name, record.size)  # bfloat16 and the like: NumPy has none.
+            return Opaque(record.name, record.size)  # `small_floats_in` knows them by name.
         if record.tag in _STRUCTS:
             return _built_in(record) or self._struct(record)
         kind = _KINDS.get(record.attributes.get(Attribute.ENCODING, 0))
@@ -133,6 +136,13 @@ def missing_definitions(parameter: DwarfRecord, expression: str) -> Iterator[str
             for member in _members(record):
                 direct = not member.name or member.name.startswith(_BASE_CLASS)
                 waiting.append((member.type, path if direct else f"{path}.{member.name}"))
+
+
+def _typedefs(record: DwarfRecord | None) -> Iterator[str]:
+    while record and record.tag in _ALIASES:
+        if record.tag == Tag.TYPEDEF:
+            yield record.name
+        record = record.type
 
 
 def _members(record: DwarfRecord) -> list[DwarfRecord]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import numpy as np
 
-from saferes.structs.ctype import Dialect, Scalar
+from saferes.structs.ctype import CType, Dialect, Opaque, Scalar
+from saferes.structs.small_floats import holds_other_floats
 
 _CODES = {
     "bool": "?",
@@ -29,6 +31,16 @@ _CUDA_ALIASES = {
     "complex<float>": "float2",
     "complex<double>": "double2",
 }
+# These stay `Opaque`, so that a program that passes their bits needs no ml_dtypes.
+_SMALL_FLOATS = {
+    "__nv_bfloat16": ("bfloat16", 1),
+    "__nv_bfloat162": ("bfloat16", 2),
+    **{
+        f"__nv_fp8{vector}_{form}": (name, lanes)
+        for form, name in (("e4m3", "float8_e4m3fn"), ("e5m2", "float8_e5m2"))
+        for vector, lanes in (("", 1), ("x2", 2), ("x4", 4))
+    },
+}
 _VECTOR = re.compile(r"([a-z]+?)(1|2|3|4|8|16)?(?:_(?:16|32)a)?")
 
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})
@@ -37,6 +49,17 @@ INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"}
 def number(code: str, lanes: int = 1) -> Scalar:
     dtype = np.dtype(code)
     return Scalar(dtype, lanes, dtype.itemsize * lanes)
+
+
+def small_floats_in(ctype: CType) -> tuple[str, int] | None:
+    """For CUDA's bfloat16 and 8-bit floats: the name of their dtype, and how many lanes."""
+    return _SMALL_FLOATS.get(ctype.name.removesuffix("_raw")) if isinstance(ctype, Opaque) else None
+
+
+def misreads(ctype: CType, dtype: np.dtype[Any]) -> bool:
+    """Whether `ctype` is a small float, and would read other floats of `dtype` as its own."""
+    found = small_floats_in(ctype)
+    return found is not None and holds_other_floats(dtype, found[0])
 
 
 def built_in_type(name: str, dialect: Dialect) -> Scalar | None:

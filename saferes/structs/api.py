@@ -20,6 +20,7 @@ from saferes.structs.image import Packed
 from saferes.structs.kinds import spec_of
 from saferes.structs.layout import scalar_of, spec_layout
 from saferes.structs.packer import pack_graph
+from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
 from saferes.structs.records import compile_value_packer
 from saferes.structs.scalars import Vector
 from saferes.structs.values import as_list
@@ -62,7 +63,9 @@ def dtype(cls: type, *, backend: str) -> np.dtype[np.void]:
 
 
 def as_dtype(x: object, dialect: Dialect | None = None) -> np.dtype[Any] | None:
-    """The dtype of a vector name or a struct class, or None for anything else."""
+    """The dtype of a vector name, a struct class or a PyTorch dtype. None for anything else."""
+    if is_torch_dtype(x):
+        return from_torch_dtype(x)
     if not (isinstance(x, type) and (issubclass(x, Vector) or is_struct_type(x))):
         return None
     found: set[np.dtype[Any]] = set()

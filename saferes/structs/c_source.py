@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from saferes.errors import LayoutError
@@ -57,15 +58,31 @@ _OPENCL_NAMES = _LANE_NAMES | {
     "u8": "unsigned long",
 }
 _CUDA_NAMES = _OPENCL_NAMES | {"i1": "signed char", "i8": "long long", "u8": "unsigned long long"}
+# By the name of each dtype: CUDA's type and its header.
+_CUDA_FLOATS = {
+    "float16": ("__half", "cuda_fp16.h"),
+    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
+    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
+}
+# OpenCL C has no such fields. In a union, their bits cannot be mistaken for their value.
+_OPENCL_BITS = """\
+#ifndef SR_BITS
+#define SR_BITS 1
+typedef union { unsigned char bits; } sr_bits8;
+typedef union { unsigned short bits; } sr_bits16;
+#endif
+"""
 
 
 def write_declarations(roots: Iterable[Struct], target: Target, *, portable: bool = False) -> str:
     """`portable` text suits any OpenCL device, since the macros that are in force choose."""
     real, with_offsets = _Writer(Target("opencl")), _Writer(Target("opencl", real_pointers=False))
+    writer = _Writer(target)
     definitions: dict[str, str] = {}
     for struct in _definition_order(roots):
         _require_declarable(struct, target.dialect)
-        text = _Writer(target).definition(struct)
+        text = writer.definition(struct)
         if portable and contains_pointers(struct):
             text = f"#ifndef SR_OFFSETS\n{real.definition(struct)}"
             text += f"#else\n{with_offsets.definition(struct)}#endif\n"
@@ -73,7 +90,16 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
             raise LayoutError(f"Two different structs are named {struct.name}. Rename one.")
     names = "".join(f"typedef struct {name} {name};\n" for name in definitions)
     macros = _REAL_MACROS if target.real_pointers else _OFFSET_MACROS
-    return macros + names + "".join(definitions.values())
+    return "".join(sorted(writer.needs)) + macros + names + "".join(definitions.values())
+
+
+def with_opencl_floats(declarations: str) -> str:
+    """CUDA's declarations, with short floats as OpenCL C has them, for a source in OpenCL C."""
+    text = declarations
+    for name, header in _CUDA_FLOATS.values():
+        text = text.replace(f"#include <{header}>\n", "")
+        text = re.sub(rf"\b{name}\b", "sr_bits8" if "fp8" in name else "sr_bits16", text)
+    return text if text == declarations else _OPENCL_BITS + text
 
 
 class _Writer:
@@ -81,6 +107,7 @@ class _Writer:
         self.target = target
         self.space = "__global " if target.dialect == "opencl" else ""
         self.names = _CUDA_NAMES if target.dialect == "cuda" else _OPENCL_NAMES
+        self.needs: set[str] = set()  # Text that must come before what was written.
 
     def definition(self, struct: Struct) -> str:
         lines = [f"    {self._declare(each.type, each.name)};\n" for each in struct.members]
@@ -107,11 +134,23 @@ class _Writer:
         code = scalar.dtype.str[1:]
         if scalar.role == "text":
             return "char"
+        if scalar.dtype.name in _CUDA_FLOATS:
+            return self._short_float(scalar, behind_pointer)
         if scalar.lanes > 1:
             return f"{_LANE_NAMES[code]}{scalar.lanes}"
         if code == "b1" and self.target.dialect == "opencl" and not behind_pointer:
             return "unsigned char"  # OpenCL refuses a struct with a bool as a kernel argument.
         return self.names[code]
+
+    def _short_float(self, scalar: Scalar, behind_pointer: bool) -> str:
+        if self.target.dialect == "cuda":
+            name, header = _CUDA_FLOATS[scalar.dtype.name]
+            self.needs.add(f"#include <{header}>\n")
+            return name
+        if behind_pointer and scalar.dtype.name == "float16":
+            return "half"  # Every device has `vload_half`.
+        self.needs.add(_OPENCL_BITS)
+        return f"sr_bits{8 * scalar.size}"
 
 
 def _definition_order(roots: Iterable[Struct]) -> list[Struct]:

@@ -26,6 +26,8 @@ class Scalar:
     lanes: int
     size: int
     role: Literal["number", "text", "complex"] = field(default="number", compare=False)
+    # For a parameter, the typedefs that it was declared through. None where nothing tells.
+    typedefs: tuple[str, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

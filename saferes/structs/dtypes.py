@@ -11,6 +11,7 @@ from saferes.errors import LayoutError
 from saferes.structs import limits
 from saferes.structs.ctype import CHAR, Array, CType, Member, Opaque, Scalar, Struct
 from saferes.structs.layout import array_of_shape, scalar_of
+from saferes.structs.small_floats import kind_of
 
 
 def dtype_of(ctype: CType) -> np.dtype[Any]:
@@ -72,7 +73,7 @@ def _ctype(dtype: np.dtype[Any], path: str, depth: int) -> CType:
         return _struct(dtype, path, depth + 1)
     if dtype.hasobject:
         raise LayoutError(f"{path} holds Python objects, which a device cannot read.")
-    if dtype.kind in "biufc":
+    if kind_of(dtype) in "biufc":
         return scalar_of(dtype.newbyteorder("="), 1, "opencl")
     if dtype.kind in "mM":
         return scalar_of(np.dtype(np.int64), 1, "opencl")

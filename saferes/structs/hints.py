@@ -9,14 +9,31 @@ from typing import Annotated, Any, Final, ForwardRef, NewType, Union, get_args, 
 
 import numpy as np
 
-from saferes.errors import LayoutError
+from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import kinds
 from saferes.structs.kinds import FieldKind, Number
 from saferes.structs.limits import MAX_NESTING, require_nesting
 from saferes.structs.namespace import Namespace
+from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
 from saferes.structs.scalars import Vector
+from saferes.structs.small_floats import is_small_float
 
-_NUMBER_CODES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"}
+_NUMBER_CODES = {
+    "b1",
+    "i1",
+    "i2",
+    "i4",
+    "i8",
+    "u1",
+    "u2",
+    "u4",
+    "u8",
+    "f2",
+    "f4",
+    "f8",
+    "c8",
+    "c16",
+}
 _WIDTHS = {int: "gpu.i32 or gpu.i64", float: "gpu.f32 or gpu.f64", complex: "np.complex64"}
 
 
@@ -86,6 +103,8 @@ class HintReader:
             return Number(hint.lane, hint.lanes)
         if hint not in np.sctypeDict.values():
             raise self._no_c_type(hint.__name__)
+        if is_small_float(np.dtype(hint)):
+            return Number(np.dtype(hint))
         code = np.dtype(hint).str[1:]
         if code not in _NUMBER_CODES:
             raise self._error(
@@ -95,7 +114,7 @@ class HintReader:
         return Number(np.dtype(code))
 
     def _unwrap(self, hint: Any) -> Any:
-        """See through quotes, aliases, `Annotated`, `Final` and `NewType`."""
+        """See through quotes, aliases, `Annotated`, `Final`, `NewType` and PyTorch's dtypes."""
         for _ in range(MAX_NESTING):
             origin: Any = get_origin(hint)
             if isinstance(hint, ForwardRef):
@@ -112,9 +131,17 @@ class HintReader:
                 hint = origin.__value__[get_args(hint)]
             elif type(hint).__name__ == "TypeAliasType":
                 hint = hint.__value__
+            elif is_torch_dtype(hint):
+                return self._numpy_type(hint)
             else:
                 return hint
         raise self._error("the annotation is an alias of itself.")
+
+    def _numpy_type(self, torch_dtype: object) -> Any:
+        try:
+            return from_torch_dtype(torch_dtype).type
+        except ArgumentError as error:
+            raise self._error(f"{error}.") from None
 
     def _annotated(self, hint: Any, *notes: Any) -> Any:
         """A note may name an array's struct or vector, which type checkers refuse as a dtype."""

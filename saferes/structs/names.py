@@ -31,7 +31,7 @@ _KEYWORDS = {
 _BUILT_IN = re.compile(
     r"""
     (u?(char|short|int|long)|half|float|double)(2|3|4|8|16) | image[123]d\w*_t
-    | __\w* | (SR|CL|CLK|FLT|DBL|cl_khr)_\w+ | sr_(follow|aim)
+    | __\w* | (SR|CL|CLK|FLT|DBL|cl_khr)_\w+ | sr_(follow|aim|bits8|bits16)
     | NULL | NAN | INFINITY | MAXFLOAT | HUGE_VALF? | CHAR_BIT
     | (S?CHAR|UCHAR|U?SHRT|U?INT|U?LONG)_(MIN|MAX)
     | M_(E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2)(_F)?

@@ -19,9 +19,10 @@ from saferes.structs import kinds, values
 from saferes.structs.ctype import Dialect, Member, Scalar, Target
 from saferes.structs.kinds import Field, StructSpec
 from saferes.structs.layout import ctype_of, embedding_order, spec_layout
+from saferes.structs.small_floats import is_small_float
 
 _CODES = {"b1": "?", "i1": "b", "i2": "h", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
-_CODES |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
+_CODES |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q", "f2": "e"}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 # More types that `struct` stores, or refuses, just as it would after `values.number_of`.
 _ALSO_DIRECT = {"b": (), "i": (np.int64,), "u": (np.int64,), "f": (int, np.float64)}
@@ -45,7 +46,9 @@ class _Format:
 
     def add_scalar(self, member: Member) -> int:
         assert isinstance(member.type, Scalar)
-        self.add(member.offset, _CODES[member.type.dtype.str[1:]] * member.type.lanes)
+        dtype = member.type.dtype  # `struct` knows no small float, so those go as bytes.
+        code = f"{dtype.itemsize}s" if is_small_float(dtype) else _CODES[dtype.str[1:]]
+        self.add(member.offset, code * member.type.lanes)
         return member.type.lanes
 
 
@@ -70,7 +73,7 @@ def _inline_converter(kind: kinds.InlineNumbers, item_size: int) -> Callable[[An
     item, dtype = kind.item, kind.item.dtype
     is_padded = item_size > dtype.itemsize * item.lanes
     shape = values.inline_shape(kind)
-    is_flat = len(shape) == 1 and dtype.kind != "c"
+    is_flat = len(shape) == 1 and dtype.kind != "c" and not is_small_float(dtype)
     pack = struct.Struct(f"={shape[0]}{_CODES[dtype.str[1:]]}").pack if is_flat else None
     is_direct = {_PYTHON_TYPES.get(dtype.kind)}.issuperset
 
@@ -83,6 +86,15 @@ def _inline_converter(kind: kinds.InlineNumbers, item_size: int) -> Callable[[An
         return values.device_bytes(values.inline_array(kind, value), item, item_size).tobytes()
 
     return convert
+
+
+def _small_float_bytes(dtype: np.dtype[Any], value: Any) -> bytes:
+    data: bytes = dtype.type(values.number_of(dtype, value)).tobytes()
+    return data
+
+
+def _small_float_in(dtype: np.dtype[Any], data: bytes) -> float:
+    return float(np.frombuffer(data, dtype)[0])
 
 
 class _PackingCode:
@@ -122,6 +134,10 @@ class _PackingCode:
             self.packed.append(
                 f"*(({v}.real, {v}.imag) if type({v}) is complex else lanes_{v}({v}))"
             )
+            return
+        if is_small_float(dtype):
+            self.names[f"convert_{v}"] = partial(_small_float_bytes, dtype)
+            self.packed.append(f"convert_{v}({v})")
             return
         lanes = [v]
         if kind.lanes > 1:
@@ -273,8 +289,11 @@ def compile_builder(spec: StructSpec, target: Target) -> Callable[..., Callable[
         if field.measure:
             continue
         if isinstance(kind, kinds.Number):
-            value = f"complex({value})" if kind.dtype.kind == "c" else f"({value})"
-            body.append(f"node.{field.name} = {value}")
+            convert = "complex" if kind.dtype.kind == "c" else ""
+            if is_small_float(kind.dtype):
+                convert = f"float{i}"
+                names[convert] = partial(_small_float_in, kind.dtype)
+            body.append(f"node.{field.name} = {convert}({value})")
             continue
         builders += f", build{i}"
         if isinstance(kind, kinds.StructLink):

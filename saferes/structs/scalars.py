@@ -16,6 +16,7 @@ __all__ = [
     "double2",
     "double3",
     "double4",
+    "f16",
     "f32",
     "f64",
     "float2",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     u16: TypeAlias = int
     u32: TypeAlias = int
     u64: TypeAlias = int
+    f16: TypeAlias = float
     f32: TypeAlias = float
     f64: TypeAlias = float
     float2: TypeAlias = Sequence[float] | NDArray[Any]
@@ -85,6 +87,7 @@ else:
     u16 = np.uint16
     u32 = np.uint32
     u64 = np.uint64
+    f16 = np.float16
     f32 = np.float32
     f64 = np.float64
     float2 = _vector("float2", np.float32)

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from saferes.structs import kinds
+from saferes.errors import ArgumentError
+from saferes.structs import kinds, small_floats
 from saferes.structs.ctype import Dialect, alignment_of
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.kinds import Element, FieldKind, Number
 from saferes.structs.layout import ctype_of
+from saferes.structs.pytorch import from_tensor, is_tensor
+from saferes.structs.small_floats import is_small_float, is_small_scalar, kind_of, python_name
 
 _INTEGERS = (int, np.integer, np.bool_)
 _REALS = (float, np.floating, *_INTEGERS)
@@ -66,7 +69,7 @@ def count_of(kind: FieldKind, value: Any) -> int:
     if isinstance(kind, kinds.OnDevice) and isinstance(value, kinds.DeviceArray):
         return value.size // (value.shape[-1] or 1) if kind.item.lanes > 1 else value.size
     if isinstance(kind, kinds.Numbers) and not isinstance(value, bytes):
-        return int(np.size(value)) // kind.item.lanes
+        return int(value.numel() if is_tensor(value) else np.size(value)) // kind.item.lanes
     return len(value)
 
 
@@ -74,13 +77,20 @@ def number_of(dtype: np.dtype[Any], value: Any) -> Any:
     """`value` as the Python number that a scalar of `dtype` stores."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if not issubclass(type(value), _ACCEPTED[dtype.kind]):
-        raise _expected(f"{_NOUNS.get(dtype.kind, 'a number')} ({dtype})", value)
-    if dtype.kind in "fc":
+    kind = kind_of(dtype)
+    if not issubclass(type(value), _ACCEPTED[kind]):
+        if not (kind in "fc" and is_small_scalar(value)):
+            raise _expected(f"{_NOUNS.get(kind, 'a number')} ({dtype})", value)
+        value = float(value)
+    if kind in "fc":
         try:
             number = complex(value)
             if dtype.char in "fF":
                 struct.pack("=ff", number.real, number.imag)
+            elif dtype.char == "e":
+                struct.pack("=e", number.real)
+            elif is_small_float(dtype):
+                return float(small_floats.narrowed(number.real, dtype))
         except OverflowError:
             raise BadValueError(f"{_show(value)} does not fit {dtype}.") from None
         return number if dtype.kind == "c" else number.real
@@ -111,11 +121,16 @@ def array_of(item: Number, value: Any) -> NDArray[Any]:
     """`value` as an array of `item`, not copied if it is one: in any byte or memory order."""
     if isinstance(value, Sequence) and not isinstance(value, _TYPED_SEQUENCES):
         array = _from_list(item.dtype, value)
+    elif is_tensor(value):
+        try:
+            array = from_tensor(value)
+        except ArgumentError as error:
+            raise BadValueError(f"{error}.") from None
     elif isinstance(value, kinds.DeviceArray) or hasattr(value, "__cuda_array_interface__"):
         raise BadValueError(
             "expected a host array, got one on a device. "
             "To point at a Buffer, annotate the field "
-            f"gpu.Buffer[{'...' if item.dtype.names else f'np.{item.dtype}'}]."
+            f"gpu.Buffer[{'...' if item.dtype.names else python_name(item.dtype.name)}]."
         )
     elif type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise BadValueError("a masked array would lose its mask. Pass array.filled(value).")
@@ -126,7 +141,7 @@ def array_of(item: Number, value: Any) -> NDArray[Any]:
     elif array.dtype.newbyteorder("=") != item.dtype:
         raise BadValueError(
             f"expected an array of {item.dtype}, got one of {array.dtype}. "
-            f"Convert it with .astype(np.{item.dtype.type.__name__})."
+            f"Convert it with .astype({python_name(item.dtype.type.__name__)})."
         )
     if item.lanes > 1 and array.shape[-1:] != (item.lanes,):
         if array.shape != (0,):
@@ -224,7 +239,7 @@ def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
     if not isinstance(value, kinds.DeviceArray):
         raise _expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
     if value.dtype != element.base:
-        spelling = f"np.{name}" if isinstance(item, Number) else name
+        spelling = python_name(str(name)) if isinstance(item, Number) else name
         raise BadValueError(
             f"expected a Buffer of {name}, got one of {value.dtype}. "
             f"Make it with upload(array, {spelling})."
@@ -310,12 +325,11 @@ def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
         number_of(dtype, found.min())
         number_of(dtype, found.max())
         return found.astype(dtype)
-    if dtype.kind in "fc" and found.dtype.kind in "biuf" + dtype.kind:
-        try:
-            with np.errstate(over="raise", under="ignore"):
-                return found.astype(dtype)
-        except FloatingPointError:
-            pass
+    if kind_of(dtype) in "fc" and kind_of(found.dtype) in "biuf" + kind_of(dtype):
+        with np.errstate(all="ignore"):
+            result = small_floats.converted(found, dtype)
+            if not small_floats.overflowed(found, result).any():
+                return result
     # NumPy's guess is no use: it makes floats of [1, 2**63], and text of [1, "a"].
     numbers = [number_of(dtype, each) for each in np.array(value, object).flat]
     return np.array(numbers, dtype).reshape(found.shape)

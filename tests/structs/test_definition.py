@@ -214,7 +214,7 @@ def test_a_subclass_adds_fields_after_its_base():
         (list[int], None, "no width"),
         (dict[str, i32], None, "has no C type"),
         (np.floating, None, "has no C type"),
-        (np.float16, None, "has no C type on every device"),
+        (np.longdouble, None, "has no C type on every device"),
         (np.ndarray, None, "say what the array holds"),
         (NDArray, None, "say what the array holds"),
         (i32 | None, None, "cannot be None"),

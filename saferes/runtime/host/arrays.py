@@ -18,6 +18,8 @@ from saferes.lifetime.resource import Resource
 from saferes.runtime.host.elements import ElementType, fixed_size
 from saferes.runtime.host.numbers import Misfit, plain_number, show_number
 from saferes.structs import DeviceArray
+from saferes.structs.pytorch import from_tensor, is_tensor
+from saferes.structs.small_floats import converted, is_small_float, kind_of, overflowed
 
 _MAX_FILL_BYTES = 4096
 _MAX_EXACT = 1 << 53
@@ -78,6 +80,8 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         return np.frombuffer(value, element)
     if isinstance(value, str):
         raise ArgumentError("text has no one form on a device; pass text.encode()")
+    if is_tensor(value):
+        return from_tensor(value)
     if isinstance(value, DeviceArray) or any(
         hasattr(value, name) for name in ("__cuda_array_interface__", "base_data")
     ):
@@ -95,7 +99,7 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
             return np.asarray(value)
         if dtype is None:
             return _guessed(value)
-        if dtype.kind not in "biufc":
+        if kind_of(dtype) not in "biufc":
             return np.asarray(value, dtype)
         array = np.asarray(value)
         # NumPy guesses float64 or object for integers that are both large and mixed.
@@ -130,15 +134,16 @@ def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
                 raise ArgumentError(f"field {name!r} is {source[name]}, not {dtype[name]}")
             result[name] = as_array(array[name], dtype[name].base)
         return result
-    numbers = source.kind in "biufc" and dtype.kind in "biufc"
+    numbers = kind_of(source) in "biufc" and kind_of(dtype) in "biufc"
     if (source.kind == "c" and dtype.kind != "c") or not (numbers or np.can_cast(source, dtype)):
         raise ArgumentError(f"{source} cannot become {dtype} without loss; convert it yourself")
     with np.errstate(all="ignore"):
-        result = array.astype(dtype, order="C")
-        if np.can_cast(source, dtype):
+        result = converted(array, dtype) if numbers else array.astype(dtype, order="C")
+        # ml_dtypes calls some casts safe that overflow.
+        if not numbers or (np.can_cast(source, dtype) and not is_small_float(dtype)):
             return result
-        if dtype.kind in "fc":
-            lost = np.isinf(result) & np.isfinite(array)
+        if kind_of(dtype) in "fc":
+            lost = overflowed(array, result)
         else:
             lost = (result.astype(source) != array) | ((result < 0) != (array < 0))
     if lost.any():

@@ -14,6 +14,7 @@ from saferes.errors import ArgumentError
 from saferes.native.zeroed import Zeroed
 from saferes.runtime.host.numbers import number_type
 from saferes.structs.ctype import Target
+from saferes.structs.pytorch import is_torch_dtype
 
 _MAX_DIMENSIONS = 32
 _MAX_BYTES = 1 << 62
@@ -78,7 +79,7 @@ class ElementTypes(Zeroed):
                     f"{dtype!r} is not a dtype, such as np.float32: {error}"
                 ) from None
         element = ElementType(fixed_size(found.base), found.shape)
-        if isinstance(dtype, _UNCHANGING):  # A list, say, could change.
+        if isinstance(dtype, _UNCHANGING) or is_torch_dtype(dtype):  # A list, say, could change.
             if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
             element.given = dtype

@@ -12,7 +12,7 @@ cpdef plain_number(value)
 cdef class NumberType(Zeroed):
     cdef public object dtype
     cdef public bint is_real
-    cdef object _struct, _pack, _low, _high
+    cdef object _pack, _low, _high
     cdef double _exact_below, _infinite_from
 
     @cython.locals(result=double, may_change=bint)

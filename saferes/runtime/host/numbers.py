@@ -6,12 +6,14 @@ import functools
 import math
 import numbers
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy import timedelta64
 
 from saferes.native.zeroed import Zeroed
+from saferes.structs.small_floats import FRACTION_BITS, is_small_float, kind_of, narrowed
 
 _CODES = {
     **{"b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I"},
@@ -54,12 +56,14 @@ def show_number(number: Any) -> str:
 class NumberType(Zeroed):
     """A boolean, integer or floating-point dtype."""
 
-    def __init__(self, dtype: np.dtype[Any], code: str) -> None:
+    def __init__(self, dtype: np.dtype[Any], pack: Callable[[Any], bytes]) -> None:
         self.dtype = dtype
-        self.is_real = dtype.kind == "f"
-        self._struct = struct.Struct(f"={code}")
-        self._pack = self._struct.pack
-        if self.is_real:
+        self.is_real = kind_of(dtype) == "f"
+        self._pack = pack
+        if is_small_float(dtype):
+            self._exact_below = 2.0 ** (FRACTION_BITS[dtype.name] + 1)
+            self._infinite_from = math.inf  # Their `pack` tells what does not fit.
+        elif self.is_real:
             facts = np.finfo(dtype)
             self._exact_below = 2.0 ** (int(facts.nmant) + 1)
             last_step = float(facts.max) - float(np.nextafter(facts.max, dtype.type(0)))
@@ -78,7 +82,7 @@ class NumberType(Zeroed):
         if abs(result) >= self._infinite_from and not (math.isinf(result) and number == result):
             raise Misfit(f"that does not fit {self.dtype}")
         may_change = type(number) is int and not may_round and abs(result) >= self._exact_below
-        if may_change and self._struct.unpack(self._pack(result))[0] != number:
+        if may_change and np.frombuffer(self._pack(result), self.dtype).item() != number:
             raise Misfit(f"{self.dtype} would round that integer; pass float(x) if that is fine")
         return result
 
@@ -100,10 +104,20 @@ class NumberType(Zeroed):
 
 
 def number_type(dtype: np.dtype[Any]) -> NumberType | None:
+    if is_small_float(dtype):
+        return NumberType(dtype, functools.partial(_small_float_bytes, dtype))
     name = f"{dtype.kind}{dtype.itemsize}"
     return _number_type(name) if name in _CODES else None
 
 
 @functools.cache
 def _number_type(name: str) -> NumberType:
-    return NumberType(np.dtype(name), _CODES[name])
+    return NumberType(np.dtype(name), struct.Struct(f"={_CODES[name]}").pack)
+
+
+def _small_float_bytes(dtype: np.dtype[Any], number: float) -> bytes:
+    try:
+        data: bytes = narrowed(number, dtype).tobytes()
+    except OverflowError:
+        raise Misfit(f"that does not fit {dtype}") from None
+    return data

@@ -14,12 +14,14 @@ from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.launch.values import (
     NumberArgument,
     OpaqueArgument,
+    SmallFloatArgument,
     StructArgument,
     VectorArgument,
 )
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.source.scalars import small_floats_in
 from saferes.structs.ctype import Scalar, Struct
 
 
@@ -49,6 +51,11 @@ def argument_for(
         return PointerArgument(*common)
     if kind == "local":
         return LocalArgument(*common)
+    if found := small_floats_in(ctype):
+        small = SmallFloatArgument(*common)
+        small.vector = VectorArgument(*common)
+        small.name, small.vector.lanes = found
+        return small
     if kind == "unknown":
         unknown = UnknownArgument(*common)
         unknown.pointer, unknown.opaque = PointerArgument(*common), OpaqueArgument(*common)

@@ -11,11 +11,14 @@ import numpy as np
 from saferes import structs
 from saferes.errors import ArgumentError
 from saferes.lifetime.resource import Resource
+from saferes.runtime.host.foreign_values import TENSOR_MAP, handle_named, handle_of
 from saferes.runtime.host.numbers import Misfit, show_number
 from saferes.runtime.launch.local import Local
 from saferes.source.build import Build
+from saferes.source.scalars import misreads, small_floats_in
 from saferes.source.signature import Parameter
-from saferes.structs.ctype import Array, Opaque, Pointer, Scalar, Struct, without_arrays
+from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct, without_arrays
+from saferes.structs.small_floats import is_small_float, is_small_scalar, python_name
 
 _COMPLEX_NAMES = ("complex", "cfloat", "cdouble")
 
@@ -38,10 +41,12 @@ class ParameterRules:
         if self.parameter.kind == "unknown":
             return 0
         ctype = without_arrays(self.parameter.type)
+        width = 0
         if isinstance(ctype, Scalar):
             width = _require_numbers(self.parameter, ctype, dtype)
-            return 0 if isinstance(self.parameter.type, Array) else width
-        if isinstance(ctype, Pointer):
+        elif small := small_floats_in(ctype):
+            width = _require_small_floats(ctype, *small, dtype)
+        elif isinstance(ctype, Pointer):
             if dtype.kind not in "iu" or dtype.itemsize != ctype.size:
                 raise Misfit("it takes addresses: uint64, or a struct with a list of arrays")
         elif isinstance(ctype, Struct) and dtype.names:
@@ -51,7 +56,7 @@ class ParameterRules:
                 raise Misfit(f"it takes struct {ctype.name}: upload one, or a structured array")
         elif isinstance(ctype, Opaque) and ctype.size not in (0, dtype.itemsize):
             raise Misfit(f"{ctype.name} has {ctype.size} bytes")
-        return 0
+        return 0 if isinstance(self.parameter.type, Array) else width
 
     def require_struct(self, layout: Struct) -> None:
         if self.parameter.kind == "unknown" or self.parameter.type == Opaque("void"):
@@ -60,11 +65,43 @@ class ParameterRules:
             raise Misfit('that is no struct parameter; buffer("field") gives one array')
         self._build.require_layout(self._kernel, self.parameter, layout)
 
+    def require_handle(self, handle: str) -> None:
+        """`handle` is the driver's name for the type of a `cuda.bindings` object."""
+        ctype, size = self.parameter.type, 128 if handle == TENSOR_MAP else 8
+        if not isinstance(ctype, Scalar):
+            name = getattr(ctype, "name", "")
+            fits = (
+                handle == TENSOR_MAP and handle in name
+            ) or name == f"{size} bytes"  # All that `extern "C"` tells.
+        elif ctype.typedefs is None:  # A symbol names only the type behind a typedef.
+            fits = self.parameter.spelling == "unsigned long long"
+        else:
+            fits = handle in map(handle_named, ctype.typedefs)
+        if not fits or ctype.size != size:
+            raise Misfit(f"a {handle} goes only to a parameter that is declared as one")
+
     def refusal(self, argument: Any, misfit: Misfit) -> ArgumentError:
         return ArgumentError(
             f"kernel {self._kernel!r}, argument {self.index + 1} ({declaration(self.parameter)}), "
             f"cannot be {_describe(argument)}: {misfit}"
         )
+
+
+def _require_small_floats(ctype: CType, name: str, lanes: int, dtype: np.dtype[Any]) -> int:
+    """In a loaded binary `ctype` has no size, and then any shape will do."""
+    if dtype.name == name:
+        return lanes if lanes > 1 and ctype.size else 0
+    if ctype.size in (0, dtype.itemsize) and not misreads(ctype, dtype):
+        return 0  # Their bits.
+    raise _other_elements(name)
+
+
+def _other_elements(name: str) -> Misfit:
+    written = python_name(name)
+    return Misfit(
+        f"it takes {name} elements; convert it, as in s.upload(data, {written}), "
+        f"tensor.to(torch.{name}) or array.astype({written})"
+    )
 
 
 def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) -> int:
@@ -82,7 +119,12 @@ def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) 
             return 0
     elif dtype.kind in "mM" and lane == np.int64 and ctype.lanes == 1:
         return 0
-    raise Misfit(f"it takes {lane} elements; make it so, as in s.upload(data, np.{lane})")
+    if is_small_float(dtype) and lane.kind in "iu" and lane.itemsize == dtype.itemsize:
+        raise Misfit(
+            f"it takes {lane} elements; for the bits, use view(np.{lane}), "
+            f"or view(torch.{lane}) on a tensor"
+        )
+    raise _other_elements(lane.name)
 
 
 def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:
@@ -106,6 +148,10 @@ def _describe(argument: Any) -> str:
         return argument._record.describe()
     if isinstance(argument, np.ndarray):
         return f"a host array ({argument.dtype}{list(argument.shape)})"
+    if handle_of(type(argument)):
+        return f"a {type(argument).__name__}"
+    if is_small_scalar(argument):  # It prints as a bare number.
+        return f"{python_name(argument.dtype.name)}({argument})"
     if isinstance(argument, Local):
         return f"gpu.local({argument.count}, {getattr(argument.dtype, '__name__', argument.dtype)})"
     if hasattr(argument, "__array__") and not isinstance(argument, np.generic):

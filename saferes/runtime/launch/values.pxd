@@ -15,10 +15,22 @@ cdef class NumberArgument(Argument):
     cdef public NumberType number
 
 
+cdef _typed_number(Argument argument, value, dtype)
+cdef bint _is_handle(Argument argument, value) except -1
+
+
 @cython.final
 cdef class VectorArgument(Argument):
     cdef public NumberType number
     cdef public Py_ssize_t lanes
+
+
+@cython.final
+cdef class SmallFloatArgument(Argument):
+    cdef public object name
+    cdef public VectorArgument vector
+
+    cdef NumberType _lane_type(self)
 
 
 @cython.final

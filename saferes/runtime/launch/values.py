@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, UnsupportedError
 from saferes.runtime.host.arrays import as_array
-from saferes.runtime.host.numbers import Misfit, NumberType, plain_number
+from saferes.runtime.host.foreign_values import from_ctypes, handle_of, tensor_map_bytes
+from saferes.runtime.host.numbers import Misfit, NumberType, number_type, plain_number
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.structs.small_floats import holds_other_floats, is_small_scalar, small_float
 
 _COMPLEX = (complex, np.complexfloating)
 _MAY_HAVE_FIELDS = (np.void, np.ndarray)
@@ -25,13 +27,47 @@ class NumberArgument(Argument):
     number: NumberType
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        value = plain_number(value)
-        if value is None:
-            raise Misfit("it takes a number")
+        number = plain_number(value)
+        if number is None:
+            number = _typed_number(self, value, self.number.dtype)
         if self.number.is_real:
-            call.launch.arguments.set_real(self.index, self.number.real(value, False))
+            call.launch.arguments.set_real(self.index, self.number.real(number, False))
         else:
-            call.launch.arguments.set_integer(self.index, self.number.integer(value))
+            call.launch.arguments.set_integer(self.index, self.number.integer(number))
+
+
+def _typed_number(argument: Argument, value: Any, dtype: np.dtype[Any]) -> Any:
+    """The number in a ctypes scalar, a handle or a small float, for a parameter of `dtype`."""
+    if (scalar := from_ctypes(value)) is not None:
+        if scalar.dtype != dtype:
+            raise Misfit(f"it takes {dtype}, not {scalar.dtype}; pass its .value")
+        return scalar.item()
+    if _is_handle(argument, value):
+        return int(value)
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if not is_small_scalar(value):
+        raise Misfit("it takes a number")
+    if dtype.kind == "f" and dtype.itemsize == value.itemsize:
+        _refuse_other_floats(value.dtype, dtype.name)
+    return float(value)
+
+
+def _is_handle(argument: Argument, value: Any) -> bool:
+    """Whether `value` is a handle of `cuda.bindings`. One of the wrong kind is refused."""
+    question = ("handle", type(value))
+    if question not in argument._answers:
+        handle = handle_of(type(value))
+        if handle is None:
+            return False
+        argument.rules.require_handle(handle)
+        argument._remember(question, True)
+    return True
+
+
+def _refuse_other_floats(dtype: np.dtype[Any], name: str) -> None:
+    if holds_other_floats(dtype, name):
+        raise Misfit(f"it takes {name}, not {dtype}; pass each number as float(x)")
 
 
 class VectorArgument(Argument):
@@ -46,7 +82,9 @@ class VectorArgument(Argument):
         for lane in lanes:
             number = plain_number(lane)
             if number is None:
-                raise Misfit(f"it takes {self.lanes} numbers")
+                if not is_small_scalar(lane):
+                    raise Misfit(f"it takes {self.lanes} numbers")
+                number = float(lane)
             data += self.number.to_bytes(number)
         call.launch.set_bytes(self.index, data.ljust(self.size, b"\0"))
 
@@ -62,6 +100,37 @@ class VectorArgument(Argument):
         return array.tolist() if array.ndim else ()
 
 
+class SmallFloatArgument(Argument):
+    """CUDA's bfloat16 or an 8-bit float, or a vector of them. Only numbers need ml_dtypes."""
+
+    name: str  # Of their dtype.
+    vector: VectorArgument  # Of one lane, for a scalar.
+
+    def bind(self, value: Any, call: KernelCall) -> None:
+        if isinstance(value, _numpy_values) and not value.ndim and value.nbytes == self.size:
+            _refuse_other_floats(value.dtype, self.name)
+            call.launch.set_bytes(self.index, as_array(value).tobytes())  # Itself, or its bits.
+            return
+        lane = self._lane_type()
+        if self.vector.lanes > 1:
+            self.vector.bind(value, call)
+            return
+        number = plain_number(value)
+        if number is None:
+            number = _typed_number(self, value, lane.dtype)
+        call.launch.set_bytes(self.index, lane.to_bytes(lane.real(number, False)))
+
+    def _lane_type(self) -> NumberType:
+        if self.vector.number is None:
+            try:
+                number = number_type(small_float(self.name))
+            except UnsupportedError as error:
+                raise Misfit(str(error)) from None
+            assert number is not None
+            self.vector.number = number
+        return self.vector.number
+
+
 class StructArgument(Argument):
     """A struct by value."""
 
@@ -75,6 +144,9 @@ class StructArgument(Argument):
     def _packer_for(self, cls: type) -> Callable[[Any], Any]:
         if issubclass(cls, DeviceStruct):
             return DeviceStruct
+        if handle := handle_of(cls):
+            self.rules.require_handle(handle)
+            return tensor_map_bytes
         if structs.is_struct_type(cls):
             pack = structs.value_packer(cls, self.state.target)
             if pack is None:
@@ -108,8 +180,15 @@ class OpaqueArgument(Argument):
     """A value that is known only by its size, which is 0 if that is unknown too."""
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        if not isinstance(value, _numpy_values) or value.ndim or value.dtype.hasobject:
+        if not isinstance(value, _numpy_values):
+            value = self._as_numpy(value)
+        if value is None or value.ndim or value.dtype.hasobject:
             raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")
         if self.size and self.size != value.nbytes:
             raise Misfit(f"it takes {self.size} bytes, not {value.nbytes}")
         call.launch.set_bytes(self.index, as_array(value).tobytes())
+
+    def _as_numpy(self, value: Any) -> Any:
+        if not _is_handle(self, value):
+            return from_ctypes(value)
+        return np.uint64(int(value)) if self.size == 8 else np.void(tensor_map_bytes(value))
