@@ -20,6 +20,7 @@ from saferes.structs.small_floats import holds_other_floats, is_small_scalar, sm
 
 _COMPLEX = (complex, np.complexfloating)
 _MAY_HAVE_FIELDS = (np.void, np.ndarray)
+_ndarray = np.ndarray
 _numpy_values = (np.generic, np.ndarray)
 
 
@@ -44,7 +45,7 @@ def _typed_number(argument: Argument, value: Any, dtype: np.dtype[Any]) -> Any:
         return scalar.item()
     if _is_handle(argument, value):
         return int(value)
-    if isinstance(value, np.ndarray) and not value.ndim:
+    if isinstance(value, _ndarray) and not value.ndim:
         value = value[()]
     if not is_small_scalar(value):
         raise Misfit("it takes a number")
