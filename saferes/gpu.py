@@ -29,6 +29,7 @@ from saferes.runtime.launch.graph import Graph
 from saferes.runtime.launch.kernel import Kernel
 from saferes.runtime.launch.local import local
 from saferes.runtime.launch.program import Program
+from saferes.runtime.launch.strided import strided
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import Event
@@ -129,6 +130,7 @@ __all__ = [
     "row_lengths_of",
     "session",
     "stats",
+    "strided",
     "struct",
     "u8",
     "u16",

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
+from saferes.source.scalars import misreads, small_floats_in
 from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct
+from saferes.structs.dtypes import dtype_of
+from saferes.structs.small_floats import is_small_float
 
 # Where structs hold offsets, a pointer is declared as a union. This member of it has the type.
 OFFSET_TARGET = "sr_type"
@@ -40,7 +43,8 @@ def require_same_layout(
     """Raise unless memory laid out as `given` reads rightly as `declared`.
 
     Only numbers and pointers are compared, so it does not matter how they are grouped into
-    arrays, vectors and embedded structs. An `Opaque` member (a union, bit-fields) takes anything.
+    arrays, vectors and embedded structs. An `Opaque` member (a union, bit-fields) takes anything,
+    except that bfloat16 and the 8-bit floats take no other float.
     """
     try:
         _Comparison().run(declared, given)
@@ -118,6 +122,7 @@ class _Comparison:
     def _target(self, ours: _Part, theirs: _Part) -> None:
         """Compare what two pointers lead to."""
         declared, given = ours.type, theirs.type
+        _require_own_floats(ours, theirs)
         if any(isinstance(side, Opaque) or side.size == 0 for side in (declared, given)):
             return
         if isinstance(given, Scalar) and given.lanes == 1:
@@ -149,6 +154,7 @@ class _Comparison:
         a, b = ours.type, theirs.type
         level = ours.offset == theirs.offset
         if _is_filler(ours) and ours.offset <= theirs.offset and theirs.end <= ours.end:
+            _require_own_floats(ours, theirs)
             given.pop()
         elif level and isinstance(a, Array) and isinstance(b, Array) and a.item.size == b.item.size:
             self._later(_first(declared.pop()), _first(given.pop()))
@@ -170,9 +176,16 @@ class _Comparison:
             declared.pop()
             given.pop()
         else:
-            raise _MismatchError(
-                f"{theirs.path} is {theirs}, but the source's {ours.path} is {ours}"
-            )
+            raise _difference(ours, theirs)
+
+
+def _difference(ours: _Part, theirs: _Part) -> _MismatchError:
+    return _MismatchError(f"{theirs.path} is {theirs}, but the source's {ours.path} is {ours}")
+
+
+def _require_own_floats(ours: _Part, theirs: _Part) -> None:
+    if small_floats_in(ours.type) and misreads(ours.type, dtype_of(theirs.type).base):
+        raise _difference(ours, theirs)
 
 
 def _require_same_order(ours: _Part, theirs: _Part) -> None:
@@ -190,7 +203,8 @@ def _require_same_order(ours: _Part, theirs: _Part) -> None:
 def _same_number(a: CType, b: CType) -> bool:
     if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
         return isinstance(b, Opaque) and a.size == b.size and not isinstance(a, Pointer)
-    return a.size == b.size and (a.dtype.kind == "f") == (b.dtype.kind == "f")
+    is_float = b.dtype.kind == "f" and not is_small_float(b.dtype)  # Integers hold their bits.
+    return a.size == b.size and (a.dtype.kind == "f") == is_float
 
 
 def _is_filler(part: _Part) -> bool:

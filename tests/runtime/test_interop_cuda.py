@@ -63,8 +63,9 @@ def test_an_export_outlives_its_scope_and_session(cuda_device, consume, maker):
             theirs = consume(inner.full(1000, 5, "f4")[10:20])
         with new() as inner:
             inner.full(1000, -1, "f4")
-        assert s.stats().exported_bytes == 4000
-    assert gpu.stats().exported_bytes == before + 4000
+        kept = 1 << 20 if maker == "frame" else 4000  # A frame's buffer keeps its slab.
+        assert s.stats().exported_bytes == kept
+    assert gpu.stats().exported_bytes == before + kept
     assert (theirs + 1).tolist() == [6] * 10
     del theirs
     gc.collect()
@@ -152,7 +153,6 @@ def test_allocating_does_not_wait_behind_a_wrapped_array(s, stall, cupy):
 def test_what_cannot_be_wrapped_is_refused(s, torch, cupy):
     for array, message in (
         (torch.zeros(4), "upload"),
-        (torch.zeros(4, device="cuda", requires_grad=True), "grad"),
         (cupy.zeros((4, 4)).T, "contiguous"),
     ):
         with pytest.raises(gpu.ArgumentError, match=message):

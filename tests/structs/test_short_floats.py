@@ -110,6 +110,45 @@ def test_cuda_declarations_have_its_types():
     assert "__nv_bfloat16 *weights;" in gpu.declare(Layer, backend="cuda")
 
 
+def test_opencl_c_with_them_is_translated_for_cuda():
+    declarations = structs.declarations([Layer], CUDA)
+    build = CudaBuild(Request(IN_OPENCL, "opencl", declarations=declarations), 90)
+    for parameter, cls in zip(build.signature("read").parameters[1:], (Layer, Scales), strict=True):
+        build.require_layout("read", parameter, structs.layout_of(cls, CUDA))
+
+
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [
+        ("__nv_bfloat16 x", [gpu.bf16, gpu.u16], [gpu.f16]),
+        ("__half x", [gpu.f16], [gpu.bf16]),
+        ("__nv_fp8_e4m3 x", [gpu.f8e4m3, gpu.u8], [gpu.f8e5m2]),
+        ("__nv_fp8_e5m2 x", [gpu.f8e5m2, gpu.u8], [gpu.f8e4m3]),
+        ("unsigned char x", [gpu.f8e4m3, gpu.f8e5m2], []),
+        ("__nv_bfloat162 x", [(gpu.bf16, 2), gpu.u32], [(gpu.f16, 2), gpu.f32]),
+        ("__nv_bfloat16 x[2]", [(gpu.bf16, 2), (gpu.u16, 2)], [(gpu.f16, 2)]),
+        ("__nv_bfloat16 *x", [list[gpu.bf16], list[gpu.u16]], [list[gpu.f16], list[gpu.f32]]),
+    ],
+)
+def test_a_struct_of_the_source_takes_no_other_float(field, good, bad):
+    source = f"#include <cuda_fp8.h>\nstruct S {{ {field}; }}; __global__ void k(S s) {{}}"
+    build = CudaBuild(Request(source, "cuda"), 90)
+
+    def check(hint):
+        if isinstance(hint, tuple):
+            layout = structs.struct_of_dtype(np.dtype([("x", *hint)]))
+        else:
+            cls = gpu.struct(type("S", (), {"__annotations__": {"x": hint}}))
+            layout = structs.layout_of(cls, CUDA)
+        build.require_layout("k", build.signature("k").parameters[0], layout)
+
+    for hint in good:
+        check(hint)
+    for hint in bad:
+        with pytest.raises(gpu.LayoutError, match=r"\.x\S* is .*but the source's"):
+            check(hint)
+
+
 def test_opencl_c_reads_their_bits(s):
     out, on_device = s.zeros(2, np.float32), s.upload(layer())
     s.kernel(IN_OPENCL, structs=[Layer])(out, on_device, Scales(h=9), threads=1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from saferes.runtime.host.numbers import Misfit, number_type
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
@@ -11,6 +13,7 @@ from saferes.runtime.launch.fits import ParameterRules
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.pointers import LocalArgument, PointerArgument
 from saferes.runtime.launch.sizes import SizeRules
+from saferes.runtime.launch.strided import Strided
 from saferes.runtime.launch.values import (
     NumberArgument,
     OpaqueArgument,
@@ -24,6 +27,10 @@ from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.source.scalars import small_floats_in
 from saferes.structs.ctype import Scalar, Struct
 
+_MEMORY = (Buffer, DeviceStruct, Strided)
+_NUMPY = (np.generic, np.ndarray)
+_OF_ARRAYS = ("__dlpack__", "__cuda_array_interface__", "base_data")
+
 
 class UnknownArgument(Argument):
     """A parameter of a loaded binary, which is taken to be whatever it is given."""
@@ -35,12 +42,17 @@ class UnknownArgument(Argument):
     def bind(self, value: Any, call: KernelCall) -> None:
         if self.local is not None and isinstance(value, Local):
             self.local.bind(value, call)
-        elif value is None or isinstance(value, Buffer) or isinstance(value, DeviceStruct):  # noqa: SIM101
+        elif self._is_memory(value):
             if self.size and self.size != 8:
                 raise Misfit(f"it takes {self.size} bytes, so it is no pointer")
             self.pointer.bind(value, call)
         else:
             self.opaque.bind(value, call)
+
+    def _is_memory(self, value: Any) -> bool:
+        if value is None or isinstance(value, _MEMORY):
+            return True
+        return not isinstance(value, _NUMPY) and any(hasattr(value, n) for n in _OF_ARRAYS)
 
 
 def argument_for(

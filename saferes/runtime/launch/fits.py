@@ -14,6 +14,7 @@ from saferes.lifetime.resource import Resource
 from saferes.runtime.host.foreign_values import TENSOR_MAP, handle_named, handle_of
 from saferes.runtime.host.numbers import Misfit, show_number
 from saferes.runtime.launch.local import Local
+from saferes.runtime.launch.strided import Strided
 from saferes.source.build import Build
 from saferes.source.scalars import misreads, small_floats_in
 from saferes.source.signature import Parameter
@@ -140,10 +141,12 @@ def advice_for_a_pointer(argument: Any) -> str:
     is_array = hasattr(argument, "__array__") and not isinstance(argument, np.generic)
     is_data = is_array or isinstance(argument, list | tuple | bytes | bytearray)
     upload = "; upload it first" if is_data or structs.holds_structs(argument) else ""
-    return f"it takes a Buffer, a struct or None{upload}"
+    return f"it takes a Buffer, an array on the device, a struct or None{upload}"
 
 
 def _describe(argument: Any) -> str:
+    if isinstance(argument, Strided):
+        return _describe(argument.array)
     if isinstance(argument, Resource):
         return argument._record.describe()
     if isinstance(argument, np.ndarray):
@@ -154,6 +157,9 @@ def _describe(argument: Any) -> str:
         return f"{python_name(argument.dtype.name)}({argument})"
     if isinstance(argument, Local):
         return f"gpu.local({argument.count}, {getattr(argument.dtype, '__name__', argument.dtype)})"
+    if hasattr(argument, "dtype") and not isinstance(argument, np.generic | type):
+        shape = list(getattr(argument, "shape", ()))
+        return f"this {type(argument).__name__} ({argument.dtype}{shape})"
     if hasattr(argument, "__array__") and not isinstance(argument, np.generic):
         return f"a {type(argument).__name__}"
     return show_number(argument) if isinstance(argument, int) else reprlib.repr(argument)

@@ -27,7 +27,7 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.ordering.recording import Recording
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.event import After, points_of
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 
 R = TypeVar("R", covariant=True, default=Any)
 
@@ -96,7 +96,7 @@ class GraphRecord(Record):
                     f"{needed.released_error()}"
                 ) from None
 
-    def replay(self, given: Stream | None, after: After) -> None:
+    def replay(self, given: AnyStream, after: After) -> None:
         state, operation, recording = self.state, self._operation, self.recording
         stream, points = progress_of(state, given, None), points_of(state, after)
         self.require_live()
@@ -164,7 +164,7 @@ class Graph(SessionResource, Generic[R]):
     _record: GraphRecord
     result: R
 
-    def __call__(self, *, stream: Stream | None = None, after: After = None) -> None:
+    def __call__(self, *, stream: AnyStream = None, after: After = None) -> None:
         self._record.replay(stream, after)
 
 

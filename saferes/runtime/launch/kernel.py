@@ -14,7 +14,7 @@ from saferes.native.holder import often_called
 from saferes.runtime.launch.launcher import Launcher
 from saferes.runtime.resources.base import SessionResource
 from saferes.runtime.resources.event import After
-from saferes.runtime.resources.stream import Stream
+from saferes.runtime.resources.stream import AnyStream
 
 if TYPE_CHECKING:
     from saferes.runtime.launch.program import Program
@@ -71,7 +71,7 @@ class Kernel(SessionResource):
             grid: Sizes | None = None,
             block: Sizes | None = None,
             shared: int = 0,
-            stream: Stream | None = None,
+            stream: AnyStream = None,
             after: After = None,
             cooperative: bool = False,
             cluster: Sizes | None = None,

@@ -23,7 +23,7 @@ from saferes.runtime.ordering.usage import Ordered
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.param import Param
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 
 
 class Launcher(Zeroed):
@@ -60,7 +60,7 @@ class Launcher(Zeroed):
         grid: Any,
         block: Any,
         shared: Any,
-        stream: Stream | None,
+        stream: AnyStream,
         after: After,
         cooperative: bool,
         cluster: Any,

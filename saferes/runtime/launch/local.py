@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from saferes.lifetime.owner import whole_number
+from saferes.structs.pytorch import TorchDType
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,6 @@ class Local:
     dtype: Any
 
 
-def local(count: int, dtype: DTypeLike | type) -> Local:
+def local(count: int, dtype: DTypeLike | type | TorchDType) -> Local:
     """An argument for an OpenCL C `__local` pointer: `count` elements for each work-group."""
     return Local(whole_number("the count of gpu.local()", count, least=1), dtype)

@@ -24,8 +24,9 @@ from saferes.runtime.resources import copies
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.event import After, Event
 from saferes.runtime.resources.pinned import HostBuffer, Shaped
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.structs import DeviceArray
+from saferes.structs.pytorch import TorchDType
 
 T = TypeVar("T", bound=np.generic, default=Any)
 U = TypeVar("U", bound=np.generic)
@@ -51,7 +52,7 @@ class Buffer(Shaped, DeviceArray[T]):
         self,
         host: ArrayLike | HostBuffer[T],
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         wait: Literal[True] = True,
     ) -> None: ...
@@ -60,12 +61,12 @@ class Buffer(Shaped, DeviceArray[T]):
         self,
         host: HostBuffer[T],
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         wait: Literal[False],
     ) -> Event: ...
     def upload(
-        self, host: Any, *, stream: Stream | None = None, after: After = None, wait: bool = True
+        self, host: Any, *, stream: AnyStream = None, after: After = None, wait: bool = True
     ) -> Event | None:
         """Copy `host` in. It may change once this returns, or once the event is done."""
         return copies.upload(self._record, host, stream, after, wait)
@@ -75,7 +76,7 @@ class Buffer(Shaped, DeviceArray[T]):
         self,
         out: NDArray[T] | HostBuffer[T] | None = None,
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         wait: Literal[True] = True,
     ) -> NDArray[T]: ...
@@ -84,7 +85,7 @@ class Buffer(Shaped, DeviceArray[T]):
         self,
         out: HostBuffer[T],
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         wait: Literal[False],
     ) -> Event: ...
@@ -92,7 +93,7 @@ class Buffer(Shaped, DeviceArray[T]):
         self,
         out: Any = None,
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         wait: bool = True,
     ) -> Any:
@@ -100,7 +101,7 @@ class Buffer(Shaped, DeviceArray[T]):
         return copies.download(self._record, out, stream, after, wait)
 
     def copy_from(
-        self, buffer: Buffer[T], *, stream: Stream | None = None, after: After = None
+        self, buffer: Buffer[T], *, stream: AnyStream = None, after: After = None
     ) -> None:
         """Copy on the device. The two may overlap."""
         if not isinstance(buffer, Buffer):
@@ -109,12 +110,12 @@ class Buffer(Shaped, DeviceArray[T]):
             )
         copies.copy(self._record, buffer._record, stream, after)
 
-    def fill(self, value: Any, *, stream: Stream | None = None, after: After = None) -> None:
+    def fill(self, value: Any, *, stream: AnyStream = None, after: After = None) -> None:
         """Set every element to `value`, or every row to a `value` of the rows' shape."""
         copies.fill(self._record, value, stream, after)
 
     def copy(
-        self, *, stream: Stream | None = None, after: After = None, name: str | None = None
+        self, *, stream: AnyStream = None, after: After = None, name: str | None = None
     ) -> Buffer[T]:
         """A new buffer of the same scope, with the same contents."""
         record = self._record
@@ -133,7 +134,7 @@ class Buffer(Shaped, DeviceArray[T]):
             raise
         return twin
 
-    def item(self, *, stream: Stream | None = None, after: After = None) -> Any:
+    def item(self, *, stream: AnyStream = None, after: After = None) -> Any:
         """The one element, as a Python number."""
         if self.size != 1:
             raise ArgumentError(
@@ -170,7 +171,7 @@ class Buffer(Shaped, DeviceArray[T]):
     @overload
     def view(self, dtype: type[U] | np.dtype[U]) -> Buffer[U]: ...
     @overload
-    def view(self, dtype: DTypeLike | type) -> Buffer[Any]: ...
+    def view(self, dtype: DTypeLike | type | TorchDType) -> Buffer[Any]: ...
     def view(self, dtype: Any) -> Buffer[Any]:
         """A view of the same bytes as another dtype. The last axis changes, as in NumPy."""
         record = self._record
@@ -190,7 +191,7 @@ class Buffer(Shaped, DeviceArray[T]):
         return view_of(self, 0, shape + element.inner, element)
 
     @contextlib.contextmanager
-    def native(self, *, stream: Stream | None = None) -> Iterator[Any]:
+    def native(self, *, stream: AnyStream = None) -> Iterator[Any]:
         """Lend a `pyopencl.Buffer` or a `CUdeviceptr`, for work that is queued on `stream`."""
         with lend(self._record, stream) as raw:
             yield raw
@@ -227,7 +228,7 @@ class Buffer(Shaped, DeviceArray[T]):
 
 
 @contextlib.contextmanager
-def lend(region: Region, stream: Stream | None) -> Iterator[Any]:
+def lend(region: Region, stream: AnyStream) -> Iterator[Any]:
     state = region.state
     if state.recording() is not None:
         state.refuse_while_recording("native()")

@@ -20,14 +20,12 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import SessionResource, new_handle, require_in
 from saferes.runtime.resources.event import After, Event, new_event, points_of
 from saferes.runtime.resources.pinned import HostBuffer
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 
 _new_array = np.empty
 
 
-def upload(
-    region: Region, host: Any, stream: Stream | None, after: After, wait: bool
-) -> Event | None:
+def upload(region: Region, host: Any, stream: AnyStream, after: After, wait: bool) -> Event | None:
     state = region.state
     _require_writable(region)
     state.refuse_while_recording("an upload")
@@ -40,7 +38,7 @@ def upload(
     return None
 
 
-def download(region: Region, out: Any, stream: Stream | None, after: After, wait: bool) -> Any:
+def download(region: Region, out: Any, stream: AnyStream, after: After, wait: bool) -> Any:
     state, dtype = region.state, region.element.dtype
     region.require_live()
     state.refuse_while_recording("a download")
@@ -77,7 +75,7 @@ def copy_pinned(
     return None
 
 
-def copy(region: Region, source: Region, stream: Stream | None, after: After) -> None:
+def copy(region: Region, source: Region, stream: AnyStream, after: After) -> None:
     state = region.state
     _require_writable(region)
     require_in(source, state)
@@ -105,7 +103,7 @@ def _overlap(first: Span, second: Span) -> bool:
     return distance < first.nbytes
 
 
-def fill(region: Region, value: Any, stream: Stream | None, after: After) -> None:
+def fill(region: Region, value: Any, stream: AnyStream, after: After) -> None:
     state = region.state
     _require_writable(region)
     element = element_bytes(value, region.element, region.shape)

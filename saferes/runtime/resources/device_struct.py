@@ -18,7 +18,7 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import SessionResource, require_in
 from saferes.runtime.resources.buffer import Buffer, lend, view_of
 from saferes.runtime.resources.event import After, points_of
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.structs import Packed, StructImage
 from saferes.structs.block import Bytes
 
@@ -47,7 +47,7 @@ class DeviceStruct(SessionResource, Generic[S]):
     def __bool__(self) -> bool:
         return True
 
-    def download(self, *, stream: Stream | None = None, after: After = None) -> S:
+    def download(self, *, stream: AnyStream = None, after: After = None) -> S:
         """New host objects, with the sharing and the cycles that the device has now."""
         record = self._record
         data = self._read(record.span(), progress_of(record.state, stream, record.home), after)
@@ -71,7 +71,7 @@ class DeviceStruct(SessionResource, Generic[S]):
         return view_of(self, offset, tuple(shape), state.elements.get(dtype))
 
     @contextlib.contextmanager
-    def native(self, *, stream: Stream | None = None) -> Iterator[Any]:
+    def native(self, *, stream: AnyStream = None) -> Iterator[Any]:
         """Lend the block as a `pyopencl.Buffer` or a `CUdeviceptr`. The root is at its start."""
         self._pristine_root = None
         with lend(self._record, stream) as raw:

@@ -18,7 +18,7 @@ from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.ordering.waiting import nap
 from saferes.runtime.resources.base import SessionResource, new_handle, require_in
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 
 _SHORTEST_NAP = 1e-4
 
@@ -93,7 +93,7 @@ def new_event(
     return new_handle(Event, record, True)
 
 
-def event_now(owner: ScopeRecord, stream: Stream | None, name: str | None) -> Event:
+def event_now(owner: ScopeRecord, stream: AnyStream, name: str | None) -> Event:
     state = owner.state
     state.refuse_while_recording("an event")
     progress = progress_of(state, stream, owner.home)

@@ -20,7 +20,7 @@ from saferes.runtime.resources.copies import copy_pinned, fill_with
 from saferes.runtime.resources.device_struct import DeviceStruct, reached_by, write_struct
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.pinned import HostBuffer
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 
 ZERO_BYTES = object()  # A value for `full`.
 _ndarray = np.ndarray
@@ -48,7 +48,7 @@ def full(
     shape: Any,
     value: Any,
     dtype: Any,
-    stream: Stream | None,
+    stream: AnyStream,
     after: After,
     name: str | None,
 ) -> Buffer[Any]:
@@ -75,7 +75,7 @@ def upload(
     value: Any,
     dtype: Any,
     lengths: structs.Lengths | None,
-    stream: Stream | None,
+    stream: AnyStream,
     after: After,
     name: str | None,
 ) -> Any:

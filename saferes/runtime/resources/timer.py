@@ -13,7 +13,7 @@ from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import ActionStep, Operation
 from saferes.runtime.ordering.progress import Progress
 from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, Stream, progress_of
 
 
 class TimerRecord(Record):
@@ -23,7 +23,7 @@ class TimerRecord(Record):
     tick = 0
     seconds: float | None = None
 
-    def __init__(self, state: SessionState, progress: Progress, stream: Stream | None) -> None:
+    def __init__(self, state: SessionState, progress: Progress, stream: AnyStream) -> None:
         self.state = state
         self.progress = progress
         self.stream = stream
@@ -82,7 +82,7 @@ class Timer(SessionResource):
         return record.seconds
 
 
-def new_timer(stream: Stream | None, owner: ScopeRecord, name: str | None) -> Timer:
+def new_timer(stream: AnyStream, owner: ScopeRecord, name: str | None) -> Timer:
     state = owner.state
     state.refuse_while_recording("a timer")
     state.tidy()

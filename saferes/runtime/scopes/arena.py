@@ -18,7 +18,7 @@ from saferes.runtime.memory.region import take_block
 from saferes.runtime.memory.slabs import Slabs
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.runtime.resources.stream import Stream, progress_of
+from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.runtime.scopes.scope import Scope
 
 
@@ -39,7 +39,7 @@ class Frame(Scope):
         _end_frame(self._record, None)
 
 
-def _open_frame(arena: ArenaRecord, stream: Stream | None, name: str | None) -> Frame:
+def _open_frame(arena: ArenaRecord, stream: AnyStream, name: str | None) -> Frame:
     state = arena.state
     state.refuse_reentry()
     if dropped:
@@ -86,7 +86,7 @@ class Arena(SessionResource):
 
     _record: ArenaRecord
 
-    def frame(self, *, name: str | None = None, stream: Stream | None = None) -> Frame:
+    def frame(self, *, name: str | None = None, stream: AnyStream = None) -> Frame:
         """A new frame. It nests inside the open frame of this thread or task, if there is one.
 
         With a `stream`, its memory does not make that stream wait for another, and its uploads,

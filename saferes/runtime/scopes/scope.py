@@ -27,8 +27,9 @@ from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, Event, event_now
 from saferes.runtime.resources.param import Param, new_param
 from saferes.runtime.resources.pinned import HostBuffer
-from saferes.runtime.resources.stream import Stream, new_stream
+from saferes.runtime.resources.stream import AnyStream, Stream, new_stream
 from saferes.runtime.resources.timer import Timer, new_timer
+from saferes.structs.pytorch import TorchDType
 
 if TYPE_CHECKING:
     import ctypes
@@ -41,11 +42,11 @@ S = TypeVar("S", bound="structs.StructInstance | ctypes.Structure")
 R = TypeVar("R")
 Shape = SupportsIndex | Sequence[SupportsIndex]
 Typed = type[T] | np.dtype[T]
-Untyped = DTypeLike | type
+Untyped = DTypeLike | type | TorchDType
 
 
 class Placement(TypedDict, total=False):
-    stream: Stream | None
+    stream: AnyStream
     after: After
     name: str | None
 
@@ -113,7 +114,7 @@ class Scope(Owner):
         shape: Shape,
         dtype: Any,
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         name: str | None = None,
     ) -> Buffer[Any]:
@@ -134,7 +135,7 @@ class Scope(Owner):
         value: Any,
         dtype: Any,
         *,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         name: str | None = None,
     ) -> Buffer[Any]:
@@ -172,7 +173,7 @@ class Scope(Owner):
         dtype: Any = None,
         *,
         lengths: structs.Lengths | None = None,
-        stream: Stream | None = None,
+        stream: AnyStream = None,
         after: After = None,
         name: str | None = None,
     ) -> Any:
@@ -196,7 +197,7 @@ class Scope(Owner):
         return making.pinned(self._record, shape, dtype, name)
 
     def wrap(
-        self, array: object, *, name: str | None = None, stream: Stream | None = None
+        self, array: object, *, name: str | None = None, stream: AnyStream = None
     ) -> Buffer[Any]:
         """A buffer over another library's contiguous array. Nothing is copied.
 
@@ -286,11 +287,11 @@ class Scope(Owner):
         """
         return new_stream(self._state, priority, self._record, name)
 
-    def event(self, stream: Stream | None = None, *, name: str | None = None) -> Event:
+    def event(self, stream: AnyStream = None, *, name: str | None = None) -> Event:
         """An event for the work queued on `stream` so far."""
         return event_now(self._record, stream, name)
 
-    def timer(self, stream: Stream | None = None, *, name: str | None = None) -> Timer:
+    def timer(self, stream: AnyStream = None, *, name: str | None = None) -> Timer:
         """A `with` block that measures the device's time on `stream`."""
         return new_timer(stream, self._record, name)
 

@@ -16,6 +16,7 @@ from saferes.source.tokens import line_directive
 from saferes.source.translation.prelude import prelude
 from saferes.source.translation.rewriter import Rewriter
 from saferes.source.translation.vectors import CUDA_LAYOUT_DIFFERS, VECTOR_NAMES
+from saferes.structs.c_source import with_opencl_floats
 
 # The user's names hide the built-in ones, which hide CUDA's.
 _BUILT_IN, _USER = "saferes_opencl", "saferes_program"
@@ -61,7 +62,8 @@ class Translation:
 
 def translate(request: Request, options: CompilerOptions) -> Translation:
     """A `CompileError` from here has a log of one line."""
-    generated = set(re.findall(r"#\s*define\s+(\w+)", request.declarations))
+    declarations = with_opencl_floats(request.declarations)
+    generated = set(re.findall(r"#\s*define\s+(\w+)", declarations))
     preprocessor = Preprocessor(
         options.include_dirs, lambda name: "1" if name in generated else None
     )
@@ -75,11 +77,11 @@ def translate(request: Request, options: CompilerOptions) -> Translation:
         raise CompileError(log, log) from None
     if outline.problems:
         raise outline.problems[0]
-    declared = set(re.findall(r"\w+", request.declarations))
+    declared = set(re.findall(r"\w+", declarations))
     outline.types.member_names |= declared
     words = {token.text for token in preprocessor.tokens}
     # OpenCL's `long` and `char` are one type each, where C++ has two of the same size.
-    declarations = request.declarations.replace("long long ", "long ")
+    declarations = declarations.replace("long long ", "long ")
     declarations = re.sub(r"\bsigned char\b", "char", declarations)
     declarations = re.sub(rf"\b(?:{'|'.join(CUDA_LAYOUT_DIFFERS)})\b", r"::\g<0>", declarations)
     head = (
