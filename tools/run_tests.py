@@ -10,7 +10,7 @@ from pytest import ExitCode
 from tools.bootstrap.system import say
 from tools.extensions import in_place
 
-CORE = ["tests/lifetime", "tests/runtime", "tests/model", "tests/faults"]
+CORE = ["tests/lifetime", "tests/runtime", "tests/frameworks", "tests/model", "tests/faults"]
 REQUIRE_COMPILED = "SAFERES_TEST_REQUIRE_COMPILED"
 
 
