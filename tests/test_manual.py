@@ -11,8 +11,32 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {"migrating-pyopencl.md", "migrating-cuda-python.md"}
 
 
-def blocks_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+# What the README's four lines take for granted.
+GELU = """
+import os, tempfile, torch
+from pathlib import Path
+from saferes import gpu
+
+folder = tempfile.TemporaryDirectory()
+os.chdir(folder.name)
+Path("gelu.cu").write_text(
+    "__global__ void gelu(const float *x, float *y, int n) {"
+    "    int i = threadIdx.x; if (i < n) y[i] = x[i] * normcdff(x[i]); }"
+)
+x = torch.randn(100, device="cuda")
+{block}
+torch.testing.assert_close(y, torch.nn.functional.gelu(x))
+"""
+
+
+def blocks_of(page, label="python"):
+    return re.findall(rf"^```{label}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def test_the_code_for_pytorch_runs(cuda_device):
+    (block,) = blocks_of(ROOT / "README.md", "python cuda")
+    run(GELU.replace("{block}", block), device=cuda_device)
+    run("\n".join(blocks_of(ROOT / "docs" / "interop.md", "python cuda")), device=cuda_device)
 
 
 @pytest.mark.parametrize(
