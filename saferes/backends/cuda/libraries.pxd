@@ -9,7 +9,6 @@ from saferes.backends.steps cimport Queue
 cdef dict _modules
 
 
-@cython.final
 cdef class CudaLibraries(Libraries):
     cdef public GuestStreams streams
     cdef public Torch torch

@@ -6,8 +6,8 @@ from saferes.native.driver_function cimport DriverFunction
 from saferes.native.raw_memory cimport Words
 from saferes.native.zeroed cimport Zeroed
 
-cdef int NOT_READY, RELAXED_CAPTURE
-cdef size_t _LEGACY_STREAM
+cdef int NOT_READY
+cdef size_t _LEGACY_STREAM, RELAXED_CAPTURE
 
 
 cdef class CudaMarker
