@@ -14,6 +14,9 @@ class Build(Protocol):
     def names(self) -> list[str]:
         """The kernels as the user would name them, templates included."""
 
+    def log(self) -> str:
+        """The compiler's warnings, in the user's files and lines."""
+
     def signature(self, name: str) -> Signature:
         """Raises an `ArgumentError` that lists `names()` if there is no such kernel."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Sequence
 
 from saferes.errors import ArgumentError
 from saferes.source.tokens import code_only
@@ -46,7 +47,31 @@ def detect_language(text: str, filename: str = "") -> Dialect | None:
     return None
 
 
-def read_source(source: str | os.PathLike[str]) -> tuple[str, str]:
+def common_language(sources: Sequence[tuple[str, str]]) -> Dialect | None:
+    """The language of those that show one. Each is a name and a text."""
+    found = {language: name for name, text in sources if (language := detect_language(text, name))}
+    if len(found) > 1:
+        raise ArgumentError(
+            f"{found['opencl']} is OpenCL C and {found['cuda']} is CUDA C++, but a program has one "
+            "language. Give the CUDA C++ as cuda=, or make two programs."
+        )
+    return next(iter(found), None)
+
+
+def read_sources(given: object) -> list[tuple[str, str]]:
+    """The name and the text of one source, or of each in a list."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not listed:
+        raise ArgumentError("the list of sources is empty")
+    sources = []
+    for place, source in enumerate(listed, 1):
+        text, name = read_source(source)
+        numbered = isinstance(source, str) and len(listed) > 1
+        sources.append((f"<source {place}>" if numbered else name, text))
+    return sources
+
+
+def read_source(source: object) -> tuple[str, str]:
     """The text, with plain newlines, and the name to show for it in messages."""
     if isinstance(source, os.PathLike):
         filename = os.fsdecode(source)
@@ -54,7 +79,7 @@ def read_source(source: str | os.PathLike[str]) -> tuple[str, str]:
     if not isinstance(source, str):
         raise ArgumentError(
             f"source must be text or a pathlib.Path, not {type(source).__name__}. "
-            "Decode bytes first; compiled code goes to load()."
+            "Several go in a list. Decode bytes first; compiled code goes to load()."
         )
     _require_small(len(source), "the source")
     name = source.strip()

@@ -1,4 +1,4 @@
-"""Turns a compiler's output into a `CompileError` that shows the user's own lines."""
+"""Turns a compiler's output into errors and warnings that show the user's own lines."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SEVERITY = re.compile(r"^\S.*?: (?:\w+ )?(warning|error)\b")
 _CARET = re.compile(r"[\s|]*[~^][\s~^]*")
 _NOISE = re.compile(
     r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build"
-    r"|\(\): Warning: Function \w+ is a kernel"
+    r"|\(\): Warning: Function \w+ is a kernel|compilation terminated"
 )
 _LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
 _UNNAMED = ("input.cl", "<kernel>")  # What compilers that ignore `#line` call their input.
@@ -35,8 +35,14 @@ def compile_error(request: Request, log: str, compiled: str = "", advice: str = 
         advice = (
             f"structs= declares {twice} already. Delete the source's own, or leave it out there."
         )
-    message = "\n".join([f"{request.filename} did not compile:", *shown, advice])
+    names = ", ".join(name for name, _ in request.sources)
+    message = "\n".join([f"{names} did not compile:", *shown, advice])
     return CompileError(message.rstrip(), "\n".join(tidied))
+
+
+def warnings(request: Request, log: str, compiled: str = "") -> str:
+    """What a compile that succeeded had to say."""
+    return "\n".join(_tidy(request, log, compiled))
 
 
 def _declared_twice(request: Request, log: str) -> str | None:
@@ -48,7 +54,7 @@ def _declared_twice(request: Request, log: str) -> str | None:
 def _tidy(request: Request, log: str, compiled: str) -> list[str]:
     said = log.splitlines()
     carets = {index for index, line in enumerate(said) if _CARET.fullmatch(line)}
-    sources = {request.filename: request.text.split("\n")}
+    sources = {name: text.split("\n") for name, text in request.sources}
     origins = _origins(compiled)
     tidied: list[str] = []
     for index, text in enumerate(said):
@@ -59,7 +65,7 @@ def _tidy(request: Request, log: str, compiled: str) -> list[str]:
                 tidied.append(text)
             continue
         file, line = match["file"], int(match["line"] or match["row"])
-        if file in _UNNAMED and file != request.filename and 0 < line <= len(origins):
+        if file in _UNNAMED and file not in dict(request.sources) and 0 < line <= len(origins):
             file, line = origins[line - 1]
         severity = f"{match['severity']}: " if match["severity"] else ""
         tidied.append(f"{file}:{line}: {severity}{match['message']}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -14,6 +14,7 @@ from saferes.structs.ctype import CType, Opaque, Pointer
 
 _NAMELESS = re.compile(r"(?:_INTERNAL_\w+|_GLOBAL__N_\w+|\(anonymous namespace\))::")
 _QUALIFIER = re.compile(r"\b(?:const|volatile|restrict|__restrict)\b")
+_SOURCE_PREFIX = re.compile(r"__nv_static_(\d+)_")
 _SIMPLE_NAME = re.compile(r"_Z(N?)L?")
 
 
@@ -22,8 +23,23 @@ def plain_name(symbol: str) -> str:
     return split_symbol(symbol)[0]
 
 
+def without_source(symbol: str) -> str:
+    """In relocatable code, nvcc starts a static symbol with a name for its source."""
+    match = _SOURCE_PREFIX.match(symbol)
+    return symbol[match.end() + int(match[1]) + 1 :] if match else symbol
+
+
+def counterpart(symbol: str, others: Collection[str]) -> str | None:
+    """The same function in another compile, where a static one's symbol has another hash."""
+    if symbol in others:
+        return symbol
+    wanted = split_symbol(symbol)
+    return next((other for other in others if split_symbol(other) == wanted), None)
+
+
 def split_symbol(symbol: str) -> tuple[str, list[str] | None]:
     """The plain name, and the spellings of the parameters' types if the symbol has them."""
+    symbol = without_source(symbol)
     text = _demangler()(symbol) if symbol.startswith("_Z") else None
     if text is None:
         return _NAMELESS.sub("", _leading_name(symbol)), None

@@ -22,14 +22,15 @@ _SEVERAL = re.compile(r"\s(?:-[DUIOw]|--[a-z]|-[a-z]{2,}[-=_]|-W[a-z]|-lineinfo)
 @dataclass(frozen=True)
 class CompilerOptions:
     directives: str  # `-D` and `-U` as lines of source, where spaces need no quoting.
-    include_dirs: tuple[str, ...]  # Absolute.
+    include_dirs: tuple[str, ...]  # Absolute, with the files' own first.
     flags: tuple[str, ...]
 
 
 def parse_options(request: Request) -> CompilerOptions:
     """Takes `-DN=4`, `-D N=4` and `-D`, `N=4` alike, and several options in one string."""
     directives: list[str] = []
-    folders = list(request.include_dirs)
+    folders = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
+    folders += request.include_dirs
     flags: list[str] = []
     words = _words(request.options)
     for word in words:

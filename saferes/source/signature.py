@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from saferes.structs.ctype import CType, Dialect
@@ -18,6 +18,17 @@ class Request:
     declarations: str = ""  # Generated structs and SR_PTR, for the backend's dialect.
     options: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
+    others: tuple[tuple[str, str], ...] = ()  # The name and the text of each further source.
+    compiler: Literal["nvrtc", "nvcc"] = "nvrtc"  # On CUDA.
+
+    @property
+    def sources(self) -> tuple[tuple[str, str], ...]:
+        """The name and the text of each, in order."""
+        return ((self.filename, self.text), *self.others)
+
+    def parts(self) -> list[Request]:
+        """A request for each source by itself."""
+        return [replace(self, text=text, filename=name, others=()) for name, text in self.sources]
 
 
 @dataclass(frozen=True)

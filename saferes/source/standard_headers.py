@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from saferes.source.predefined import NOT_FINITE, standard_values
+from saferes.source.tokens import code_only
 
 _INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](?:(\w+)\.h|c(\w+))[>"]', re.MULTILINE)
 _MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin
@@ -22,6 +23,14 @@ _VALUES = {
 }
 _LIMITS = r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"
 _CONSTANTS = rf"M_(?!.*_F$)|{'|'.join(NOT_FINITE)}"
+# What kernels use of <cuda.h>. The rest is the driver's host functions, which NVRTC refuses.
+_TENSOR_MAP = """
+#define CU_TENSOR_MAP_NUM_QWORDS 16
+typedef struct CUtensorMap_st {
+    alignas(__CUDACC_VER_MAJOR__ < 13 ? 64 : 128) unsigned long long opaque[16];
+} CUtensorMap;
+"""
+_OWN_TENSOR_MAP = re.compile(r"\bCUtensorMap(?:_st)?\s*\{|(?:\}|\busing)\s*CUtensorMap\s*[;=]")
 
 
 def _macros(values: dict[str, str], pattern: str = "") -> str:
@@ -60,7 +69,9 @@ def _integers() -> str:
 def _texts() -> dict[str, str]:
     return {
         "assert": "",
-        "cuda": "",  # The driver's host functions, which NVRTC refuses.
+        "cuda": _macros(
+            {"CUDA_VERSION": "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)"}
+        ),
         "stdbool": "",
         "stdio": _in_std(["printf"]),
         "stdlib": _in_std(["abs", "malloc", "free", "size_t"]),
@@ -87,10 +98,13 @@ def implicit_definitions(log: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def stand_ins(sources: Iterable[str]) -> dict[str, str]:
+def stand_ins(sources: Sequence[str]) -> dict[str, str]:
     """The text of each such header that `sources` include, by its name."""
     asked = {match for source in sources for match in _INCLUDED.findall(source)}
     texts = _texts() if asked else {}
+    mentions = (code_only(source) for source in sources if "CUtensorMap" in source)
+    if asked and not any(map(_OWN_TENSOR_MAP.search, mentions)):
+        texts["cuda"] += _TENSOR_MAP
     return {
         f"{plain}.h" if plain else f"c{prefixed}": (
             f"#ifndef SAFERES_{stem}\n#define SAFERES_{stem}\n{texts[stem]}#endif\n"

@@ -92,6 +92,11 @@ def line_directive(line: int, file: str) -> str:
     return f"#line {line} {quote(file)}\n"
 
 
+def joined(*sources: tuple[str, str]) -> str:
+    """One text from pairs of a file's name and its text, each with its own line numbers."""
+    return "".join(f"{line_directive(1, file)}{text}\n" for file, text in sources)
+
+
 def closing(tokens: Sequence[Token], start: int) -> int:
     """The index of the bracket that closes the one at `start`."""
     depth = 0

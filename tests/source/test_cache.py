@@ -19,8 +19,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """`compiles(...)` makes a program, and says whether NVRTC had to run."""
-    calls, real = [], nvrtc._compile
-    monkeypatch.setattr(nvrtc, "_compile", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], nvrtc.run
+    monkeypatch.setattr(nvrtc, "run", lambda *given: calls.append(1) or real(*given))
 
     def run(text=SOURCE, arch=90, **fields):
         calls.clear()
@@ -35,7 +35,7 @@ def test_whatever_changes_the_code_changes_the_key(compiles, monkeypatch):
     changes += [{"options": ("--use_fast_math",)}, {"declarations": "struct S;"}]
     assert all(compiles(**change) for change in changes)
     assert not any(compiles(**change) for change in changes)
-    monkeypatch.setattr(nvrtc, "_identity", lambda: "a newer NVRTC")
+    monkeypatch.setattr(nvrtc, "identity", lambda: "a newer NVRTC")
     assert compiles()
 
 

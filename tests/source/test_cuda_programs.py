@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from saferes import gpu
-from saferes.backends.cuda.unit import Unit
+from saferes.backends.cuda.nvrtc_unit import NvrtcUnit
 from saferes.source.signature import Request
 from tests.support.programs import run
 
@@ -106,7 +106,7 @@ def test_dynamic_shared_memory_above_48_kib(cuda_s):
 @pytest.mark.parametrize("form", ["ptx", "cubin"])
 def test_load(cuda_s, form):
     if form == "ptx":
-        binary = Unit(Request(SCALE, "cuda"), 75).compile().ptx.encode()
+        binary = NvrtcUnit(Request(SCALE, "cuda"), 75).compile().ptx.encode()
     else:
         binary = cuda_s.program(SCALE).binary()
     program = cuda_s.load(binary)

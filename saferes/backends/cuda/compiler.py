@@ -1,4 +1,4 @@
-"""Compiles CUDA C++ and OpenCL C with NVRTC, and says what their kernels take."""
+"""Compiles CUDA C++ and OpenCL C for CUDA, and says what their kernels take."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from saferes.backends.cuda.nvrtc import Output, nvrtc_problem
-from saferes.backends.cuda.parameters import read_parameters
+from saferes.backends.cuda.linking import collisions, link
+from saferes.backends.cuda.nvcc_unit import NvccUnit
+from saferes.backends.cuda.nvrtc import nvrtc_problem
+from saferes.backends.cuda.nvrtc_unit import NvrtcUnit
+from saferes.backends.cuda.output import Output
+from saferes.backends.cuda.parameters import ParameterReader
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
-from saferes.source import dwarf
 from saferes.source.layouts import reached, require_same_layout
 from saferes.source.lookup import not_found
-from saferes.source.mangling import plain_name, split_symbol
+from saferes.source.mangling import counterpart, plain_name, split_symbol, without_source
 from saferes.source.outline import Outline
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
@@ -31,7 +34,7 @@ _INSTANCE = re.compile(
 )
 # String literals, tables of the maths library, statics of functions, the toolkit's own objects.
 _TOOLKIT_SYMBOL = re.compile(r"\$|__|_Z[ZTG]")
-_TOOLKIT_NAME = re.compile(r"__|(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
+_TOOLKIT_NAME = re.compile(r"(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
 
 
 @dataclass(frozen=True)
@@ -47,35 +50,46 @@ class CudaBuild:
     """A compiled program. `arch` is a compute capability such as 90."""
 
     def __init__(self, request: Request, arch: int) -> None:
-        self._unit = Unit(request, arch)
-        self._main = self._unit.compile()
-        self.binary = self._main.binary
-        self._symbols = _by_name(self._main.kernels)
+        kind = NvccUnit if request.compiler == "nvcc" else NvrtcUnit
+        parts = request.parts() if request.language == "cuda" else [request]
+        units = [kind(part, arch, linked=len(parts) > 1) for part in parts]
+        self._translated = request.language == "opencl"
+        self._outputs: dict[Unit, Output] = {unit: unit.compile() for unit in units}
+        self._readers = {unit: ParameterReader(unit) for unit in self._outputs}
+        self.binary = link(self._outputs)
+        self._owners = {s: unit for unit, output in self._outputs.items() for s in output.kernels}
+        self._symbols = _by_name(self._owners)
         self._kernel_names = _by_squeezed(self._symbols)
         self._entries: dict[str, Entry] = {}
-        self.variables = [
-            (symbol, constant)
-            for symbol, constant in self._main.variables.items()
-            if not self._unit.outline
-            and not (_TOOLKIT_SYMBOL.match(symbol) or _TOOLKIT_NAME.match(plain_name(symbol)))
-        ]
+        variables = {
+            symbol: constant
+            for output in self._outputs.values()
+            for symbol, constant in output.variables.items()
+            if not (self._translated or _is_toolkits(symbol))
+        }
+        self.variables = list(variables.items())
 
     @cached_property
-    def _templates(self) -> list[str]:
-        texts = [self._unit.request.text, *self._unit.headers.values()]
-        found = [] if self._unit.outline else [n for text in texts for n in kernel_templates(text)]
-        return list(dict.fromkeys(found))
+    def _templates(self) -> dict[str, list[Unit]]:
+        """The sources that declare each."""
+        found: dict[str, list[Unit]] = {}
+        for unit in () if self._translated else self._outputs:
+            texts = [unit.request.text, *unit.headers.values()]
+            for name in dict.fromkeys(name for text in texts for name in kernel_templates(text)):
+                found.setdefault(name, []).append(unit)
+        return found
 
     @cached_property
-    def _functions(self) -> dict[str, dwarf.DwarfRecord]:
-        return dwarf.functions(self._unit.describe().ptx)
-
-    @cached_property
-    def _functions_by_name(self) -> Counter[str]:
-        return Counter(map(plain_name, self._functions))
+    def _shared_kernel_names(self) -> dict[str, str]:
+        return _kernel_collisions(self._outputs)
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self._symbols, *self._templates]))
+        own = (name for name in self._symbols if not _TOOLKIT_NAME.match(name))
+        return list(dict.fromkeys([*own, *self._templates]))
+
+    def log(self) -> str:
+        logs = (unit.warnings(output) for unit, output in self._outputs.items())
+        return "\n".join(filter(None, logs))
 
     def signature(self, name: str) -> Signature:
         return self.entry(name).signature
@@ -90,17 +104,19 @@ class CudaBuild:
         """The symbol of a `__device__` or `__constant__` global."""
         symbols = {plain_name(symbol): symbol for symbol, _ in self.variables}
         if found := _matching("global", name, _by_squeezed(symbols)):
+            shared = collisions(self._outputs, lambda output: output.variables, plain_name)
+            _require_unique("global", symbols[found], shared)
             return symbols[found]
         raise not_found("__device__ or __constant__ global", name, list(symbols))
 
     def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
         if isinstance(parameter.type, Struct):
-            advice = _about_vectors(parameter.type) if self._unit.outline else ""
+            advice = _about_vectors(parameter.type) if self._translated else ""
             require_same_layout(parameter.type, given, kernel, parameter.name, advice)
 
     def _find(self, name: str) -> Entry:
         if found := _matching("kernel", name, self._kernel_names):
-            return self._entry(found, self._symbols[found], self._main, "")
+            return self._entry(found, self._symbols[found])
         templates = _by_squeezed(self._templates)
         if template := _matching("kernel", name, templates):
             raise ArgumentError(
@@ -108,36 +124,71 @@ class CudaBuild:
                 f'as in "{template}<float, 8>"'
             )
         match = _INSTANCE.fullmatch(name.strip())
-        if not match or self._unit.outline:
+        if not match or self._translated:
             raise not_found("kernel", name, self.names())
         template = _matching("kernel", match[1], templates)
         expression = (template or match[1]) + match[0][match.end(1) :]
-        try:
-            output = self._unit.compile(expression)
-        except CompileError as error:
-            if template or not re.search(r"undefined|has no member|not a template", error.log):
-                raise
-            raise not_found("kernel", name, self.names()) from None
-        if output.lowered in self._symbols.values():  # The source instantiates it too.
-            return self._entry(plain_name(output.lowered), output.lowered, self._main, "")
-        if output.lowered not in output.kernels:
-            raise not_found("kernel", name, self.names())
-        return self._entry(plain_name(output.lowered), output.lowered, output, expression)
+        errors = []
+        for unit in self._templates[template] if template else self._outputs:
+            try:
+                output = unit.compile(expression)
+            except CompileError as error:
+                if template or not re.search(r"undefined|has no member|not a template", error.log):
+                    errors.append(error)
+                continue
+            if output.lowered in self._owners:  # A source instantiates it too.
+                return self._entry(plain_name(output.lowered), output.lowered)
+            if symbol := counterpart(output.lowered, self._outputs[unit].kernels):
+                return self._entry(plain_name(symbol), symbol)
+            if output.lowered in output.kernels:  # Otherwise this source only declares it.
+                return self._instance(unit, output, expression)
+        raise errors[0] if errors else not_found("kernel", name, self.names())
 
-    def _entry(self, name: str, symbol: str, output: Output, expression: str) -> Entry:
-        unit = self._unit
-        functions = (
-            dwarf.functions(unit.describe(expression).ptx) if expression else self._functions
-        )
-        overloaded = not expression and self._functions_by_name[plain_name(symbol)] > 1
-        parameters = read_parameters(unit, functions, symbol, expression, overloaded)
-        if len(parameters) != output.kernels[symbol]:
-            raise UnsupportedError(f"NVRTC does not describe every parameter of kernel '{name}'")
+    def _entry(self, name: str, symbol: str) -> Entry:
+        _require_unique("kernel", symbol, self._shared_kernel_names)
+        unit = self._owners[symbol]
+        parameters = self._readers[unit].read(symbol, self._outputs[unit].kernels[symbol])
         if unit.outline:
-            return Entry(_as_opencl(unit.outline, name, parameters[:-1]), symbol, output.binary)
+            return Entry(_as_opencl(unit.outline, name, parameters[:-1]), symbol, self.binary)
+        return Entry(Signature(name, tuple(parameters), False), symbol, self.binary)
+
+    def _instance(self, unit: Unit, output: Output, expression: str) -> Entry:
+        """The whole program again, with `output` in place of what `unit` gave at first."""
+        symbol, outputs = output.lowered, {**self._outputs, unit: output}
+        _require_unique("kernel", symbol, _kernel_collisions(outputs))
+        shared = collisions(outputs, lambda output: output.variables, str)
+        for variable, constant in self.variables:
+            if variable in shared and not constant:  # It could not be copied between the binaries.
+                raise UnsupportedError(
+                    f"{shared[variable]} each have a global '{plain_name(variable)}', so "
+                    f"{expression} cannot be added to the program. Rename one, or instantiate the "
+                    "template in its source."
+                )
         own = {plain_name(variable): variable for variable in output.variables}
-        variables = {main: own.get(plain_name(main), main) for main, _ in self.variables}
-        return Entry(Signature(name, tuple(parameters), False), symbol, output.binary, variables)
+        variables = {main: main for main, _ in self.variables}
+        for main in variables.keys() & self._outputs[unit].variables:
+            variables[main] = own.get(plain_name(main), main)
+        parameters = ParameterReader(unit, expression).read(symbol, output.kernels[symbol])
+        signature = Signature(plain_name(symbol), tuple(parameters), False)
+        return Entry(signature, symbol, link(outputs), variables)
+
+
+def _is_toolkits(variable: str) -> bool:
+    name = plain_name(variable)
+    made_up = _TOOLKIT_SYMBOL.match(without_source(variable))
+    return bool(made_up or name.startswith("__") or _TOOLKIT_NAME.match(name))
+
+
+def _kernel_collisions(outputs: dict[Unit, Output]) -> dict[str, str]:
+    return collisions(outputs, lambda output: output.kernels, lambda s: repr(split_symbol(s)))
+
+
+def _require_unique(kind: str, symbol: str, shared: dict[str, str]) -> None:
+    if symbol in shared:
+        raise ArgumentError(
+            f"the {kind} name {plain_name(symbol)!r} is ambiguous: {shared[symbol]} each have "
+            "their own. Rename one, or define it in one source only."
+        )
 
 
 def _as_opencl(outline: Outline, name: str, compiled: list[Parameter]) -> Signature:

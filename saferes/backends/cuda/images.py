@@ -8,13 +8,13 @@ from saferes.errors import ArgumentError, CompileError, LayoutError
 from saferes.source.signature import Parameter, Signature
 from saferes.structs.ctype import Struct
 
-_ELF = b"\x7fELF"
+ELF = b"\x7fELF"
 _FATBIN = b"\x50\xed\x55\xba"
 
 
 def checked_image(binary: bytes) -> bytes:
     """The driver takes no length, so it would read past the end of a truncated image."""
-    if binary.startswith(_ELF):
+    if binary.startswith(ELF):
         needed = 64
         if len(binary) >= needed:
             segments, sections = struct.unpack_from("<QQ", binary, 32)
@@ -39,6 +39,9 @@ class LoadedBuild:
 
     def names(self) -> list[str]:
         return [signature.name for signature in self._kernels.values()]
+
+    def log(self) -> str:
+        return ""
 
     def symbol(self, name: str) -> str:
         if name in self._kernels:

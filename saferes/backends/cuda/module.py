@@ -21,6 +21,7 @@ from saferes.source.signature import Signature
 
 _BAD_IMAGE = (200, 209, 218, 221, 222, 300, 302, 303, NOT_FOUND)
 _LOG_BYTES = 8192
+_DEVICE_RUNTIME = "_cuda_device_runtime_"  # In the symbols of the kernels that it brings along.
 
 
 class CudaModule:
@@ -76,7 +77,8 @@ class CudaModule:
                     raise api.error("cuFuncGetParamInfo", status)
                 sizes.append(size)
             symbol = api.call("cuFuncGetName", function).decode()
-            kernels[symbol] = loaded_signature(symbol, sizes)
+            if _DEVICE_RUNTIME not in symbol:
+                kernels[symbol] = loaded_signature(symbol, sizes)
         return kernels
 
     def function(self, name: str) -> CudaFunction:

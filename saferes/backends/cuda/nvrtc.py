@@ -1,47 +1,20 @@
-"""Runs NVRTC, through the disk cache. None of this needs a GPU or its driver."""
+"""Runs NVRTC. None of this needs a GPU or its driver."""
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
-from saferes.backends import disk_cache
-from saferes.errors import ArgumentError, CompileError, DeviceError, UnsupportedError
-from saferes.source.ptx import kernels, variables
+from saferes.backends.cuda.output import Output
+from saferes.errors import ArgumentError, CompileError, DeviceError
 
-_FORMAT = "1"  # Of the cache's entries.
 _INVALID_OPTION, _COMPILATION = 5, 6
-_INSTALL = "pip install 'saferes[cuda]' (or 'saferes[cuda12]' for a CUDA 12 driver)"
-
-
-class Job(NamedTuple):
-    text: str
-    flags: list[str]
-    expression: str  # Names an instance of a template to make, or is empty.
-    headers: dict[str, str]  # Texts by name.
-    path: str  # NVRTC looks for headers beside this before it looks anywhere else.
-
-
-@dataclass(frozen=True)
-class Output:
-    binary: bytes  # A cubin, or PTX with a final NUL.
-    ptx: str
-    lowered: str  # The symbol of the expression that was asked about.
-
-    @cached_property
-    def kernels(self) -> dict[str, int]:
-        return kernels(self.ptx)
-
-    @cached_property
-    def variables(self) -> dict[str, bool]:
-        return variables(self.ptx)
+INSTALL = "pip install 'saferes[cuda]' (or 'saferes[cuda12]' for a CUDA 12 driver)"
 
 
 def nvrtc_problem() -> str | None:
@@ -50,7 +23,7 @@ def nvrtc_problem() -> str | None:
         version()
     except Exception as error:  # The binding's type for a missing library varies by release.
         reason = str(error).strip().partition("\n")[0][:200]
-        return f"NVRTC, the CUDA compiler, cannot be loaded ({reason}); {_INSTALL}"
+        return f"NVRTC, the CUDA compiler, cannot be loaded ({reason}); {INSTALL}"
     return None
 
 
@@ -60,16 +33,8 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def targets(arch: int) -> tuple[str, str]:
-    """The options for runnable code and for PTX alone. The driver compiles PTX for newer GPUs."""
-    known = [number for number in _call("nvrtcGetSupportedArchs")[0] if number <= arch]
-    if not known:
-        raise UnsupportedError(
-            f"NVRTC {'.'.join(map(str, version()))} cannot compile for compute capability "
-            f"{arch / 10}. Install 'saferes[cuda12]', or use backend=\"opencl\"."
-        )
-    virtual = f"-arch=compute_{max(known)}"
-    return f"-arch=sm_{arch}" if arch in known else virtual, virtual
+def known_archs() -> list[int]:
+    return list(_call("nvrtcGetSupportedArchs")[0])
 
 
 @cache
@@ -99,30 +64,19 @@ def _major_of(folder: str) -> int | None:
     return None
 
 
-def compile_job(job: Job, depends: Sequence[str] | None) -> Output:
-    """`depends` is whatever else decides the result, or None where that is not known.
-
-    A `CompileError` from here carries the raw log.
-    """
-    if depends is None:
-        return _compile(job)
-    key = disk_cache.key_of([_FORMAT, _identity(), repr(job), *depends])
-    if stored := disk_cache.load(key):
-        described, _, binary = stored.partition(b"\0")
-        return Output(binary, *json.loads(described))
-    output = _compile(job)
-    disk_cache.store(key, json.dumps([output.ptx, output.lowered]).encode() + b"\0" + output.binary)
-    return output
-
-
 @cache
-def _identity() -> str:
+def identity() -> str:
     """Changes when NVRTC or the toolkit's headers are upgraded."""
     return repr((version(), [os.stat(folder).st_mtime_ns for folder in toolkit_folders()]))
 
 
-def _compile(job: Job) -> Output:
-    text, flags, expression, headers, path = job
+def run(
+    text: str, flags: Sequence[str], expression: str, headers: dict[str, str], path: str
+) -> Output:
+    """`headers` are texts by name. NVRTC looks for others beside `path` before anywhere else.
+
+    A `CompileError` from here carries the raw log.
+    """
     included = [[part.encode() for part in parts] for parts in (headers.values(), headers)]
     source = text.encode(errors="replace"), os.fsencode(path)
     [program] = _call("nvrtcCreateProgram", *source, len(headers), *included)
@@ -132,7 +86,7 @@ def _compile(job: Job) -> Output:
         try:
             _call("nvrtcCompileProgram", program, len(flags), [os.fsencode(f) for f in flags])
         except DeviceError as error:
-            log = _fetch("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
+            log = _text(_fetch("ProgramLog", program))
             if error.code not in (_INVALID_OPTION, _COMPILATION):
                 log = f"{log}\n{error}"
             raise CompileError(log, log) from None
@@ -143,9 +97,13 @@ def _compile(job: Job) -> Output:
             _call("nvrtcGetLoweredName", program, expression.encode()) if expression else [b""]
         )
         binary = _fetch("CUBIN", program) or ptx
-        return Output(binary, ptx.rstrip(b"\0").decode(errors="replace"), lowered[0].decode())
+        return Output(binary, _text(ptx), lowered[0].decode(), _text(_fetch("ProgramLog", program)))
     finally:
         _call("nvrtcDestroyProgram", program)
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
 
 
 def _fetch(what: str, program: Any) -> bytes:

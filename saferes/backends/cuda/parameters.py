@@ -1,6 +1,9 @@
-"""Asks NVRTC what a kernel's parameters are."""
+"""Asks the compiler what a kernel's parameters are."""
 
 from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
 
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import CompileError, UnsupportedError
@@ -13,13 +16,40 @@ from saferes.source.debug_types import (
     pointee,
 )
 from saferes.source.dwarf import DwarfRecord, Tag
-from saferes.source.mangling import split_symbol
+from saferes.source.mangling import counterpart, plain_name, split_symbol
 from saferes.source.signature import Parameter
 
 _MAX_ROUNDS = 32  # Each one follows pointers that the program never does, one step further.
 
 
-def read_parameters(
+class ParameterReader:
+    """For the kernels of `unit`, or for the instance of a template that `expression` names."""
+
+    def __init__(self, unit: Unit, expression: str = "") -> None:
+        self._unit = unit
+        self._expression = expression
+
+    @cached_property
+    def _functions(self) -> dict[str, DwarfRecord]:
+        return dwarf.functions(self._unit.describe(self._expression).ptx)
+
+    @cached_property
+    def _uses_of_name(self) -> Counter[str]:
+        return Counter(map(plain_name, self._functions))
+
+    def read(self, symbol: str, count: int) -> list[Parameter]:
+        """`count` is how many the compiled kernel has."""
+        name = plain_name(symbol)
+        overloaded = not self._expression and self._uses_of_name[name] > 1
+        parameters = _read(self._unit, self._functions, symbol, self._expression, overloaded)
+        if len(parameters) != count:
+            raise UnsupportedError(
+                f"the compiler does not describe every parameter of kernel '{name}'"
+            )
+        return parameters
+
+
+def _read(
     unit: Unit, functions: dict[str, DwarfRecord], symbol: str, expression: str, overloaded: bool
 ) -> list[Parameter]:
     """`functions` are the records of `unit.describe(expression)`. They nearly always suffice."""
@@ -59,11 +89,8 @@ def read_parameters(
 
 
 def _find(functions: dict[str, DwarfRecord], symbol: str) -> DwarfRecord:
-    """A symbol in an unnamed namespace holds a hash, which may differ between compiles."""
-    if symbol in functions:
-        return functions[symbol]
-    wanted = split_symbol(symbol)
-    for other, record in functions.items():
-        if split_symbol(other) == wanted:
-            return record
-    raise UnsupportedError(f"NVRTC does not say what the parameters of kernel '{wanted[0]}' are")
+    if found := counterpart(symbol, functions):
+        return functions[found]
+    raise UnsupportedError(
+        f"the compiler does not say what the parameters of kernel '{plain_name(symbol)}' are"
+    )

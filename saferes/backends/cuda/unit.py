@@ -1,127 +1,120 @@
-"""One request as NVRTC takes it. Each question about a program is another compile of it."""
+"""One source as a CUDA compiler takes it. Each question about it is another compile."""
 
 from __future__ import annotations
 
 import os
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-from saferes.backends.cuda import nvrtc
+from saferes.backends.cuda.output import Output, cached
+from saferes.backends.cuda.settings import read_settings
 from saferes.errors import CompileError
 from saferes.source.includes import reachable_headers
-from saferes.source.logs import compile_error
+from saferes.source.logs import compile_error, warnings
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
 from saferes.source.signature import Request
-from saferes.source.standard_headers import implicit_definitions, stand_ins
-from saferes.source.tokens import line_directive
-from saferes.source.translation.rewriter import RENAMED
-from saferes.source.translation.translate import NAMESPACE, translate
 
-_OUTSIDE_SUBSET = (
-    "This is OpenCL C, translated for CUDA. If it is valid OpenCL C, it is outside the subset that "
-    'is translated: give a CUDA C++ version as cuda=, or open the session with backend="opencl".'
-)
-_MISSING_HEADER = (
-    "Name the folder of your own headers in include_dirs=. The toolkit's come with the packages "
-    "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has no "
-    "C++ standard library: use <cuda/std/...>."
-)
-_HOST_CODE = (
-    "Only device code is compiled. Remove host code or put it under `#ifndef __CUDACC_RTC__`, and "
-    'mark helpers `__device__`, or give options=["-default-device"].'
-)
-# NVRTC takes a kernel with a parameter of unknown type for a variable, and complains of that first.
-_MISREAD_KERNEL = re.compile(
-    r'"__global__" does not apply here|incomplete type "void"|A namespace scope variable without'
-)
-_ARCH = re.compile(r"(?:-arch|--gpu-architecture)(?:=|$)")
 _NOT_WITH_DEBUG = re.compile(
     r"-G|--device-debug|-lineinfo|--generate-line-info|--?dopt.*|--?(?:Ofc|Ofast-compile).*"
 )
-_READS_FILES = re.compile(r"--?(?:pre-)?include\b.*")
+_NEEDS_DEVICE_RUNTIME = re.compile(
+    r"device-side kernel launch|requires separate compilation|Unresolved extern function '_*cuda"
+)
+_UNRESOLVED = "If another source defines it, give them together, as in s.program([first, second])."
 
 
-class Unit:
-    def __init__(self, request: Request, arch: int) -> None:
+class Job(NamedTuple):
+    text: str
+    flags: list[str]
+    target: str
+    expression: str  # Names an instance of a template to make, or is empty.
+    runs: bool  # Whether the code is to be run, or only read.
+
+
+class Unit(ABC):
+    """`arch` is a compute capability such as 90. `linked` says that there are other sources."""
+
+    outline: Outline | None = None  # Of OpenCL C.
+    # A subclass gives these.
+    _text: str
+    _described: str  # Enough of the text to tell what its kernels take.
+    _depends: list[str] | None  # What else decides the code, or None where that is not known.
+
+    def __init__(self, request: Request, arch: int, linked: bool = False) -> None:
         self.request = request
-        self.outline: Outline | None = None  # Of OpenCL C.
+        self._options = parse_options(request)
+        self._flags, chosen, relocatable = read_settings(self._options.flags, arch)
+        self._relocatable = self._asked_relocatable = relocatable or linked
+        self._implicit = ""  # Definitions that the source turned out to need.
+        self._folders = self._options.include_dirs
         self.headers: dict[str, str] = {}
-        options = parse_options(request)
-        self._stand_ins: dict[str, str] = {}
-        self._depends: list[str] | None = []
-        self._path = "program.cu"
-        self._implicit = ""  # What nvcc would have defined, and the source turned out to need.
-        folders = options.include_dirs
-        if request.language == "opencl":
-            try:
-                translation = translate(request, options)
-            except CompileError as error:
-                raise self._error(error.log) from None
-            self._text, self._described = translation.text, translation.abridged
-            flags, self.outline = translation.flags, translation.outline
-        else:
-            flags = options.flags
-            self._text = self._described = "".join(
-                f"{line_directive(1, file)}{text}\n"
-                for file, text in (
-                    ("<structs>", request.declarations),
-                    ("<options>", options.directives),
-                    (request.filename, request.text),
-                )
+        self._knows_headers = True
+        if request.language == "cuda":
+            self._folders += (os.getcwd(),) if request.filename.startswith("<") else ()
+            self.headers, self._knows_headers = reachable_headers(
+                request.text, request.filename, self._folders
             )
-            if folders:  # Or a header in the working folder would hide one of theirs.
-                self._path = os.path.join(folders[0], self._path)
-                folders += (os.getcwd(),) if request.filename.startswith("<") else ()
-            self.headers, complete = reachable_headers(request.text, request.filename, folders)
-            own = {os.path.basename(path) for path in self.headers}
-            offered = stand_ins([request.text, *self.headers.values()])
-            self._stand_ins = {name: text for name, text in offered.items() if name not in own}
-            complete &= not any(map(_READS_FILES.fullmatch, flags))
-            self._depends = [repr(self.headers)] if complete else None
-        folders += nvrtc.toolkit_folders()
-        self._flags = [*flags, *(f"-I{folder}" for folder in folders)]
-        self._real, self._virtual = nvrtc.targets(arch)
+        self._prepare()
+        self._target = chosen or self._default_target(arch)
+        self._link_target = self._target if self._target.startswith("sm") else f"sm_{arch}"
 
-    def compile(self, expression: str = "") -> nvrtc.Output:
+    @abstractmethod
+    def _prepare(self) -> None: ...
+
+    @abstractmethod
+    def _default_target(self, arch: int) -> str: ...
+
+    @abstractmethod
+    def _attempt(self, job: Job) -> Output:
+        """A `CompileError` from here carries the raw log."""
+
+    @abstractmethod
+    def link(self, binaries: dict[str, bytes], device_runtime: bool) -> bytes:
+        """A cubin from relocatable code, by name. A `CompileError` carries the raw log."""
+
+    def compile(self, expression: str = "") -> Output:
         """Code to run. `expression` names a template's instance to make."""
-        target = [] if any(map(_ARCH.match, self._flags)) else [self._real]
-        return self._run(self._text, [*self._flags, *target], expression)
+        return self._run(Job(self._text, self._flags, self._target, expression, True))
 
-    def describe(self, expression: str = "", extra: str = "") -> nvrtc.Output:
-        """PTX with debug records, of the program followed by `extra`."""
-        flags = [flag for flag in self._flags if not _NOT_WITH_DEBUG.fullmatch(flag)]
-        flags = [re.sub(r"^((?:-arch|--gpu-architecture)=)?sm_", r"\1compute_", f) for f in flags]
-        target = [] if any(map(_ARCH.match, flags)) else [self._virtual]
-        return self._run(self._described + extra, [*flags, *target, "-G"], expression)
+    def describe(self, expression: str = "", extra: str = "") -> Output:
+        """PTX with debug records, of the source followed by `extra`."""
+        flags = [*(flag for flag in self._flags if not _NOT_WITH_DEBUG.fullmatch(flag)), "-G"]
+        target = self._target.replace("sm_", "compute_")
+        return self._run(Job(self._described + extra, flags, target, expression, False))
 
-    def _run(self, text: str, flags: list[str], expression: str) -> nvrtc.Output:
+    def warnings(self, output: Output) -> str:
+        return warnings(self.request, output.log)
+
+    def _run(self, job: Job) -> Output:
+        given = job, self._asked_relocatable, self.headers, self._folders
+        depends = None if self._depends is None else [*self._depends, repr(given)]
+        return cached(depends, partial(self._attempt_until_it_fits, job))
+
+    def _attempt_until_it_fits(self, job: Job) -> Output:
+        """Only a refusal tells that a source needs the device runtime, or a definition."""
         while True:
-            implicit = self._implicit
-            job = nvrtc.Job(implicit + text, flags, expression, self._stand_ins, self._path)
+            implicit, relocatable = self._implicit, self._relocatable
+            flags = ["-rdc=true", *job.flags] if relocatable else job.flags
             try:
-                return nvrtc.compile_job(job, self._depends)
+                output = self._attempt(job._replace(text=implicit + job.text, flags=flags))
+                return replace(output, relocatable=relocatable)
             except CompileError as error:
-                wanted = [] if self.outline else implicit_definitions(error.log)
-                if not (more := "".join(lines for lines in wanted if lines not in implicit)):
+                wanted = self._definitions_for(error.log)
+                if more := "".join(lines for lines in wanted if lines not in implicit):
+                    self._implicit = implicit + more
+                elif not relocatable and _NEEDS_DEVICE_RUNTIME.search(error.log):
+                    self._relocatable = True
+                else:
                     raise self._error(error.log) from None
-                self._implicit = implicit + more
 
-    def _error(self, log: str) -> CompileError:
-        if '"__global__" does not apply here' in log and " is undefined" in log:
-            log = "\n\n".join(d for d in log.split("\n\n") if not _MISREAD_KERNEL.search(d))
-        if self.request.language == "opencl":
-            log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
-            log = re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)
-            return compile_error(self.request, log, advice=_OUTSIDE_SUBSET)
-        advice = _HOST_CODE if "host functions are not allowed" in log else ""
-        advice = _MISSING_HEADER if "open source file" in log else advice
+    def _definitions_for(self, log: str) -> Sequence[str]:
+        return ()
+
+    def _error(self, log: str, advice: str = "") -> CompileError:
+        advice = _UNRESOLVED if "Unresolved extern function" in log else advice
         return compile_error(self.request, log, advice=advice)
-
-
-def _at_the_users_line(diagnostic: str) -> str:
-    """An error inside a built-in function belongs to the line that uses it."""
-    inside, _, message = diagnostic.partition("\n")[0].partition(": ")
-    uses = re.findall(r"at line (\d+) of (.+)", diagnostic)
-    if inside.startswith("<saferes>") and uses:
-        return f"{uses[-1][1]}({uses[-1][0]}): {message}"
-    return diagnostic

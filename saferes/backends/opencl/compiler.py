@@ -8,10 +8,11 @@ cannot be read is put to the compiler as a question.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
+from uuid import uuid4
 
 from saferes.backends.opencl.device_macros import device_macro
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
@@ -20,14 +21,14 @@ from saferes.errors import CompileError, LayoutError, UnsupportedError
 from saferes.source.confirmation import assertions
 from saferes.source.includes import reachable_headers
 from saferes.source.layouts import first_plain_pointer, require_same_layout
-from saferes.source.logs import compile_error
+from saferes.source.logs import compile_error, warnings
 from saferes.source.lookup import not_found
 from saferes.source.options import parse_options
 from saferes.source.outline import NEEDS_BLOCK, DeclaredParameter, Outline
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
-from saferes.source.tokens import Token, code_only, line_directive
+from saferes.source.tokens import Token, code_only, joined, line_directive
 from saferes.structs.ctype import CType, Opaque, Pointer, Struct, contains_pointers
 
 _ARG_INFO = "-cl-kernel-arg-info"
@@ -84,6 +85,7 @@ class OpenCLBuild:
         self._real_pointers = real_pointers
         self._questions: Questions | None = None  # Where there is source.
         self._outline: Outline | None = None
+        self._warnings: Callable[[], str] = str
         self._confirmed = False
         self._mentions_groups = False  # For kernels that are not in the outline.
         self._signatures: dict[str, Signature] = {}
@@ -99,18 +101,20 @@ class OpenCLBuild:
         # Headers are pasted in already, unless the compiler takes another branch than foreseen.
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
         quiet = "" if "-Werror" in options.flags else _QUIET
-        start = quiet + head + line_directive(1, request.filename)
-        text, checks, advice = f"{start}{request.text}\n", "", ""
+        text, checks, advice = quiet + head + joined(*request.sources), "", ""
         try:
             preprocessor.feed(head, "<structs>")
-            text = f"{start}{preprocessor.feed(request.text, request.filename)}\n"
+            pasted = ((name, preprocessor.feed(source, name)) for name, source in request.sources)
+            text = quiet + head + joined(*pasted)
             self._outline = _read(preprocessor.tokens, Questions(context, device, text, flags))
             words = {token.text for token in preprocessor.tokens}
             checks = assertions(self._outline, preprocessor.macros.defined)
         except (CompileError, RecursionError) as error:  # The compiler is the judge.
             advice = "Name its folder in include_dirs=." if "include_dirs" in str(error) else ""
-            headers, _ = reachable_headers(request.text, request.filename, options.include_dirs)
-            words = set(re.findall(r"\w+", code_only("\n".join([text, *headers.values()]))))
+            texts = [text]
+            for name, source in request.sources:
+                texts += reachable_headers(source, name, options.include_dirs)[0].values()
+            words = set(re.findall(r"\w+", code_only("\n".join(texts))))
         self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
         self._questions = Questions(context, device, text, flags)
         log = self._attempt(text + checks, flags)
@@ -119,6 +123,8 @@ class OpenCLBuild:
             log = self._attempt(text, flags)
         if log is not None:
             raise compile_error(request, log, text, advice)
+        aloud = text.removeprefix(quiet)
+        self._warnings = cache(partial(_warnings, context, device, request, aloud, flags))
 
     def _attempt(self, text: str, flags: str) -> str | None:
         """The compiler's log, if it refuses."""
@@ -148,6 +154,9 @@ class OpenCLBuild:
 
     def names(self) -> list[str]:
         return list(self._symbols)
+
+    def log(self) -> str:
+        return self._warnings()
 
     def signature(self, name: str) -> Signature:
         """Its `name` is the one that `clCreateKernel` takes."""
@@ -216,6 +225,17 @@ class OpenCLBuild:
                 "SR_PTR()."
             )
         require_same_layout(declared, given, kernel, parameter.name)
+
+
+def _warnings(context: int, device: int, request: Request, text: str, flags: str) -> str:
+    """The program itself was built with warnings off, so this is another compile."""
+    program = NativeProgram(context, device)
+    try:
+        # A driver that finds the text in its cache may have kept no log.
+        program.compile(f"{text}// {uuid4()}\n", flags)
+        return warnings(request, program.log(), text)
+    finally:
+        program.close()
 
 
 def _read(tokens: Sequence[Token], questions: Questions) -> Outline:

@@ -72,8 +72,11 @@ class NativeProgram:
         if code not in REFUSALS:
             check("clBuildProgram", code)
             return None
-        log = _text("clGetProgramBuildInfo", self.handle, self._device, _BUILD_LOG).strip()
+        log = self.log()
         return log if log and code == REFUSALS[0] else f"{log}\n{status_name(code)}".strip()
+
+    def log(self) -> str:
+        return _text("clGetProgramBuildInfo", self.handle, self._device, _BUILD_LOG).strip()
 
     def kernel_names(self) -> list[str]:
         if not _number("clGetProgramInfo", self.handle, _KERNEL_COUNT):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -24,7 +24,7 @@ from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.buffer import Buffer
-from saferes.source.dialect import detect_language, read_source
+from saferes.source.dialect import common_language, read_sources
 from saferes.source.signature import Request
 from saferes.structs.ctype import Target
 
@@ -94,6 +94,11 @@ class Program(SessionResource):
     def names(self) -> list[str]:
         """The names of its kernels."""
         return self._module().build.names()
+
+    @property
+    def log(self) -> str:
+        """The compiler's warnings. It is empty if there were none, and for a loaded binary."""
+        return self._record.with_compiler(lambda: self._module().build.log())
 
     def __getitem__(self, name: str) -> Kernel:
         if not isinstance(name, str):
@@ -182,8 +187,8 @@ def _several(role: str, value: Any, kinds: Any) -> tuple[Any, ...]:
 
 def request_for(
     target: Target,
-    source: Source,
-    cuda: Source | None,
+    source: Source | Sequence[Source],
+    cuda: Source | Sequence[Source] | None,
     language: Any,
     structs: Any,
     options: Any,
@@ -192,16 +197,25 @@ def request_for(
 ) -> Request:
     if language not in (None, "opencl", "cuda"):
         raise ArgumentError(f'language= is "opencl" or "cuda", not {language!r}')
+    if compiler not in (None, "nvrtc", "nvcc"):
+        raise ArgumentError(f'compiler= is "nvrtc" or "nvcc", not {compiler!r}')
     if (native := {"cuda": cuda}.get(target.dialect)) is not None:
         source, language = native, target.dialect
-    text, filename = read_source(source)
-    language = language or detect_language(text, filename) or target.dialect
-    folders = [*map(os.fspath, _several("include_dirs", include_dirs, (str, os.PathLike)))]
-    if not isinstance(source, str):
-        folders.insert(0, os.path.dirname(os.path.abspath(source)))
+    (filename, text), *others = sources = read_sources(source)
+    language = language or common_language(sources) or target.dialect
+    folders = map(os.fspath, _several("include_dirs", include_dirs, (str, os.PathLike)))
     flags = shlex.split(options) if isinstance(options, str) else _several("options", options, str)
     declarations = struct_types.declarations(_several("structs", structs, object), target)
-    return Request(text, language, filename, declarations, tuple(flags), tuple(folders))
+    return Request(
+        text,
+        language,
+        filename,
+        declarations,
+        tuple(flags),
+        tuple(folders),
+        tuple(others),
+        compiler or "nvrtc",
+    )
 
 
 def binary_of(binary: Any) -> bytes:

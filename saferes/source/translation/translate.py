@@ -41,12 +41,12 @@ _MACROS = (
 _FAST = "-cl-fast-relaxed-math"
 # Permissions that need not be used, and options about messages.
 _IGNORED = re.compile(
-    r"-w|-Werror|-g|-cl-(?:std=CL[\d.]+|mad-enable|no-signed-zeros|unsafe-math-optimizations"
+    r"-Werror|-g|-cl-(?:std=CL[\d.]+|mad-enable|no-signed-zeros|unsafe-math-optimizations"
     r"|finite-math-only|denorms-are-zero|opt-disable|kernel-arg-info|strict-aliasing"
     r"|fp32-correctly-rounded-divide-sqrt|uniform-work-group-size)"
 )
 # Narrowing in braces, a jump past an initialisation, and unused names are all fine in C.
-_FLAGS = ("-default-device", "-std=c++20", "-w", "--diag-suppress=2361,2362,2363,2364,546")
+_FLAGS = ("-default-device", "-std=c++20", "--diag-suppress=2361,2362,2363,2364,546,177,550")
 # In tokens. The time that NVRTC takes over debug records grows with the square of a body's length.
 _LONG_BODY = 2000
 
@@ -55,7 +55,7 @@ _LONG_BODY = 2000
 class Translation:
     text: str
     abridged: str  # Enough to tell what its kernels take.
-    flags: tuple[str, ...]
+    contracts: bool  # Whether a multiply and an add may be fused.
     outline: Outline
 
 
@@ -68,7 +68,8 @@ def translate(request: Request, options: CompilerOptions) -> Translation:
     fast = "#define __FAST_RELAXED_MATH__ 1\n" if _FAST in options.flags else ""
     try:
         preprocessor.feed(_MACROS + fast + options.directives, "<options>")
-        preprocessor.feed(request.text, request.filename)
+        for name, text in request.sources:
+            preprocessor.feed(text, name)
         outline = Outline(preprocessor.tokens)
     except RecursionError:
         log = f"{request.filename}: error: macros, types or expressions are nested too deeply"
@@ -91,10 +92,13 @@ def translate(request: Request, options: CompilerOptions) -> Translation:
     text = abridged = f"{head}{rewriter.text()}\n}}}}\n"
     if lengthy := [function for function in outline.functions if len(function.body) > _LONG_BODY]:
         abridged = f"{head}{rewriter.text(emptied=lengthy)}\n}}}}\n"
-    flags = [*_FLAGS, *_flags(options.flags)]
-    if any(word.split()[2:] == ["FP_CONTRACT", "OFF"] for word in words if word.startswith("#")):
-        flags.append("-fmad=false")
-    return Translation(text, abridged, tuple(flags), outline)
+    pragmas = (word.split()[2:] for word in words if word.startswith("#"))
+    return Translation(text, abridged, ["FP_CONTRACT", "OFF"] not in pragmas, outline)
+
+
+def nvrtc_flags(given: Sequence[str], translation: Translation) -> list[str]:
+    """What the options of an OpenCL compiler come to. It raises as `translate` does."""
+    return [*_FLAGS, *_flags(given), *([] if translation.contracts else ["-fmad=false"])]
 
 
 def _flags(given: Sequence[str]) -> Iterator[str]:

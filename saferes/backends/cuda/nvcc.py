@@ -1,0 +1,128 @@
+"""Finds and runs the installed nvcc.
+
+nvcc pastes its arguments into shell commands, and escapes them badly. So it runs in a folder of its
+own, on files with plain names. The user's folders and macros reach its preprocessor through files,
+and other options must hold nothing that a shell would act on.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from saferes.backends.cuda.output import Output, stamps_of
+from saferes.errors import ArgumentError, CompileError, UnsupportedError
+
+_STEM = "saferes_program"
+_PLAIN = re.compile(r"[\w @%+=:,./\[\]-]*")
+_ENTERED = re.compile(rb'^# 1 "(/.*)" 1\b', re.MULTILINE)  # The preprocessor opens a header.
+_VARIABLES = (
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+)
+_MISSING = (
+    'compiler="nvcc" needs NVIDIA\'s nvcc, and there is none on PATH, in this environment or under '
+    "CUDA_HOME. Run `pip install nvidia-cuda-nvcc` for CUDA 13, or install the CUDA toolkit and "
+    "put its bin folder on PATH. nvcc also needs g++."
+)
+
+
+def find_nvcc() -> str | None:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    found: str | None = shutil.which("nvcc") or find_nvidia_binary_utility("nvcc")
+    return found or shutil.which("/usr/local/cuda/bin/nvcc")
+
+
+class Nvcc:
+    """A `CompileError` from its methods carries the raw log."""
+
+    def __init__(self) -> None:
+        if (path := find_nvcc()) is None:
+            raise UnsupportedError(_MISSING)
+        self.path = os.path.abspath(path)
+        try:
+            version, archs = self._run(["--version"]), self._run(["--list-gpu-arch"])
+        except (OSError, CompileError) as error:
+            raise UnsupportedError(f"{self.path} does not run: {error}") from None
+        self.known_archs = [int(number) for number in re.findall(r"compute_(\d+)", archs)]
+        self.identity = repr((self.path, version, [os.environ.get(name) for name in _VARIABLES]))
+
+    def compile(
+        self, text: str, directives: str, folders: Sequence[str], flags: Sequence[str], target: str
+    ) -> Output:
+        """`directives` come before all else, as `-D` does."""
+        for flag in flags:
+            if not _PLAIN.fullmatch(flag):
+                raise ArgumentError(
+                    f"nvcc would hand the option {flag!r} to a shell. Only -D, -U, -I and "
+                    "include_dirs= may hold other characters than letters, digits, spaces and "
+                    "@%+=:,./[]_-"
+                )
+        form = "cubin" if target.startswith("sm") else "ptx"
+        words = ["-include", f"{_STEM}.h", *(f"-I{folder}" for folder in folders)]
+        listed = "\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words)
+        with _workplace() as place:
+            (place / f"{_STEM}.cu").write_text(text, "utf-8", "surrogateescape")
+            (place / f"{_STEM}.h").write_text(directives, "utf-8", "surrogateescape")
+            (place / "options").write_bytes(os.fsencode(listed))
+            given = [f"-{form}", f"-arch={target}", "--keep", "-Xcompiler=@options", f"{_STEM}.cu"]
+            log = self._run([*given, *flags], place)
+            try:
+                binary, ptx, preprocessed = (
+                    (place / f"{_STEM}.{suffix}").read_bytes()
+                    for suffix in (form, "ptx", "cpp1.ii")
+                )
+            except FileNotFoundError:
+                raise ArgumentError(
+                    f"the options {list(flags)} make nvcc give no code that can run"
+                ) from None
+        read = (os.fsdecode(_unescaped(path)) for path in set(_ENTERED.findall(preprocessed)))
+        binary += b"\0" * (form == "ptx")
+        return Output(binary, ptx.decode(errors="replace"), log=log, stamps=stamps_of(read))
+
+    def link(self, binaries: dict[str, bytes], target: str, device_runtime: bool) -> Output:
+        with _workplace() as place:
+            for name, binary in binaries.items():
+                (place / name).write_bytes(binary[:-1] if name.endswith(".ptx") else binary)
+            runtime = f"--cudadevrt={'static' if device_runtime else 'none'}"
+            given = ["-dlink", "-cubin", "-rdc=true", f"-arch={target}", runtime, "-o=linked"]
+            self._run([*given, *binaries], place)
+            return Output((place / "linked").read_bytes())
+
+    def _run(self, arguments: Sequence[str], place: Path | None = None) -> str:
+        result = subprocess.run(
+            [self.path, *arguments],
+            cwd=place,
+            env={**os.environ, "TMPDIR": "."} if place else None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
+        if result.returncode:
+            log = result.stdout.strip() or f"nvcc ended with status {result.returncode}"
+            raise CompileError(log, log)
+        return result.stdout
+
+
+@contextmanager
+def _workplace() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="saferes-") as root:
+        # Deep, so that `#include "../x.h"` finds nothing in the folder that everyone shares.
+        place = Path(root, *"_" * 8)
+        place.mkdir(parents=True)
+        yield place
+
+
+def _unescaped(path: bytes) -> bytes:
+    return path.decode("unicode_escape").encode("latin-1")

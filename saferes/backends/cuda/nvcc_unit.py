@@ -1,0 +1,77 @@
+"""A whole `.cu` file as nvcc takes it. Its host code is parsed, and then left out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from saferes.backends.cuda.nvcc import Nvcc
+from saferes.backends.cuda.output import Output, cached
+from saferes.backends.cuda.settings import best_target
+from saferes.backends.cuda.unit import Job, Unit
+from saferes.errors import ArgumentError, CompileError, UnsupportedError
+from saferes.source.mangling import counterpart
+from saferes.source.tokens import joined
+
+_INSTANCE = "saferes_instance"
+_NO_HOST_COMPILER = re.compile(r"host compiler properties|cc1plus.*(?:No such file|execvp)")
+_HOST_COMPILER = (
+    "nvcc needs a C++ compiler. Install g++, or name one in the variable NVCC_CCBIN or with -ccbin."
+)
+_MISSING_HEADER = (
+    "Name the header's folder in include_dirs=. Those of cuBLAS, cuRAND and the like come with "
+    "those libraries."
+)
+
+
+class NvccUnit(Unit):
+    def _prepare(self) -> None:
+        request = self.request
+        if request.language != "cuda":
+            raise ArgumentError(
+                f'{request.filename} is OpenCL C, and compiler="nvcc" builds CUDA C++. Leave '
+                "compiler= out, or give a CUDA C++ version as cuda=."
+            )
+        self._nvcc = Nvcc()
+        self._directives = joined(("<options>", self._options.directives))
+        self._text = self._described = joined(
+            ("<structs>", request.declarations), (request.filename, request.text)
+        )
+        self._depends = [self._nvcc.identity, self._directives]
+
+    def _default_target(self, arch: int) -> str:
+        if target := best_target(arch, self._nvcc.known_archs):
+            return target
+        raise UnsupportedError(
+            f"{self._nvcc.path} cannot compile for compute capability {arch / 10}. Put the nvcc of "
+            "an older CUDA toolkit first on PATH."
+        )
+
+    def compile(self, expression: str = "") -> Output:
+        if not expression:
+            return super().compile()
+        named = self.describe(expression).lowered
+        output = super().compile(expression)
+        return replace(output, lowered=counterpart(named, output.kernels) or named)
+
+    def _attempt(self, job: Job) -> Output:
+        text = job.text
+        if job.expression:
+            # Taking its address makes an instance. On the device, that also shows its symbol.
+            variable = f"{'' if job.runs else '__device__'} void *{_INSTANCE}"
+            text += joined(("<name>", f"{variable} = (void *)&{job.expression};"))
+        output = self._nvcc.compile(text, self._directives, self._folders, job.flags, job.target)
+        named = re.search(rf"\b{_INSTANCE} = ([\w$]+);", output.ptx)
+        return replace(output, lowered=named[1] if named else "")
+
+    def link(self, binaries: dict[str, bytes], device_runtime: bool) -> bytes:
+        given = binaries, self._link_target, device_runtime
+        return cached([self._nvcc.identity, repr(given)], partial(self._nvcc.link, *given)).binary
+
+    def _error(self, log: str, advice: str = "") -> CompileError:
+        if _NO_HOST_COMPILER.search(log):
+            advice = _HOST_COMPILER
+        elif re.search(r"fatal error: .*(?:No such file|file not found)", log):
+            advice = _MISSING_HEADER
+        return super()._error(log, advice)

@@ -1,0 +1,112 @@
+"""CUDA C++ device code, or OpenCL C, as NVRTC takes it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from saferes.backends.cuda import nvjitlink, nvrtc
+from saferes.backends.cuda.output import Output
+from saferes.backends.cuda.settings import best_target
+from saferes.backends.cuda.unit import Job, Unit
+from saferes.errors import CompileError, UnsupportedError
+from saferes.source.logs import warnings
+from saferes.source.standard_headers import implicit_definitions, stand_ins
+from saferes.source.tokens import joined
+from saferes.source.translation.rewriter import RENAMED
+from saferes.source.translation.translate import NAMESPACE, nvrtc_flags, translate
+
+_OUTSIDE_SUBSET = (
+    "This is OpenCL C, translated for CUDA. If it is valid OpenCL C, it is outside the subset that "
+    'is translated: give a CUDA C++ version as cuda=, or open the session with backend="opencl".'
+)
+_MISSING_HEADER = (
+    "Name the folder of your own headers in include_dirs=. The toolkit's come with the packages "
+    "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has none "
+    'of the host\'s headers: give compiler="nvcc", or use <cuda/std/...>.'
+)
+_HOST_CODE = (
+    'NVRTC compiles only device code. Give compiler="nvcc", or put host code under '
+    '`#ifndef __CUDACC_RTC__`. Mark helpers `__device__`, or give options=["-default-device"].'
+)
+# NVRTC takes a kernel with a parameter of unknown type for a variable, and complains of that first.
+_MISREAD_KERNEL = re.compile(
+    r'"__global__" does not apply here|incomplete type "void"|A namespace scope variable without'
+)
+_READS_FILES = re.compile(r"--?(?:pre-)?include\b.*")
+
+
+class NvrtcUnit(Unit):
+    def _prepare(self) -> None:
+        request = self.request
+        self._stand_ins: dict[str, str] = {}
+        self._path = "program.cu"
+        if request.language == "opencl":
+            try:
+                translation = translate(request, self._options)
+                self._flags = nvrtc_flags(self._flags, translation)
+            except CompileError as error:
+                raise self._error(error.log) from None
+            self._text, self._described = translation.text, translation.abridged
+            self.outline = translation.outline
+        else:
+            self._text = self._described = joined(
+                ("<structs>", request.declarations),
+                ("<options>", self._options.directives),
+                (request.filename, request.text),
+            )
+            if self._folders:  # Or a header in the working folder would hide one of theirs.
+                self._path = os.path.join(self._folders[0], self._path)
+            own = {os.path.basename(path) for path in self.headers}
+            offered = stand_ins([request.text, *self.headers.values()])
+            self._stand_ins = {name: text for name, text in offered.items() if name not in own}
+        self._folders += nvrtc.toolkit_folders()
+        complete = self._knows_headers and not any(map(_READS_FILES.fullmatch, self._flags))
+        self._depends = [nvrtc.identity(), repr(self._stand_ins)] if complete else None
+
+    def _default_target(self, arch: int) -> str:
+        if target := best_target(arch, nvrtc.known_archs()):
+            return target
+        raise UnsupportedError(
+            f"NVRTC {'.'.join(map(str, nvrtc.version()))} cannot compile for compute capability "
+            f"{arch / 10}. Install 'saferes[cuda12]', or use backend=\"opencl\"."
+        )
+
+    def _attempt(self, job: Job) -> Output:
+        flags = [*job.flags, *(f"-I{folder}" for folder in self._folders), f"-arch={job.target}"]
+        return nvrtc.run(job.text, flags, job.expression, self._stand_ins, self._path)
+
+    def link(self, binaries: dict[str, bytes], device_runtime: bool) -> bytes:
+        return nvjitlink.link(binaries, self._link_target, device_runtime)
+
+    def warnings(self, output: Output) -> str:
+        if not self.outline:
+            return super().warnings(output)
+        own = (said for said in output.log.split("\n\n") if not said.startswith("<saferes>"))
+        return warnings(self.request, _untranslated("\n\n".join(own)))
+
+    def _definitions_for(self, log: str) -> Sequence[str]:
+        return () if self.outline else implicit_definitions(log)
+
+    def _error(self, log: str, advice: str = "") -> CompileError:
+        if '"__global__" does not apply here' in log and " is undefined" in log:
+            log = "\n\n".join(d for d in log.split("\n\n") if not _MISREAD_KERNEL.search(d))
+        if self.request.language == "opencl":
+            log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
+            return super()._error(_untranslated(log), _OUTSIDE_SUBSET)
+        advice = _HOST_CODE if "host functions are not allowed" in log else advice
+        return super()._error(log, _MISSING_HEADER if "open source file" in log else advice)
+
+
+def _untranslated(log: str) -> str:
+    return re.sub(rf"{NAMESPACE}|saferes_opencl::(?:saferes_)?|{RENAMED}", "", log)
+
+
+def _at_the_users_line(diagnostic: str) -> str:
+    """An error inside a built-in function belongs to the line that uses it."""
+    inside, _, message = diagnostic.partition("\n")[0].partition(": ")
+    uses = re.findall(r"at line (\d+) of (.+)", diagnostic)
+    if inside.startswith("<saferes>") and uses:
+        return f"{uses[-1][1]}({uses[-1][0]}): {message}"
+    return diagnostic
