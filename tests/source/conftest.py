@@ -8,6 +8,7 @@ import pytest
 from saferes import structs
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.runtime.launch.program import request_for
 from saferes.source.signature import Request
 from saferes.structs.ctype import Target
 from tests.support import devices
@@ -73,3 +74,19 @@ def _empty_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAFERES_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def program():
+    """What `s.program` compiles on an H100, without the GPU."""
+
+    def build(source, compiler=None, *, options=(), structs=(), include_dirs=(), arch=90):
+        given = source, None, None, structs, options, include_dirs, compiler
+        return CudaBuild(request_for(Target("cuda"), *given), arch)
+
+    return build
+
+
+@pytest.fixture(params=["nvrtc", "nvcc"])
+def cuda_compiler(request):
+    return request.param
