@@ -24,6 +24,12 @@ _VALUES = {
 _LIMITS = r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"
 _CONSTANTS = rf"M_(?!.*_F$)|{'|'.join(NOT_FINITE)}"
 # What kernels use of <cuda.h>. The rest is the driver's host functions, which NVRTC refuses.
+_DRIVER_BASICS = """
+#ifndef CUDA_VERSION
+#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
+#endif
+typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;
+"""
 _TENSOR_MAP = """
 #define CU_TENSOR_MAP_NUM_QWORDS 16
 typedef struct CUtensorMap_st {
@@ -69,9 +75,7 @@ def _integers() -> str:
 def _texts() -> dict[str, str]:
     return {
         "assert": "",
-        "cuda": _macros(
-            {"CUDA_VERSION": "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)"}
-        ),
+        "cuda": _DRIVER_BASICS,
         "stdbool": "",
         "stdio": _in_std(["printf"]),
         "stdlib": _in_std(["abs", "malloc", "free", "size_t"]),

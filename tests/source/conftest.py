@@ -77,7 +77,7 @@ def _empty_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def program():
+def cuda_build():
     """What `s.program` compiles on an H100, without the GPU."""
 
     def build(source, compiler=None, *, options=(), structs=(), include_dirs=(), arch=90):

@@ -6,7 +6,7 @@ from saferes import gpu
 
 TENSOR_MAP = """
 #include <cuda.h>
-static_assert(CUDA_VERSION >= 12000 && alignof(CUtensorMap) >= 64, "");
+static_assert(CUDA_VERSION >= 12000 && alignof(CUtensorMap) >= 64 && sizeof(CUtexObject) == 8, "");
 __global__ void k(const __grid_constant__ CUtensorMap map, int *size) { *size = sizeof(map); }
 """
 CLUSTER = """
@@ -22,26 +22,34 @@ __global__ void __cluster_dims__(2, 1, 1) k(int *x) {
 
 
 @pytest.mark.parametrize("first", ["", "#include <cuda/barrier>"], ids=["alone", "with-barrier"])
-def test_a_tensor_map_is_128_bytes_by_value(program, cuda_compiler, first):
-    given = program(first + TENSOR_MAP, cuda_compiler).signature("k").parameters[0]
+def test_a_tensor_map_is_128_bytes_by_value(cuda_build, cuda_compiler, first):
+    given = cuda_build(first + TENSOR_MAP, cuda_compiler).signature("k").parameters[0]
     assert (given.kind, given.type.name, given.type.size) == ("value", "CUtensorMap_st", 128)
 
 
-def test_a_source_may_define_the_tensor_map_itself(program):
+def test_a_source_may_define_the_tensor_map_itself(cuda_build):
     own = "#include <cuda.h>\nstruct alignas(64) CUtensorMap { char bytes[128]; };"
-    assert program(own + TENSOR_MAP).signature("k").parameters[0].type.name == "CUtensorMap"
+    assert cuda_build(own + TENSOR_MAP).signature("k").parameters[0].type.name == "CUtensorMap"
 
 
-def test_clusters_and_instructions_of_one_architecture(program, cuda_compiler):
-    build = program(CLUSTER, cuda_compiler, options=["-arch=sm_90a"])
+def test_clusters_and_instructions_of_one_architecture(cuda_build, cuda_compiler):
+    build = cuda_build(CLUSTER, cuda_compiler, options=["-arch=sm_90a"])
     assert [parameter.name for parameter in build.signature("k").parameters] == ["x"]
     assert not build.variables
-    assert program([CLUSTER, "__device__ int n;"], cuda_compiler, options="-arch sm_90a").variables
+    assert cuda_build(
+        [CLUSTER, "__device__ int n;"], cuda_compiler, options="-arch sm_90a"
+    ).variables
     with pytest.raises(gpu.CompileError, match="wgmma"):
-        program(CLUSTER, cuda_compiler)
+        cuda_build(CLUSTER, cuda_compiler)
+
+
+@pytest.mark.parametrize(("target", "start"), [("sm_80", b"\x7fELF"), ("sm_75", b"//")])
+def test_an_older_target_still_gives_code_that_the_gpu_can_run(cuda_build, target, start):
+    build = cuda_build("__global__ void k() {}", options=[f"-arch={target}"], arch=86)
+    assert build.binary.startswith(start)
 
 
 @pytest.mark.parametrize("option", ["-arch=hopper", "-arch", "-rdc=yes"])
-def test_bad_values(program, option):
+def test_bad_values(cuda_build, option):
     with pytest.raises(gpu.ArgumentError, match=f"the option {option.partition('=')[0]} "):
-        program(CLUSTER, options=[option])
+        cuda_build(CLUSTER, options=[option])

@@ -19,15 +19,15 @@ def test_no_warnings_and_no_source_give_an_empty_log(s):
     assert (made.log, s.load(made.binary()).log) == ("", "")
 
 
-def test_translated_opencl_c_has_warnings(program):
-    assert re.match(WARNING, program([CLEAN, DOUBTFUL]).log())
-    assert program(CLEAN).log() == program(DOUBTFUL, options=["-w"]).log() == ""
+def test_translated_opencl_c_has_warnings(cuda_build):
+    assert re.match(WARNING, cuda_build([CLEAN, DOUBTFUL]).log())
+    assert cuda_build(CLEAN).log() == cuda_build(DOUBTFUL, options=["-w"]).log() == ""
 
 
-def test_the_cache_keeps_cudas_warnings(program, cuda_compiler, monkeypatch):
+def test_the_cache_keeps_cudas_warnings(cuda_build, cuda_compiler, monkeypatch):
     sources = ["__global__ void a(uint *x) {}", "__global__ void b(int *x) {\nx[0] == 2;\n}"]
-    log = program(sources, cuda_compiler).log()
+    log = cuda_build(sources, cuda_compiler).log()
     assert re.fullmatch(WARNING, log)
     monkeypatch.delattr(nvrtc, "run")
     monkeypatch.delattr(nvcc.Nvcc, "compile")
-    assert program(sources, cuda_compiler).log() == log
+    assert cuda_build(sources, cuda_compiler).log() == log

@@ -46,10 +46,10 @@ def install(folder, monkeypatch, script):
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
-def test_a_whole_file(program):
+def test_a_whole_file(cuda_build):
     with pytest.raises(gpu.CompileError, match='compiler="nvcc"'):
-        program(WHOLE)
-    build = program(WHOLE, "nvcc")
+        cuda_build(WHOLE)
+    build = cuda_build(WHOLE, "nvcc")
     assert sorted(build.names()) == ["dsp::scale", "dsp::scale<float, 2>", "untouched"]
     assert sorted(plain_name(symbol) for symbol, _ in build.variables) == ["gain", "runs"]
     [outer] = build.signature("untouched").parameters
@@ -66,24 +66,24 @@ def test_a_whole_file(program):
         build.entry("gone<int>")
 
 
-def test_nvrtc_names_nvcc_for_host_code(program):
+def test_nvrtc_names_nvcc_for_host_code(cuda_build):
     with pytest.raises(gpu.CompileError, match='compiler="nvcc"'):
-        program("__global__ void k() {}\nint main() { return 0; }")
+        cuda_build("__global__ void k() {}\nint main() { return 0; }")
 
 
-def test_errors_name_the_users_lines(program, tmp_path):
+def test_errors_name_the_users_lines(cuda_build, tmp_path):
     (tmp_path / "k.cu").write_text(f"\n{TYPED}")
     with pytest.raises(gpu.CompileError, match=r"(?s)k\.cu:2: fatal error: real\.h.*include_dirs="):
-        program(tmp_path / "k.cu", "nvcc")
+        cuda_build(tmp_path / "k.cu", "nvcc")
     (tmp_path / "real.h").write_text("\n\ntypedef flaot real;")
     with pytest.raises(gpu.CompileError, match=r"real\.h:3: error: .*flaot.*\n +3 \| typedef"):
-        program(tmp_path / "k.cu", "nvcc")
+        cuda_build(tmp_path / "k.cu", "nvcc")
 
 
 @pytest.mark.parametrize(
     "name", ["-a b,c:d", 'it\'s "x" \\ é', "$HOME $(touch $MARK) `touch $MARK`;"], ids=repr
 )
-def test_no_shell_reads_a_path_or_a_macro(program, compiles, tmp_path, monkeypatch, name):
+def test_no_shell_reads_a_path_or_a_macro(cuda_build, compiles, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MARK", str(tmp_path / "mark"))
     own, shared = tmp_path / name, tmp_path / f"{name} too"
@@ -94,50 +94,52 @@ def test_no_shell_reads_a_path_or_a_macro(program, compiles, tmp_path, monkeypat
     (own / f"{name}.cu").write_text(f'{TYPED}\nstatic_assert(sizeof(TEXT) == 21, "");')
     path = (own / f"{name}.cu").relative_to(tmp_path)
     given = {"include_dirs": [shared.name], "options": ['-DTEXT="`touch $MARK`, $HOME"']}
-    assert program(path, "nvcc", **given).signature("k").parameters[0].type == number("f4")
+    assert cuda_build(path, "nvcc", **given).signature("k").parameters[0].type == number("f4")
     (shared / "inner.h").write_text("typedef flaot real;")
     with pytest.raises(gpu.CompileError, match="flaot"):
-        program(path, "nvcc", **given)
+        cuda_build(path, "nvcc", **given)
     assert sorted(tmp_path.iterdir()) == [own, shared]
 
 
 @pytest.mark.parametrize("option", ["-Xcompiler=-O2;true", "-Xptxas=$(true)", "-ccbin=`true`"])
-def test_an_option_that_a_shell_would_act_on_is_refused(program, option):
+def test_an_option_that_a_shell_would_act_on_is_refused(cuda_build, option):
     with pytest.raises(gpu.ArgumentError, match="to a shell"):
-        program(WHOLE, "nvcc", options=[option])
+        cuda_build(WHOLE, "nvcc", options=[option])
 
 
-def test_a_makefiles_options(program):
+def test_a_makefiles_options(cuda_build):
     options = "-O3 --use_fast_math -std=c++17 -Xcompiler -Wall -lineinfo -lcublas -Xptxas -v"
     options += " -gencode arch=compute_90a,code=sm_90a -gencode arch=compute_100,code=sm_100"
-    build = program("__global__ void k(short *x) {}", "nvcc", options=options)
+    build = cuda_build("__global__ void k(short *x) {}", "nvcc", options=options)
     assert "for 'sm_90a'" in build.log()
     assert build.signature("k").parameters[0].type == number("i2")
 
 
-def test_bad_options(program):
+def test_bad_options(cuda_build):
     with pytest.raises(gpu.CompileError, match="--nonsense"):
-        program(WHOLE, "nvcc", options=["--nonsense"])
+        cuda_build(WHOLE, "nvcc", options=["--nonsense"])
     with pytest.raises(gpu.ArgumentError, match="no code that can run"):
-        program(WHOLE, "nvcc", options=["--dryrun"])
+        cuda_build(WHOLE, "nvcc", options=["--dryrun"])
     with pytest.raises(gpu.CompileError, match=r"Install g\+\+"):
-        program(WHOLE, "nvcc", options=["-ccbin=no-such-compiler"])
+        cuda_build(WHOLE, "nvcc", options=["-ccbin=no-such-compiler"])
 
 
-def test_a_parent_folder_is_the_files_own(program, tmp_path, monkeypatch):
+def test_a_parent_folder_is_the_files_own(cuda_build, tmp_path, monkeypatch):
     for folder, real in (("project", "float"), ("temporary", "double")):
         (tmp_path / folder / "src").mkdir(parents=True)
         (tmp_path / folder / "real.h").write_text(f"typedef {real} real;")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
     (path := tmp_path / "project" / "src" / "k.cu").write_text(TYPED.replace('"r', '"../r'))
-    assert program(path, "nvcc").signature("k").parameters[0].type == number("f4")
+    assert cuda_build(path, "nvcc").signature("k").parameters[0].type == number("f4")
     assert sorted(os.listdir(tmp_path / "temporary")) == ["real.h", "src"]
 
 
-def test_the_cache_follows_headers_macros_and_the_version(program, compiles, tmp_path, monkeypatch):
+def test_the_cache_follows_headers_macros_and_the_version(
+    cuda_build, compiles, tmp_path, monkeypatch
+):
     def compiled(*options):
         compiles.clear()
-        program(TYPED, "nvcc", options=options, include_dirs=[tmp_path / "first", tmp_path])
+        cuda_build(TYPED, "nvcc", options=options, include_dirs=[tmp_path / "first", tmp_path])
         return bool(compiles)
 
     (tmp_path / "first").mkdir()
@@ -152,27 +154,27 @@ def test_the_cache_follows_headers_macros_and_the_version(program, compiles, tmp
     assert [compiled(), compiled()] == [True, False]
 
 
-def test_a_missing_nvcc_is_explained(program, monkeypatch):
+def test_a_missing_nvcc_is_explained(cuda_build, monkeypatch):
     monkeypatch.setattr(nvcc, "find_nvcc", lambda: None)
-    with pytest.raises(gpu.UnsupportedError, match="pip install nvidia-cuda-nvcc"):
-        program(WHOLE, "nvcc")
+    with pytest.raises(gpu.UnsupportedError, match=r'pip install "cuda-toolkit\[nvcc'):
+        cuda_build(WHOLE, "nvcc")
 
 
-def test_a_broken_nvcc_is_explained(program, tmp_path, monkeypatch):
+def test_a_broken_nvcc_is_explained(cuda_build, tmp_path, monkeypatch):
     install(tmp_path, monkeypatch, "echo damaged; exit 1")
     with pytest.raises(gpu.UnsupportedError, match="nvcc does not run: damaged"):
-        program(WHOLE, "nvcc")
+        cuda_build(WHOLE, "nvcc")
 
 
-def test_gpus_that_nvcc_does_not_know(program):
-    assert b".entry" in program(WHOLE, "nvcc", arch=990).binary
+def test_gpus_that_nvcc_does_not_know(cuda_build):
+    assert b".entry" in cuda_build(WHOLE, "nvcc", arch=990).binary
     with pytest.raises(gpu.UnsupportedError, match=r"compute capability 3\.0"):
-        program(WHOLE, "nvcc", arch=30)
+        cuda_build(WHOLE, "nvcc", arch=30)
 
 
-def test_opencl_c_is_refused(program):
+def test_opencl_c_is_refused(cuda_build):
     with pytest.raises(gpu.ArgumentError, match="is OpenCL C"):
-        program("__kernel void k() {}", "nvcc")
+        cuda_build("__kernel void k() {}", "nvcc")
 
 
 def test_a_whole_file_runs(cuda_s, tmp_path):

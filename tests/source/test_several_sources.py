@@ -49,8 +49,8 @@ def test_opencl_c_is_joined(s, tmp_path):
     assert x.download().tolist() == [6]
 
 
-def test_opencl_c_is_joined_for_cuda(program):
-    assert program([HELPER, KERNEL]).names() == ["k"]
+def test_opencl_c_is_joined_for_cuda(cuda_build):
+    assert cuda_build([HELPER, KERNEL]).names() == ["k"]
 
 
 def test_an_error_in_joined_sources_names_its_own(s):
@@ -88,8 +88,8 @@ def test_opencl_leaves_the_cuda_sources_and_their_compiler_unused(opencl_s):
         opencl_s.program(KERNEL, compiler="gcc")
 
 
-def test_cuda_is_linked(program, cuda_compiler):
-    build = program([CALLER, LIBRARY], cuda_compiler)
+def test_cuda_is_linked(cuda_build, cuda_compiler):
+    build = cuda_build([CALLER, LIBRARY], cuda_compiler)
     assert sorted(build.names()) == ["apply", "fill", "hidden", "k"]
     assert is_linked(build.binary)
     assert b"cuda_device_runtime" not in build.binary
@@ -103,7 +103,7 @@ def test_cuda_is_linked(program, cuda_compiler):
         assert all(symbol.encode() in entry.binary for symbol in entry.variables.values())
 
 
-def test_each_linked_file_has_the_structs_and_its_own_header(program, cuda_compiler, tmp_path):
+def test_each_linked_file_has_the_structs_and_its_own_header(cuda_build, cuda_compiler, tmp_path):
     @gpu.struct
     class Row:
         values: list[gpu.f32]
@@ -113,7 +113,7 @@ def test_each_linked_file_has_the_structs_and_its_own_header(program, cuda_compi
         (tmp_path / name / "real.h").write_text(f"typedef {real} real;")
         text = f'#include "real.h"\n__global__ void {name}(real *x, Row *row) {{}}'
         (tmp_path / name / "k.cu").write_text(text)
-    build = program([tmp_path / name / "k.cu" for name in "ab"], cuda_compiler, structs=[Row])
+    build = cuda_build([tmp_path / name / "k.cu" for name in "ab"], cuda_compiler, structs=[Row])
     assert [build.signature(n).parameters[0].type for n in "ab"] == [number("f4"), number("i4")]
 
 
@@ -128,17 +128,17 @@ def test_each_linked_file_has_the_structs_and_its_own_header(program, cuda_compi
     ],
     ids=["syntax", "undefined", "kernel-twice", "global-twice", "alone"],
 )
-def test_errors_name_the_source(program, cuda_compiler, sources, message, capfd):
+def test_errors_name_the_source(cuda_build, cuda_compiler, sources, message, capfd):
     with pytest.raises(gpu.CompileError, match=message):
-        program(sources, cuda_compiler)
+        cuda_build(sources, cuda_compiler)
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_static_name_in_two_sources_is_never_guessed(program, cuda_compiler):
+def test_a_static_name_in_two_sources_is_never_guessed(cuda_build, cuda_compiler):
     both = "static __global__ void same(int *x) {}\ntemplate <class T> __global__ void t(T *x) {}\n"
     both += "template __global__ void t<int>(int *);"
     sources = [OWN_COUNTER.format(1, name) + both for name in "ab"]
-    build = program(sources, cuda_compiler)
+    build = cuda_build(sources, cuda_compiler)
     assert [build.signature(name).name for name in ("a", "t<int>")] == ["a", "t<int>"]
     with pytest.raises(gpu.ArgumentError, match="<source 1> and <source 2> each have their own"):
         build.entry("same")
@@ -152,9 +152,9 @@ def test_a_static_name_in_two_sources_is_never_guessed(program, cuda_compiler):
 
 
 @pytest.mark.parametrize("way", LAUNCHES)
-def test_a_kernel_that_launches_gets_the_device_runtime(program, cuda_compiler, way):
+def test_a_kernel_that_launches_gets_the_device_runtime(cuda_build, cuda_compiler, way):
     source, options = LAUNCHES[way]
-    build = program(source, cuda_compiler, options=options)
+    build = cuda_build(source, cuda_compiler, options=options)
     assert sorted(build.names()) == ["child", "parent"]
     assert build.signature("child").parameters[0].type == number("i4")
     assert is_linked(build.binary)
@@ -162,11 +162,11 @@ def test_a_kernel_that_launches_gets_the_device_runtime(program, cuda_compiler, 
     assert b".text.parent" in build.binary
 
 
-def test_ptx_is_linked_for_the_gpu(program, cuda_compiler):
-    assert is_linked(program([CALLER, LIBRARY], cuda_compiler, options=["-arch=compute_80"]).binary)
+def test_ptx_is_linked_for_the_gpu(cuda_build, cuda_compiler):
+    assert is_linked(cuda_build([CALLER, LIBRARY], cuda_compiler, options=["-arch=sm_80"]).binary)
 
 
-def test_a_missing_linker_is_explained(program, monkeypatch):
+def test_a_missing_linker_is_explained(cuda_build, monkeypatch):
     from cuda.bindings import nvjitlink
     from cuda.pathfinder import DynamicLibNotFoundError
 
@@ -175,7 +175,7 @@ def test_a_missing_linker_is_explained(program, monkeypatch):
 
     monkeypatch.setattr(nvjitlink, "create", missing)
     with pytest.raises(gpu.UnsupportedError, match=r"Link.so\); pip install 'saferes\[cuda\]'"):
-        program([CALLER, LIBRARY])
+        cuda_build([CALLER, LIBRARY])
 
 
 def test_linked_sources_run(cuda_s, cuda_compiler):

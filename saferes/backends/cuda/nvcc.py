@@ -31,8 +31,8 @@ _VARIABLES = (
 )
 _MISSING = (
     'compiler="nvcc" needs NVIDIA\'s nvcc, and there is none on PATH, in this environment or under '
-    "CUDA_HOME. Run `pip install nvidia-cuda-nvcc` for CUDA 13, or install the CUDA toolkit and "
-    "put its bin folder on PATH. nvcc also needs g++."
+    'CUDA_HOME. For CUDA 13, run `pip install "cuda-toolkit[nvcc,nvvm,crt,cccl]"` and start '
+    "Python again. Or install the CUDA toolkit, with its bin folder on PATH. nvcc also needs g++."
 )
 
 
@@ -94,9 +94,11 @@ class Nvcc:
         with _workplace() as place:
             for name, binary in binaries.items():
                 (place / name).write_bytes(binary[:-1] if name.endswith(".ptx") else binary)
+            # The nvcc from pip looks for the device runtime in lib64, and has it in lib.
+            (place / "lib").symlink_to(Path(self.path).resolve().parent.parent / "lib")
             runtime = f"--cudadevrt={'static' if device_runtime else 'none'}"
-            given = ["-dlink", "-cubin", "-rdc=true", f"-arch={target}", runtime, "-o=linked"]
-            self._run([*given, *binaries], place)
+            given = ["-dlink", "-cubin", "-rdc=true", f"-arch={target}", runtime, "-Llib"]
+            self._run([*given, "-o=linked", *binaries], place)
             return Output((place / "linked").read_bytes())
 
     def _run(self, arguments: Sequence[str], place: Path | None = None) -> str:

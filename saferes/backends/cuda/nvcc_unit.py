@@ -15,6 +15,10 @@ from saferes.source.mangling import counterpart
 from saferes.source.tokens import joined
 
 _INSTANCE = "saferes_instance"
+# nvcc keeps no debug record of such a parameter if the kernel does not use it.
+_NO_GRID_CONSTANTS = "#undef __grid_constant__\n#define __grid_constant__\n"
+# nvcc has ptxas check even bare PTX, which is slow, and fails on unusual letters in a file's name.
+_NO_PTXAS = "-Xptxas=--version"
 _NO_HOST_COMPILER = re.compile(r"host compiler properties|cc1plus.*(?:No such file|execvp)")
 _HOST_COMPILER = (
     "nvcc needs a C++ compiler. Install g++, or name one in the variable NVCC_CCBIN or with -ccbin."
@@ -35,9 +39,8 @@ class NvccUnit(Unit):
             )
         self._nvcc = Nvcc()
         self._directives = joined(("<options>", self._options.directives))
-        self._text = self._described = joined(
-            ("<structs>", request.declarations), (request.filename, request.text)
-        )
+        self._text = joined(("<structs>", request.declarations), (request.filename, request.text))
+        self._described = _NO_GRID_CONSTANTS + self._text
         self._depends = [self._nvcc.identity, self._directives]
 
     def _default_target(self, arch: int) -> str:
@@ -61,7 +64,8 @@ class NvccUnit(Unit):
             # Taking its address makes an instance. On the device, that also shows its symbol.
             variable = f"{'' if job.runs else '__device__'} void *{_INSTANCE}"
             text += joined(("<name>", f"{variable} = (void *)&{job.expression};"))
-        output = self._nvcc.compile(text, self._directives, self._folders, job.flags, job.target)
+        flags = job.flags if job.runs else [_NO_PTXAS, *job.flags]
+        output = self._nvcc.compile(text, self._directives, self._folders, flags, job.target)
         named = re.search(rf"\b{_INSTANCE} = ([\w$]+);", output.ptx)
         return replace(output, lowered=named[1] if named else "")
 

@@ -95,7 +95,9 @@ class NvrtcUnit(Unit):
         if self.request.language == "opencl":
             log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
             return super()._error(_untranslated(log), _OUTSIDE_SUBSET)
-        advice = _HOST_CODE if "host functions are not allowed" in log else advice
+        advice = (
+            _HOST_CODE if re.search("host functions are not|allowed in JIT mode", log) else advice
+        )
         return super()._error(log, _MISSING_HEADER if "open source file" in log else advice)
 
 

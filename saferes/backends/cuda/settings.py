@@ -47,7 +47,10 @@ def read_settings(options: Sequence[str], arch: int) -> Settings:
         elif value not in ("native", "all", "all-major"):
             raise ArgumentError(f"the option {name} takes a target like sm_{arch}, not {value!r}")
     targets.sort(key=lambda t: (int(t[1]) <= arch, int(t[1]), t[0].startswith("sm"), len(t[0])))
-    return Settings(flags, targets[-1][0] if targets else None, relocatable)
+    target = targets[-1][0] if targets else None
+    if target and target[-1].isdigit() and int(targets[-1][1]) // 10 < arch // 10:
+        target = f"compute_{targets[-1][1]}"  # An older family's code runs only by way of PTX.
+    return Settings(flags, target, relocatable)
 
 
 def best_target(arch: int, known: Sequence[int]) -> str | None:
