@@ -22,15 +22,19 @@ _SEVERAL = re.compile(r"\s(?:-[DUIOw]|--[a-z]|-[a-z]{2,}[-=_]|-W[a-z]|-lineinfo)
 @dataclass(frozen=True)
 class CompilerOptions:
     directives: str  # `-D` and `-U` as lines of source, where spaces need no quoting.
-    include_dirs: tuple[str, ...]  # Absolute, with the files' own first.
+    own_dirs: tuple[str, ...]  # Of the source files. Like the next, they are absolute.
+    given_dirs: tuple[str, ...]
     flags: tuple[str, ...]
+
+    @property
+    def include_dirs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.own_dirs + self.given_dirs))
 
 
 def parse_options(request: Request) -> CompilerOptions:
     """Takes `-DN=4`, `-D N=4` and `-D`, `N=4` alike, and several options in one string."""
     directives: list[str] = []
-    folders = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
-    folders += request.include_dirs
+    folders = list(request.include_dirs)
     flags: list[str] = []
     words = _words(request.options)
     for word in words:
@@ -45,8 +49,9 @@ def parse_options(request: Request) -> CompilerOptions:
             folders.append(value.strip("\"'"))
         else:
             directives.append(_directive(flag, value))
-    absolute = dict.fromkeys(os.path.abspath(folder) for folder in folders)
-    return CompilerOptions("".join(directives), tuple(absolute), tuple(flags))
+    own = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
+    own_dirs, given_dirs = (tuple(map(os.path.abspath, some)) for some in (own, folders))
+    return CompilerOptions("".join(directives), own_dirs, given_dirs, tuple(flags))
 
 
 def _words(options: tuple[str, ...]) -> Iterator[str]:

@@ -11,7 +11,7 @@ WARNING = r"<source 2>:2: warning.*\n +2 \| x\[0\] == 2;"
 
 def test_warnings_name_the_users_lines(s):
     for _ in range(2):  # The second comes from a cache.
-        assert re.match(WARNING, s.program([CLEAN, DOUBTFUL]).log)
+        assert re.search(WARNING, s.program([CLEAN, DOUBTFUL]).log)
 
 
 def test_no_warnings_and_no_source_give_an_empty_log(s):

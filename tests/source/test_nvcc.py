@@ -9,6 +9,7 @@ import pytest
 from saferes import gpu
 from saferes.backends.cuda import nvcc
 from saferes.source.mangling import plain_name
+from tests.source.test_cuda_programs import FILTER
 from tests.source.test_signatures import number
 
 WHOLE = """
@@ -132,6 +133,23 @@ def test_a_parent_folder_is_the_files_own(cuda_build, tmp_path, monkeypatch):
     (path := tmp_path / "project" / "src" / "k.cu").write_text(TYPED.replace('"r', '"../r'))
     assert cuda_build(path, "nvcc").signature("k").parameters[0].type == number("f4")
     assert sorted(os.listdir(tmp_path / "temporary")) == ["real.h", "src"]
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_file_beside_the_source_hides_no_standard_header(
+    cuda_build, tmp_path, monkeypatch, as_text
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "array").write_bytes(b"\x7fELF\0")
+    (tmp_path / "real.h").write_text("#include <array>\ntypedef float real;")
+    (tmp_path / "k.cu").write_text(TYPED)
+    assert cuda_build(TYPED if as_text else tmp_path / "k.cu", "nvcc").names() == ["k"]
+
+
+def test_a_global_that_only_a_template_uses(cuda_build):
+    build = cuda_build(FILTER, "nvcc")
+    entry = build.entry("fir<float, 4>")
+    assert entry.variables[build.variable("runs")].encode() in entry.binary
 
 
 def test_the_cache_follows_headers_macros_and_the_version(

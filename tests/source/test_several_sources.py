@@ -9,6 +9,8 @@ from tests.source.test_signatures import number
 
 HELPER = "float twice(float x) { return 2 * x; } // No newline follows."
 KERNEL = "__kernel void k(__global float *x) { x[0] = twice(x[0]); }"
+MISSPELT = [HELPER, f"{KERNEL[:-1]}\noops; }}"]
+OOPS = r"<source 2>:2: error.*oops.*\n +2 \| oops"
 
 LIBRARY = """
 __device__ int calls;
@@ -51,11 +53,13 @@ def test_opencl_c_is_joined(s, tmp_path):
 
 def test_opencl_c_is_joined_for_cuda(cuda_build):
     assert cuda_build([HELPER, KERNEL]).names() == ["k"]
+    with pytest.raises(gpu.CompileError, match=OOPS):
+        cuda_build(MISSPELT)
 
 
 def test_an_error_in_joined_sources_names_its_own(s):
-    with pytest.raises(gpu.CompileError, match=r"<source 2>:2: error.*oops.*\n +2 \| oops"):
-        s.program([HELPER, f"{KERNEL[:-1]}\noops; }}"])
+    with pytest.raises(gpu.CompileError, match=OOPS):
+        s.program(MISSPELT)
 
 
 def test_each_joined_file_finds_its_own_header(s, tmp_path):

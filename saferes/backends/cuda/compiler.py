@@ -34,7 +34,7 @@ _INSTANCE = re.compile(
 )
 # String literals, tables of the maths library, statics of functions, the toolkit's own objects.
 _TOOLKIT_SYMBOL = re.compile(r"\$|__|_Z[ZTG]")
-_TOOLKIT_NAME = re.compile(r"(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
+_TOOLKIT_NAME = re.compile(r"__|(?:cuda|std|thrust|cub|cooperative_groups|nvcuda|nv)::")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class CudaBuild:
         return _kernel_collisions(self._outputs)
 
     def names(self) -> list[str]:
-        own = (name for name in self._symbols if not _TOOLKIT_NAME.match(name))
+        own = (name for name in self._symbols if not name.startswith(("cub::", "thrust::")))
         return list(dict.fromkeys([*own, *self._templates]))
 
     def log(self) -> str:
@@ -174,9 +174,8 @@ class CudaBuild:
 
 
 def _is_toolkits(variable: str) -> bool:
-    name = plain_name(variable)
     made_up = _TOOLKIT_SYMBOL.match(without_source(variable))
-    return bool(made_up or name.startswith("__") or _TOOLKIT_NAME.match(name))
+    return bool(made_up or _TOOLKIT_NAME.match(plain_name(variable)))
 
 
 def _kernel_collisions(outputs: dict[Unit, Output]) -> dict[str, str]:

@@ -58,9 +58,9 @@ class Nvcc:
         self.identity = repr((self.path, version, [os.environ.get(name) for name in _VARIABLES]))
 
     def compile(
-        self, text: str, directives: str, folders: Sequence[str], flags: Sequence[str], target: str
+        self, text: str, directives: str, search: Sequence[str], flags: Sequence[str], target: str
     ) -> Output:
-        """`directives` come before all else, as `-D` does."""
+        """`directives` come before all else, as `-D` does. `search` is for the preprocessor."""
         for flag in flags:
             if not _PLAIN.fullmatch(flag):
                 raise ArgumentError(
@@ -69,7 +69,7 @@ class Nvcc:
                     "@%+=:,./[]_-"
                 )
         form = "cubin" if target.startswith("sm") else "ptx"
-        words = ["-include", f"{_STEM}.h", *(f"-I{folder}" for folder in folders)]
+        words = ["-include", f"{_STEM}.h", *search]
         listed = "\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words)
         with _workplace() as place:
             (place / f"{_STEM}.cu").write_text(text, "utf-8", "surrogateescape")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from saferes.backends.cuda.output import Output, cached
 from saferes.backends.cuda.settings import best_target
 from saferes.backends.cuda.unit import Job, Unit
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
+from saferes.source.includes import reachable_headers
 from saferes.source.mangling import counterpart
 from saferes.source.tokens import joined
 
@@ -38,6 +40,14 @@ class NvccUnit(Unit):
                 "compiler= out, or give a CUDA C++ version as cuda=."
             )
         self._nvcc = Nvcc()
+        own, given = self._options.own_dirs, self._options.given_dirs
+        self.headers, _ = reachable_headers(request.text, request.filename, given)
+        # With -I, a program called `random` beside the source would be taken for <random>.
+        self._search = [
+            *(f"-iquote{folder}" for folder in own),
+            *(f"-I{folder}" for folder in given),
+            *(f"-idirafter{folder}" for folder in own or [os.getcwd()]),
+        ]
         self._directives = joined(("<options>", self._options.directives))
         self._text = joined(("<structs>", request.declarations), (request.filename, request.text))
         self._described = _NO_GRID_CONSTANTS + self._text
@@ -65,7 +75,7 @@ class NvccUnit(Unit):
             variable = f"{'' if job.runs else '__device__'} void *{_INSTANCE}"
             text += joined(("<name>", f"{variable} = (void *)&{job.expression};"))
         flags = job.flags if job.runs else [_NO_PTXAS, *job.flags]
-        output = self._nvcc.compile(text, self._directives, self._folders, flags, job.target)
+        output = self._nvcc.compile(text, self._directives, self._search, flags, job.target)
         named = re.search(rf"\b{_INSTANCE} = ([\w$]+);", output.ptx)
         return replace(output, lowered=named[1] if named else "")
 

@@ -11,6 +11,7 @@ from saferes.backends.cuda.output import Output
 from saferes.backends.cuda.settings import best_target
 from saferes.backends.cuda.unit import Job, Unit
 from saferes.errors import CompileError, UnsupportedError
+from saferes.source.includes import reachable_headers
 from saferes.source.logs import warnings
 from saferes.source.standard_headers import implicit_definitions, stand_ins
 from saferes.source.tokens import joined
@@ -39,7 +40,8 @@ _READS_FILES = re.compile(r"--?(?:pre-)?include\b.*")
 
 class NvrtcUnit(Unit):
     def _prepare(self) -> None:
-        request = self.request
+        request, folders = self.request, self._options.include_dirs
+        self.headers, complete = {}, True
         self._stand_ins: dict[str, str] = {}
         self._path = "program.cu"
         if request.language == "opencl":
@@ -56,13 +58,15 @@ class NvrtcUnit(Unit):
                 ("<options>", self._options.directives),
                 (request.filename, request.text),
             )
-            if self._folders:  # Or a header in the working folder would hide one of theirs.
-                self._path = os.path.join(self._folders[0], self._path)
+            if folders:  # Or a header in the working folder would hide one of theirs.
+                self._path = os.path.join(folders[0], self._path)
+                folders += () if self._options.own_dirs else (os.getcwd(),)
+            self.headers, complete = reachable_headers(request.text, request.filename, folders)
             own = {os.path.basename(path) for path in self.headers}
             offered = stand_ins([request.text, *self.headers.values()])
             self._stand_ins = {name: text for name, text in offered.items() if name not in own}
-        self._folders += nvrtc.toolkit_folders()
-        complete = self._knows_headers and not any(map(_READS_FILES.fullmatch, self._flags))
+        self._search = [f"-I{folder}" for folder in folders + nvrtc.toolkit_folders()]
+        complete &= not any(map(_READS_FILES.fullmatch, self._flags))
         self._depends = [nvrtc.identity(), repr(self._stand_ins)] if complete else None
 
     def _default_target(self, arch: int) -> str:
@@ -74,7 +78,7 @@ class NvrtcUnit(Unit):
         )
 
     def _attempt(self, job: Job) -> Output:
-        flags = [*job.flags, *(f"-I{folder}" for folder in self._folders), f"-arch={job.target}"]
+        flags = [*job.flags, *self._search, f"-arch={job.target}"]
         return nvrtc.run(job.text, flags, job.expression, self._stand_ins, self._path)
 
     def link(self, binaries: dict[str, bytes], device_runtime: bool) -> bytes:

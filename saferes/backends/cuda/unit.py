@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from typing import NamedTuple
 from saferes.backends.cuda.output import Output, cached
 from saferes.backends.cuda.settings import read_settings
 from saferes.errors import CompileError
-from saferes.source.includes import reachable_headers
 from saferes.source.logs import compile_error, warnings
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
@@ -41,6 +39,8 @@ class Unit(ABC):
 
     outline: Outline | None = None  # Of OpenCL C.
     # A subclass gives these.
+    headers: dict[str, str]  # The texts of the user's own, by path.
+    _search: list[str]  # The options that say where headers are.
     _text: str
     _described: str  # Enough of the text to tell what its kernels take.
     _depends: list[str] | None  # What else decides the code, or None where that is not known.
@@ -51,20 +51,13 @@ class Unit(ABC):
         self._flags, chosen, relocatable = read_settings(self._options.flags, arch)
         self._relocatable = self._asked_relocatable = relocatable or linked
         self._implicit = ""  # Definitions that the source turned out to need.
-        self._folders = self._options.include_dirs
-        self.headers: dict[str, str] = {}
-        self._knows_headers = True
-        if request.language == "cuda":
-            self._folders += (os.getcwd(),) if request.filename.startswith("<") else ()
-            self.headers, self._knows_headers = reachable_headers(
-                request.text, request.filename, self._folders
-            )
         self._prepare()
         self._target = chosen or self._default_target(arch)
         self._link_target = self._target if self._target.startswith("sm") else f"sm_{arch}"
 
     @abstractmethod
-    def _prepare(self) -> None: ...
+    def _prepare(self) -> None:
+        """Give what the class lists as a subclass's."""
 
     @abstractmethod
     def _default_target(self, arch: int) -> str: ...
@@ -91,7 +84,7 @@ class Unit(ABC):
         return warnings(self.request, output.log)
 
     def _run(self, job: Job) -> Output:
-        given = job, self._asked_relocatable, self.headers, self._folders
+        given = job, self._asked_relocatable, self.headers, self._search
         depends = None if self._depends is None else [*self._depends, repr(given)]
         return cached(depends, partial(self._attempt_until_it_fits, job))
 
