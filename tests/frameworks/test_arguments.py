@@ -80,11 +80,10 @@ def test_a_cpu_tensor_is_refused(lib, torch):
 def test_a_launch_keeps_nothing(lib, stall):
     x, stream = lib.array([0]), lib.stream()
     alive, before = weakref.ref(x), lib.s.stats().live
-    with lib.on(stream, x), stall(lib.raw(stream)):
-        lib.copy(x, x, 1.0, threads=1)
+    with lib.on(stream), stall(lib.raw(stream)):
+        lib.copy(x, x, 1.0, threads=1, stream=stream)
         del x
-        assert alive() is None or lib.s.backend == "opencl"  # There `lib.on` has it.
-    assert alive() is None
+        assert alive() is None
     assert lib.s.stats().live == before
 
 

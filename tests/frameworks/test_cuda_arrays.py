@@ -174,6 +174,6 @@ def test_numba(cuda_device):
 
 def test_a_structured_cupy_array(cuda_s, cupy):
     kernel = cuda_s.kernel("struct P { int a; float b; }; __global__ void f(P *p) { p->b = p->a; }")
-    x = cupy.asarray(np.array([3, 0], "i4")).view([("a", "i4"), ("b", "f4")])
+    x = cupy.asarray(np.array([3, 0], "i4")).view(np.dtype([("a", "i4"), ("b", "f4")]))
     kernel(x, threads=1)
     assert cuda_s.wrap(x).item() == (3, 3.0)
