@@ -139,6 +139,19 @@ def test_a_borrowed_stream_may_be_captured(cuda_device, cupy):
         assert ours.item() == 1000
 
 
+def test_a_shortage_of_memory_leaves_the_capture_valid(cuda_device, cupy):
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with gpu.session(borrow=stream, memory_limit=4096) as s:
+        ours = s.zeros(1, "f4")
+        s.zeros(1000, "f4").release()
+        stream.begin_capture()
+        with pytest.raises(gpu.OutOfMemoryError):
+            s.empty(999, "f4")
+        ours.fill(1)
+        stream.end_capture().launch(stream)
+        assert (ours.item(), s.empty(999, "f4").size) == (1, 999)
+
+
 def test_a_debug_session_can_be_captured(fw, cuda_device):
     x = fw.array([0])
     with gpu.session(cuda_device, debug=True) as s:

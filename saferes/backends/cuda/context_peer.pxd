@@ -3,11 +3,10 @@ cimport cython
 from saferes.backends.cuda.libraries cimport CudaLibraries
 from saferes.backends.cuda.queue cimport CudaCalls, CudaMarker
 from saferes.backends.steps cimport Queue
-from saferes.native.lock cimport Lock
 from saferes.native.zeroed cimport Zeroed
 
 cdef set _own_captures
-cdef Lock _captures_lock
+cdef object _captures_lock
 
 
 @cython.final

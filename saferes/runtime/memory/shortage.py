@@ -44,6 +44,8 @@ def _take_after_trim(state: SessionState, allocator: Allocator, nbytes: int) -> 
             block = allocator.take(nbytes, None)
             if block is not None or allocator.limit is None or state.backend.lost:
                 return block
+            if any(stream.is_captured() for stream in state.streams):  # No wait can free more.
+                return None
             state.give_up_spare_memory()
             excess = allocator.reserved + nbytes - allocator.limit
             if not 0 < excess <= min(allocator.leaving, state.deferred_bytes):
