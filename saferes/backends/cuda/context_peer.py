@@ -15,7 +15,10 @@ _captures_lock = Lock()
 
 def note_capture(capture: object, is_open: bool) -> None:
     with _captures_lock:
-        (_own_captures.add if is_open else _own_captures.discard)(capture)
+        if is_open:
+            _own_captures.add(capture)
+        else:
+            _own_captures.discard(capture)
 
 
 class ContextPeer(Zeroed):
