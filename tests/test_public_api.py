@@ -44,7 +44,8 @@ def callable_member(found):
 
 
 def grew_from(pinned, line):
-    """Whether `line` is `pinned`, or has gained keyword arguments at its end."""
+    """Whether `line` is `pinned`, or has gained keyword arguments after its named ones."""
+    pinned, line = pinned.replace(", **unknown)", ")"), line.replace(", **unknown)", ")")
     added = re.escape(pinned.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
     return line == pinned or ("*" in pinned and re.fullmatch(added, line) is not None)
 

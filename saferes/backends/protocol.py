@@ -79,7 +79,7 @@ class Peer(Protocol):
         """Make the peer wait for the work of `queue` so far."""
 
 
-class Capture(Protocol):
+class GraphCapture(Protocol):
     """Takes what is queued on `queue` into a graph. Other libraries have that as their stream.
 
     No lock is held, since its methods run their code.
@@ -165,7 +165,7 @@ class Backend(Protocol):
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]: ...
     def replay(self, steps: list[Step], label: str) -> Replay: ...
-    def capture(self) -> Capture | None: ...
+    def capture(self) -> GraphCapture | None: ...
     def lookout(self) -> Lookout: ...
 
     def watch_graph(self, queue: Queue) -> Callable[[], bool]:

@@ -11,6 +11,7 @@ from saferes.backends.foreign import ForeignArray
 from saferes.errors import ArgumentError
 
 _CUDA = dlpack.CUDA
+_dtype = np.dtype
 _dtypes: dict[int, np.dtype[Any]] = {}
 
 
@@ -74,7 +75,7 @@ def take_interface(array: ForeignArray, value: Any) -> int:
     if interface.get("mask") is not None:
         raise ArgumentError("its mask would be lost; pass the data and the mask apart")
     dtype = np.dtype(interface["typestr"])
-    if dtype.kind == "V" and isinstance(getattr(value, "dtype", None), np.dtype):
+    if dtype.kind == "V" and isinstance(getattr(value, "dtype", None), _dtype):
         dtype = value.dtype
     address, read_only = interface["data"]
     strides = interface.get("strides")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from saferes.backends.protocol import Capture
+from saferes.backends.protocol import GraphCapture
 from saferes.backends.steps import Replay
 from saferes.errors import ArgumentError, UnsupportedError
 from saferes.lifetime import sites
@@ -30,7 +30,11 @@ def record_work(
 
 
 def _capture(
-    state: SessionState, recording: Recording, fn: Callable[[], R], capture: Capture, label: str
+    state: SessionState,
+    recording: Recording,
+    fn: Callable[[], R],
+    capture: GraphCapture,
+    label: str,
 ) -> tuple[R, Replay]:
     try:
         capture.begin()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from saferes.backends.foreign import ForeignArray
-from saferes.backends.protocol import Capture, Lookout, Peer
+from saferes.backends.protocol import GraphCapture, Lookout, Peer
 from saferes.backends.steps import Launch, Queue, Span
 from saferes.lifetime.record import Record
 from saferes.runtime.ordering.capturing import CapturedWork, has_params
@@ -15,7 +15,7 @@ from saferes.runtime.ordering.usage import Ordered
 
 
 class OwnCapture(CapturedWork):
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: GraphCapture) -> None:
         super().__init__(capture.queue.capture_id())
         self._capture = capture
 

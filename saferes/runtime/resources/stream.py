@@ -95,13 +95,13 @@ class HandleLike(Protocol):
     def getPtr(self) -> int: ...
 
 
-class QueueLike(Protocol):
+class OpenCLQueueLike(Protocol):
     def flush(self) -> None: ...
     def finish(self) -> None: ...
 
 
 # What `stream=` takes.
-AnyStream = Stream | CudaStreamLike | HandleLike | QueueLike | None
+AnyStream = Stream | CudaStreamLike | HandleLike | OpenCLQueueLike | None
 
 
 def new_stream(state: SessionState, priority: Any, owner: Record, name: str | None) -> Stream:
