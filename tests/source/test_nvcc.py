@@ -125,6 +125,14 @@ def test_bad_options(cuda_build):
         cuda_build(WHOLE, "nvcc", options=["-ccbin=no-such-compiler"])
 
 
+def test_the_files_own_header_comes_first(cuda_build, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "real.h").write_text("#error the wrong one")
+    (tmp_path / "real.h").write_text("typedef float real;")
+    (tmp_path / "k.cu").write_text(TYPED)
+    assert cuda_build(tmp_path / "k.cu", "nvcc", include_dirs=[tmp_path / "other"]).names() == ["k"]
+
+
 def test_a_parent_folder_is_the_files_own(cuda_build, tmp_path, monkeypatch):
     for folder, real in (("project", "float"), ("temporary", "double")):
         (tmp_path / folder / "src").mkdir(parents=True)

@@ -43,11 +43,9 @@ class NvccUnit(Unit):
         own, given = self._options.own_dirs, self._options.given_dirs
         self.headers, _ = reachable_headers(request.text, request.filename, given)
         # With -I, a program called `random` beside the source would be taken for <random>.
-        self._search = [
-            *(f"-iquote{folder}" for folder in own),
-            *(f"-I{folder}" for folder in given),
-            *(f"-idirafter{folder}" for folder in own or [os.getcwd()]),
-        ]
+        self._search = [*(f"-iquote{path}" for path in own), *(f"-I{path}" for path in given)]
+        if not own and os.getcwd() not in given:
+            self._search.append(f"-idirafter{os.getcwd()}")
         self._directives = joined(("<options>", self._options.directives))
         self._text = joined(("<structs>", request.declarations), (request.filename, request.text))
         self._described = _NO_GRID_CONSTANTS + self._text
