@@ -138,6 +138,9 @@ class CudaModule:
             )
         return source.binary
 
+    def objects(self) -> list[Owned]:
+        return list(self._loaded.values())
+
     def close(self) -> None:
-        for owned in self._loaded.values():
+        for owned in self.objects():
             self.api.objects.free(owned)

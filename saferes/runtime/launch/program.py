@@ -20,7 +20,7 @@ from saferes.lifetime.release import abandon
 from saferes.native.lock import Lock
 from saferes.runtime.launch.kernel import Kernel, KernelRecord
 from saferes.runtime.launch.launcher import Launcher
-from saferes.runtime.memory.region import Region, new_view
+from saferes.runtime.memory.region import Globals, new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.buffer import Buffer
@@ -40,7 +40,7 @@ class ProgramRecord(Record):
     def __init__(self, state: SessionState) -> None:
         self.state = state
         self.kernels: dict[str, KernelRecord] = {}  # The last of each name, dropped ones too.
-        self.globals = Region()  # Stands for all of them, when streams are ordered.
+        self.globals = Globals()
         self.globals.set_up(state, "", state.elements.bytes, (0,))
         self._compiling = Lock() if state.backend.compiles_unlocked else state.lock
 
@@ -74,9 +74,8 @@ class ProgramRecord(Record):
         with self.state.lock:
             for kernel in list(self.kernels.values()):
                 self.forget(kernel)
-            module, self.module = self.module, None
-            if module is not None:
-                self.state.defer(module.close)
+            self.module = None
+            self.globals.let_go()
 
 
 class Program(SessionResource):
@@ -167,7 +166,7 @@ def new_program(
 
     def compile_attached() -> None:
         attach(record, owner, name)
-        record.module = make()
+        record.module = record.globals.module = make()
 
     try:
         record.with_compiler(compile_attached)
