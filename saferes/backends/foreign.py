@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saferes.backends.steps import NOWHERE, Memory, Queue
+from saferes.backends.steps import NOWHERE, Memory, Queue, Span
 from saferes.native.dlpack import DLTensor
 from saferes.native.zeroed import Zeroed
 
@@ -23,6 +23,10 @@ class Library(Zeroed):
     def keeper_of(self, array: Any) -> object:
         """What keeps its memory, and as little else as can be."""
         return array
+
+    def delay_reuse(self, array: Any) -> bool:
+        """Have its memory wait for the current stream's work before any reuse, if that can be."""
+        return False
 
     def before(self, queue: Queue) -> None:
         self.current_queue().before(queue)
@@ -93,6 +97,10 @@ class Libraries(Zeroed):
     def queue_of(self, stream: Any) -> Queue | None:
         """None if that is no stream of any library."""
         raise NotImplementedError
+
+    def origin_of(self, span: Span) -> tuple[int, int] | None:
+        """As in `ForeignArray`, for memory of ours."""
+        return None
 
     def capturing(self) -> Queue | None:
         """A library's current stream in this thread, if that is being captured."""

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from saferes.backends.foreign import Libraries
+from saferes.backends.foreign import Libraries, Library
 from saferes.backends.steps import Copy, Launch, Memory, Queue, Replay, Span, Step
 from saferes.source.build import Build
 from saferes.source.signature import Request, Signature
@@ -98,17 +98,30 @@ class GraphCapture(Protocol):
         """The libraries that may have taken part."""
 
 
+class Watched(NamedTuple):
+    """Memory that another library can reach."""
+
+    description: Callable[[], str]
+    span: Span
+    origin: tuple[int, int] | None = None  # As in `ForeignArray`.
+    library: Library | None = None  # Whose it is.
+    is_export: bool = False  # Then any may have it.
+    counts_earlier: bool = True  # Whether work before the call to `watch` counts too.
+
+
 class Lookout(Protocol):
-    """Notices other libraries' work during a recording that would leave it out. No lock is held."""
+    """Notices other libraries' work in this thread, which a recording would leave out.
+
+    No lock is held.
+    """
 
     advice: str
-    knows_threads: bool  # Whether it sees only this thread's work.
 
     def begin(self) -> None: ...
-    def watch(self, key: object, span: Span, peer: Peer | None) -> None: ...
+    def watch(self, watched: Watched) -> None: ...
 
-    def finish(self) -> list[object]:
-        """The keys of what was worked on."""
+    def finish(self) -> Watched | None:
+        """Something that was worked on."""
 
     def abandon(self, error: BaseException) -> None:
         """It may raise a clearer error."""
@@ -138,8 +151,11 @@ class Backend(Protocol):
     def open(self) -> Queue:
         """Acquire the context, and give the default queue."""
 
-    def close(self, keep: Collection[Memory | Module] = ()) -> None:
-        """Wait for the device, and free everything but `keep` and its context. No lock is held."""
+    def close(self, keep: Collection[Memory | Module] = (), is_in_use: bool = False) -> None:
+        """Wait for the device, and free everything but `keep` and its context. No lock is held.
+
+        If that `is_in_use` by consumers, their work is waited for before any of it is freed.
+        """
 
     def entered(self) -> AbstractContextManager[object]: ...
     def free_bytes(self) -> int | None: ...

@@ -115,19 +115,25 @@ def test_a_graph_replays_slices(lib):
     assert lib.host(x) == [0, 2, 2]
 
 
-@pytest.mark.parametrize("sharing", ["wrapped", "direct"])
+@pytest.mark.parametrize("sharing", ["wrapped", "on a stream", "wrapped inside", "direct", "inner"])
 def test_a_recording_never_leaves_out_their_work(lib, sharing):
-    x = lib.array([0])
-    given = lib.s.wrap(x) if sharing == "wrapped" else x
+    s, x = lib.s, lib.array([0])
+    given = {
+        "wrapped": lambda: s.wrap(x),
+        "on a stream": lambda: s.wrap(x, stream=lib.stream()),
+        "inner": lambda: s.graph(lambda: lib.copy(x, x, 10.0, threads=1)),
+    }.get(sharing, lambda: x)()
+    graphs = s.stats().live["graph"]
 
     def step():
-        lib.copy(given, given, 10.0, threads=1)
+        used = s.wrap(x) if sharing == "wrapped inside" else given
+        given() if sharing == "inner" else lib.copy(used, used, 10.0, threads=1)
         lib.add(x, 1)
 
     cure = "capture=True" if lib.s.backend == "cuda" else "between replays"
     with pytest.raises(gpu.UnsupportedError, match=f"would leave that out.*{cure}"):
         lib.s.graph(step)
-    assert "graph" not in lib.s.stats().live
+    assert s.stats().live["graph"] == graphs
 
 
 def test_their_work_on_other_memory_runs_once(lib):
@@ -141,6 +147,19 @@ def test_their_work_on_other_memory_runs_once(lib):
     graph()
     graph()
     assert (wrapped.item(), lib.host(other)) == (20, [1])
+
+
+def test_an_array_may_be_prepared_and_then_wrapped_in_a_recording(lib):
+    x, _exported = lib.array([0, 0]), lib.s.wrap(lib.array([0]))
+
+    def step():
+        lib.add(x, 1)
+        wrapped = lib.s.wrap(x[:1])
+        lib.add(x[1:], 1)
+        lib.copy(wrapped, wrapped, 10.0, threads=1)
+
+    lib.s.graph(step)()
+    assert lib.host(x) == [11, 2]
 
 
 def test_debug_sessions_take_arrays(lib):

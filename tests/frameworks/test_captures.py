@@ -8,6 +8,7 @@ import pytest
 
 from saferes import gpu
 from tests.frameworks.libraries import COPY, CuPyArrays, TorchArrays
+from tests.support.programs import run
 from tests.witness import watch
 
 
@@ -313,3 +314,54 @@ def test_another_thread_may_use_exports_during_our_capture(fw):
     graph = s.graph(step, capture=True)
     graph()
     assert (graph.result, fw.host(x)) == (3, [1])
+
+
+def test_cupys_blocks_leave_its_stream_as_it_was(cuda_s, cupy):
+    x, side, before = cupy.zeros(1, "f4"), cupy.cuda.Stream(), cupy.cuda.get_current_stream()
+    copy = cuda_s.kernel(COPY)
+
+    def step():
+        with side:
+            pass
+        x.__iadd__(1)
+
+    def plain():
+        with side:
+            copy(x, x, 10.0, threads=1)
+
+    graphs = cuda_s.graph(step, capture=True), cuda_s.graph(plain)
+    assert (cupy.cuda.get_current_stream(), x.tolist()) == (before, [0])
+    for graph in graphs * 2:
+        graph()
+    assert x.tolist() == [22]
+
+
+def test_a_library_that_comes_too_late_is_refused(cuda_device):
+    run("""
+        import pytest
+        from saferes import gpu
+
+        with gpu.session(backend="cuda") as s:
+            x = s.zeros(1, "f4")
+            step = lambda: x.as_array().__iadd__(1)
+            with pytest.raises(gpu.UnsupportedError, match="import it before"):
+                s.graph(step, capture=True)
+            x.fill(0)
+            s.graph(step, capture=True)()
+            assert x.item() == 1
+    """)
+
+
+def test_what_was_dropped_earlier_breaks_no_capture(fw, cupy):
+    s, x, ours = fw.s, fw.array([0]), fw.s.zeros(1, "f4")
+    stream = cupy.cuda.Stream(non_blocking=True)  # It is never a current stream.
+    for _ in range(3):
+        dropped = [s.graph(lambda: fw.add(x, (x * 2).sum()), capture=True), ours.as_array()]
+        s.synchronize()
+        time.sleep(0.05)  # For the driver to tell of the last graph's end.
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        dropped.clear()
+        fw.copy(ours, ours, 1.0, threads=1, stream=stream)
+        stream.end_capture().launch(stream)
+        stream.synchronize()
+    assert ours.item() == 3

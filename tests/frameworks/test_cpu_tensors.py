@@ -11,6 +11,9 @@ from saferes.backends.cuda.arrays import take_capsule
 from saferes.backends.cuda.frameworks import Torch
 from saferes.backends.cuda.torch_spy import spy_on
 from saferes.backends.foreign import ForeignArray
+from saferes.backends.protocol import Watched
+from saferes.backends.steps import NOWHERE, Span
+from saferes.backends.touches import Touches
 from tests.support.programs import run
 
 
@@ -95,11 +98,11 @@ def test_the_c_table_describes_a_tensor(torch):
     ],
 )
 def test_the_spy_tells_work_on_a_tensor_from_a_look_at_it(torch, work, is_seen):
-    x, touched = torch.zeros(4)[:2], []
-    with spy_on(torch, touched, "cpu"):
+    x, touches = torch.zeros(4)[:2], Touches()
+    touches.watch(Watched(str, Span(NOWHERE, x.data_ptr(), 8)))
+    with spy_on(torch, touches, "cpu"):
         work(torch, x)
-    start = x.data_ptr()
-    assert any(low < start + 8 and start < high for low, high, _ in touched) == is_seen
+    assert (touches.first_found() is not None) == is_seen
 
 
 def test_no_framework_is_imported():

@@ -130,6 +130,19 @@ def test_a_large_wrapped_tensor_goes_at_once_and_its_next_use_follows(pt, stall,
     assert ours.item() == 5
 
 
+def test_a_large_tensor_from_another_stream_is_not_reused_under_our_work(pt, stall):
+    torch, ours, side = pt.torch, pt.s.zeros(1, "f4"), pt.stream()
+    x = torch.full((1 << 20,), 5.0, device="cuda")
+    torch.cuda.synchronize()
+    with stall(pt.raw(side)):
+        with pt.on(side):
+            pt.copy(pt.s.wrap(x, stream=side), ours, 0.0, threads=1)
+        del x
+        torch.full((1 << 20,), -1.0, device="cuda")
+        torch.cuda.current_stream().synchronize()
+    assert ours.item() == 5
+
+
 def test_jax(cuda_device):
     run(f"""
         import jax.numpy as jnp, pytest

@@ -23,7 +23,34 @@ def test_overlapping_slices_that_need_a_copy_are_refused(pyopencl_lib):
     x = pyopencl_lib.array([1, 2, 3])
     with pytest.raises(gpu.ArgumentError, match=r"overlap.*whole array and an offset"):
         pyopencl_lib.copy(x, x[1:], 1.0, threads=1)
+    ours = pyopencl_lib.s.zeros(3, "f4")
+    for part, whole in ((x[1:], pyopencl_lib.s.wrap(x)), (ours.as_array()[1:], ours)):
+        with pytest.raises(gpu.ArgumentError, match="overlap"):
+            pyopencl_lib.copy(whole, part, 1.0, threads=1)
     assert x.get().tolist() == [1, 2, 3]
+
+
+def test_a_recording_sees_writes_whenever_they_come_and_no_reads(pyopencl_lib):
+    lib, add_event = pyopencl_lib, cla.Array.add_event
+    x, exported = lib.array([1]), lib.s.zeros(1, "f4").as_array()
+    for step in (
+        lambda: lib.copy(x * 2, x, 1.0, threads=1),
+        lambda: (lib.add(exported, 1), exported.finish()),
+    ):
+        with pytest.raises(gpu.UnsupportedError, match="leave that out"):
+            lib.s.graph(step)
+    assert lib.s.graph(exported.get).result == [1]
+    assert cla.Array.add_event is add_event
+
+
+@pytest.mark.stalls
+def test_a_wrapped_array_may_change_its_queue(pyopencl_lib, stall):
+    x = pyopencl_lib.array([0])
+    wrapped = pyopencl_lib.s.wrap(x)
+    x.queue = pyopencl_lib.stream()
+    with stall(x.queue):
+        wrapped.fill(1)
+        assert not pyopencl_lib.s.event().wait(0.05)
 
 
 def test_a_read_only_array_needs_a_const_pointer(pyopencl_lib):
@@ -60,8 +87,9 @@ def test_events_do_not_pile_up(pyopencl_lib):
     x = pyopencl_lib.array([0])
     for _ in range(50):
         pyopencl_lib.copy(x, x, 1.0, threads=1)
+    pyopencl_lib.s.graph(lambda: [pyopencl_lib.copy(x, x, 1.0, threads=1) for _ in range(50)])()
     assert len(x.events) < 5
-    assert x.get().tolist() == [50]
+    assert x.get().tolist() == [100]
 
 
 @pytest.mark.stalls

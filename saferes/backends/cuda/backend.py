@@ -60,7 +60,7 @@ class CudaBackend:
         self._api = CudaApi()
         self._queues: dict[CudaQueue, None] = {}  # Those that are open.
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
-        self._exporting = False  # Closed, but for exported memory.
+        self._exporting = False  # Closed, but for memory that consumers work on.
         self._captures: weakref.WeakSet[CapturedReplay] = weakref.WeakSet()
         self._has_pool = self._attribute("MEMORY_POOLS_SUPPORTED")
 
@@ -106,7 +106,7 @@ class CudaBackend:
         owned = self._api.create(create, "cuStreamDestroy", _NON_BLOCKING, priority)
         return self._adopt_queue(int(owned.slot[0][1]), owned)
 
-    def close(self, keep: Collection[Memory | Module] = ()) -> None:
+    def close(self, keep: Collection[Memory | Module] = (), is_in_use: bool = False) -> None:
         api = self._api
         needed = {*self._foundation, *(owned for kept in keep for owned in _objects_of(kept))}
         # An interrupted close is run again, and the driver crashes on a destroyed stream.
@@ -125,7 +125,7 @@ class CudaBackend:
                 for queue in queues:
                     steps.callback(self._drain, queue)
             self._queues.clear()
-            self._exporting = bool(keep)
+            self._exporting = is_in_use
         self.lender = None
 
     def _drain(self, queue: CudaQueue) -> None:
@@ -221,7 +221,7 @@ class CudaBackend:
         if torch is not None and torch.cuda.is_available():
             torch.cuda.init()  # The function may be the first to use it.
         libraries.frameworks()
-        capture = StreamCapture(libraries.streams, libraries.torch, libraries.cupy)
+        capture = StreamCapture(libraries, libraries.torch, libraries.cupy)
         self._captures.add(capture.replay)
         return capture
 

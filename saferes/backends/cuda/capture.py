@@ -14,7 +14,7 @@ from saferes.backends.cuda.api import RELAXED_CAPTURE, CudaApi
 from saferes.backends.cuda.context_peer import note_capture
 from saferes.backends.cuda.frameworks import CuPy, Torch
 from saferes.backends.cuda.graph import CudaReplay
-from saferes.backends.cuda.guests import GuestStreams
+from saferes.backends.cuda.libraries import CudaLibraries
 from saferes.backends.protocol import Peer
 from saferes.backends.steps import Launch, Queue
 from saferes.errors import DeviceError, UnsupportedError
@@ -42,7 +42,10 @@ class CapturedReplay(CudaReplay):
             self.torch_graph.replay()
 
     def close(self) -> None:
-        self.torch_graph = self.cupy_pool = None
+        if self.torch_graph is not None or self.cupy_pool is not None:
+            # Their destructors call the driver, and someone may be capturing.
+            with contextlib.nullcontext() if self._api.lost else self._api.entered():
+                self.torch_graph = self.cupy_pool = None
         super().close()
 
 
@@ -51,9 +54,17 @@ class StreamCapture:
 
     queue: Queue
 
-    def __init__(self, streams: GuestStreams, torch: Torch | None, cupy: CuPy | None) -> None:
-        self._api = streams.calls.api
-        self._streams = streams
+    def __init__(
+        self,
+        libraries: CudaLibraries,
+        torch: Torch | None,
+        cupy: CuPy | None,
+        is_late: bool = False,
+    ) -> None:
+        """If it `is_late`, it may begin inside a `with` block of the user's, and outlast that."""
+        self._libraries = libraries
+        self._api = libraries.streams.calls.api
+        self._is_late = is_late
         self._torch = torch
         self._cupy = cupy
         self._undo = contextlib.ExitStack()
@@ -66,7 +77,7 @@ class StreamCapture:
         self._undo.callback(note_capture, self, False)
         note_capture(self, True)
         handle = self._begin_alone() if self._torch is None else self._begin_with(self._torch)
-        self.queue = self._streams.queue_for(handle)
+        self.queue = self._libraries.streams.queue_for(handle)
         if self._cupy is not None:
             self._bring_in(self._cupy, handle)
 
@@ -105,13 +116,16 @@ class StreamCapture:
         return int(stream.cuda_stream)
 
     def _bring_in(self, cupy: CuPy, handle: int) -> None:
-        """Not by `with`, since this may begin inside a block of the user's."""
-        cuda = cupy.module.cuda
+        cuda, stream = cupy.module.cuda, cupy.stream_for(handle)
         self.replay.cupy_pool = pool = cuda.MemoryPool()
         self._undo.enter_context(cuda.using_allocator(pool.malloc))
-        with cuda.Device(cupy.ordinal):
-            self._undo.callback(_use_stream, cupy, cuda.get_current_stream())
-            cupy.stream_for(handle).use()
+        if self._is_late:
+            cupy.use(stream)
+            return
+        # The end of a block goes back to the stream of the block around it, not to the last.
+        self._undo.callback(cupy.use, cupy.current_stream())
+        self._undo.enter_context(cuda.Device(cupy.ordinal))
+        self._undo.enter_context(stream)
 
     def note(self, queue: Queue, launch: Launch) -> None:
         (node,) = self._api.call("cuStreamGetCaptureInfo", queue.handle)[3]
@@ -122,6 +136,12 @@ class StreamCapture:
 
     def finish(self, label: str) -> CapturedReplay:
         self.end()
+        self._libraries.frameworks()
+        if (self._libraries.torch, self._libraries.cupy) != (self._torch, self._cupy):
+            raise UnsupportedError(
+                "PyTorch or CuPy was first imported during the capture, too late to take part; "
+                "import it before s.graph()"
+            )
         replay = self.replay
         replay.label = label
         if replay.torch is None:
@@ -135,11 +155,6 @@ class StreamCapture:
         with contextlib.suppress(Exception):  # The error that broke the capture says more.
             self.end()
         self.replay.close()
-
-
-def _use_stream(cupy: CuPy, stream: Any) -> None:
-    with cupy.module.cuda.Device(cupy.ordinal):
-        stream.use()
 
 
 def _python_function(name: str, result: Any, *arguments: Any) -> Any:

@@ -18,6 +18,7 @@ cdef class Framework(Library):
 
 cdef class Torch(Framework):
     cdef size_t _describer
+    cdef object _last_stream
 
     @cython.locals(is_complex=bint, may_be_part=bint)
     cpdef read(self, value, ForeignArray array)

@@ -34,6 +34,8 @@ class Framework(Library):
 
 
 class Torch(Framework):
+    _last_stream: Any
+
     def __init__(self, module: Any, streams: GuestStreams, ordinal: int) -> None:
         super().__init__(module, streams, ordinal)
         self.array_type = module.Tensor
@@ -65,6 +67,16 @@ class Torch(Framework):
 
     def keeper_of(self, array: Any) -> object:
         return array.detach()
+
+    def delay_reuse(self, array: Any) -> bool:
+        stream = self._last_stream
+        if stream is None or stream.cuda_stream != self.current_handle():
+            stream = self.module.cuda.current_stream(self.ordinal)
+            if stream.cuda_stream and stream.stream_id == stream.cuda_stream:
+                return False  # It is external, so it may be gone when the tensor is freed.
+            self._last_stream = stream
+        array.record_stream(stream)
+        return True
 
     def on_stream(self, handle: int) -> AbstractContextManager[object]:
         """A block in which that is the current stream."""
@@ -105,6 +117,13 @@ class CuPy(Framework):
         device = data.device_id
         if device != self.ordinal and array.nbytes:
             require_device(dlpack.CUDA, device, self.ordinal)
+
+    def current_stream(self) -> Any:
+        return self._current(self.ordinal)
+
+    def use(self, stream: Any) -> None:
+        with self.module.cuda.Device(self.ordinal):
+            stream.use()
 
     def stream_for(self, handle: int) -> Any:
         cuda = self.module.cuda

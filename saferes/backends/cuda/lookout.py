@@ -14,8 +14,8 @@ from saferes.backends.cuda.api import CudaApi
 from saferes.backends.cuda.capture import StreamCapture
 from saferes.backends.cuda.libraries import CudaLibraries
 from saferes.backends.cuda.torch_spy import spy_on
-from saferes.backends.protocol import Peer
-from saferes.backends.steps import Span
+from saferes.backends.protocol import Watched
+from saferes.backends.touches import Touches
 from saferes.errors import UnsupportedError
 from saferes.native.raw_memory import bytes_at
 
@@ -24,59 +24,69 @@ class CudaLookout:
     """PyTorch tells of each operation. CuPy does not, so its work is captured and searched."""
 
     advice = "Record with s.graph(fn, capture=True), or do that work between replays."
-    knows_threads = True
 
     def __init__(self, libraries: CudaLibraries) -> None:
         self._libraries = libraries
-        self._watched: list[tuple[object, int, int]] = []
-        self._touched: list[tuple[int, int, object]] = []  # With what keeps the range from reuse.
-        self._spying = contextlib.ExitStack()
+        self._api = libraries.streams.calls.api
+        self._touches = Touches()
+        self._undo = contextlib.ExitStack()
         self._trap: StreamCapture | None = None
+        self._searched: set[int] = set()  # Nodes of the trap.
+        self._has_begun = self._knew_cupy = False
 
     def begin(self) -> None:
-        self._libraries.frameworks()
-        if self._libraries.torch is not None:
-            self._spying.enter_context(spy_on(self._libraries.torch.module, self._touched))
+        libraries, self._has_begun = self._libraries, True
+        libraries.frameworks()
+        if libraries.torch is not None:
+            self._undo.enter_context(spy_on(libraries.torch.module, self._touches))
+        if libraries.cupy is not None and self._trap is None:
+            self._knew_cupy = True
+            self._undo.callback(libraries.cupy.use, libraries.cupy.current_stream())
 
-    def watch(self, key: object, span: Span, peer: Peer | None) -> None:
-        self._watched.append((key, span.address, span.address + span.nbytes))
+    def watch(self, watched: Watched) -> None:
         libraries = self._libraries
         libraries.frameworks()
-        if self._trap is None and libraries.cupy is not None and peer is not libraries.torch:
-            self._trap = StreamCapture(libraries.streams, None, libraries.cupy)
+        if self._trap is not None and not watched.counts_earlier:
+            self._search(self._api.call("cuStreamGetCaptureInfo", self._trap.queue.handle)[2])
+        self._touches.watch(watched)
+        cupy = libraries.cupy
+        if self._trap is None and cupy and (watched.is_export or watched.library is cupy):
+            if self._has_begun and not self._knew_cupy:
+                self._undo.callback(cupy.use, cupy.current_stream())
+            self._trap = StreamCapture(libraries, None, cupy, is_late=self._has_begun)
             self._trap.begin()
 
-    def finish(self) -> list[object]:
-        self._spying.close()
-        trap, nodes = self._trap, []
+    def _search(self, graph: Any) -> None:
+        count = self._api.call("cuGraphGetNodes", graph)[1]
+        for node in self._api.call("cuGraphGetNodes", graph, count)[0] if count else ():
+            if int(node) not in self._searched:
+                self._searched.add(int(node))
+                for address in _addresses_in(self._api, node):
+                    self._touches.add((0, address, address + 1))
+
+    def finish(self) -> Watched | None:
+        trap, cupy = self._trap, self._libraries.cupy
         if trap is not None:
             trap.end()
             assert trap.replay.graph is not None
-            api, graph = self._libraries.streams.calls.api, trap.replay.graph.slot[0][1]
-            if count := api.call("cuGraphGetNodes", graph)[1]:
-                nodes = api.call("cuGraphGetNodes", graph, count)[0]
-            addresses = {address for node in nodes for address in _addresses_in(api, node)}
-            self._touched += [(address, address + 1, None) for address in addresses]
-        found = [
-            key
-            for key, start, end in self._watched
-            if any(low < end and start < high for low, high, _ in self._touched)
-        ]
-        self._touched.clear()
-        if trap is not None:
-            if nodes and not found:  # It has nothing to do with the graph, so it runs, once.
-                assert self._libraries.cupy is not None
+            self._search(trap.replay.graph.slot[0][1])
+        self._undo.close()
+        found = self._touches.first_found()
+        self._touches.clear()
+        if trap is not None and cupy is not None:
+            if self._searched and found is None:  # It has nothing to do with the graph.
                 trap.replay.instantiate()
-                trap.replay.run(self._libraries.cupy.current_queue())
+                trap.replay.run(cupy.current_queue())
             trap.replay.close()
         return found
 
     def abandon(self, error: BaseException) -> None:
-        self._spying.close()
-        self._touched.clear()
+        self._touches.clear()
+        with self._undo:
+            if self._trap is not None:
+                self._trap.abandon()
         if self._trap is None:
             return
-        self._trap.abandon()
         is_ours = isinstance(error, UnsupportedError)
         if isinstance(error, RuntimeError) and not is_ours and "captur" in str(error).lower():
             raise UnsupportedError(

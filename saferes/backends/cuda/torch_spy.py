@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Any
 
+from saferes.backends.touches import Touches
 
-def spy_on(
-    torch: Any, touched: list[tuple[int, int, object]], device: str = "cuda"
-) -> AbstractContextManager[object]:
-    """A block that adds each tensor's range of addresses to `touched`, with the tensor."""
+
+def spy_on(torch: Any, touches: Touches, device: str = "cuda") -> AbstractContextManager[object]:
+    """A block that adds the tensors of each operation to `touches`."""
     leaves = torch.utils._pytree.tree_leaves
 
     def on_device(values: Any) -> list[Any]:
@@ -36,7 +36,7 @@ def spy_on(
                 (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
             )
             start = tensor.data_ptr()
-            touched.append((start, start + (last + 1) * tensor.element_size(), tensor))
+            touches.add((0, start, start + (last + 1) * tensor.element_size()), tensor)
 
     class Spy(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         supports_higher_order_operators = True

@@ -15,8 +15,9 @@ import pyopencl as cl
 from saferes.backends.foreign import Libraries
 from saferes.backends.opencl.api import OpenCLApi, own_errors
 from saferes.backends.opencl.compiler import OpenCLBuild
-from saferes.backends.opencl.interop import ArrayPeer, OpenCLLibraries, OpenCLLookout
+from saferes.backends.opencl.interop import ArrayPeer, OpenCLLibraries
 from saferes.backends.opencl.launch import OpenCLLaunch
+from saferes.backends.opencl.lookout import OpenCLLookout
 from saferes.backends.opencl.memory import Memories, Objects
 from saferes.backends.opencl.module import OpenCLModule
 from saferes.backends.opencl.queue import OpenCLQueue
@@ -111,11 +112,11 @@ class OpenCLBackend:
         """A priority is a hint, which OpenCL's core has no way to take."""
         return self._adopt_queue(self._new_queue())
 
-    def close(self, keep: Collection[Memory | Module] = ()) -> None:
+    def close(self, keep: Collection[Memory | Module] = (), is_in_use: bool = False) -> None:
         memories = [kept.handle for kept in keep if isinstance(kept, Memory)]
         needed = [owned for objects in memories for owned in (objects.main, objects.mapping)]
         needed += self._foundation if keep else []
-        self._exporting = any(objects.mapping is None for objects in memories)
+        self._exporting = is_in_use and bool(keep)
         needed += [self._default.owned] if self._exporting else []
         with contextlib.ExitStack() as steps:
             steps.callback(self._api.objects.free_all, set(needed))

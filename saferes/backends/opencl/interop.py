@@ -14,7 +14,6 @@ from saferes.backends.opencl.api import OpenCLApi, own_errors
 from saferes.backends.opencl.memory import Objects
 from saferes.backends.opencl.queue import OpenCLQueue
 from saferes.backends.owned import Owned
-from saferes.backends.protocol import Peer
 from saferes.backends.steps import Memory, Queue, Span
 from saferes.errors import ArgumentError
 
@@ -24,10 +23,23 @@ _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 class ArrayPeer:
     """pyopencl orders an array's uses by its queue, and by events that it shares with views."""
 
-    def __init__(self, queue: Any, events: list[Any]) -> None:
-        self.queue = queue
+    def __init__(self, queue: Any, events: list[Any], array: Any = None) -> None:
+        """With `array`, the queue is whichever that has at the time."""
+        self._queue = queue
+        self._array = array
         self.events = events
         self.followed: list[Any] = []
+
+    @property
+    def queue(self) -> Any:
+        return self._queue if self._array is None else self._array.queue
+
+    def __hash__(self) -> int:
+        return id(self.events)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, ArrayPeer) and other.events is self.events
+        return is_alike and other.queue is self.queue  # type: ignore[attr-defined]
 
     def before(self, queue: OpenCLQueue) -> None:
         theirs, self.followed = self.queue, list(self.events)
@@ -45,33 +57,6 @@ class ArrayPeer:
         # Ours stands for those that it follows. To drop the event of a host copy would wait.
         kept = [e for e in self.events if id(e) not in followed or type(e) is not cl.Event]
         self.events[:], self.followed = [*kept, ours], []
-
-
-class OpenCLLookout:
-    """An operation that writes to an array leaves an event with it."""
-
-    advice = "Do that work before s.graph() or between replays, or write it as a kernel."
-    knows_threads = False
-
-    def __init__(self) -> None:
-        self._watched: list[tuple[object, list[Any], list[Any]]] = []
-
-    def begin(self) -> None:
-        pass
-
-    def watch(self, key: object, span: Span, peer: Peer | None) -> None:
-        if isinstance(peer, ArrayPeer):
-            self._watched.append((key, peer.events, peer.events[:]))
-
-    def finish(self) -> list[object]:
-        return [
-            key
-            for key, events, earlier in self._watched
-            if any(e not in earlier and e.command_type != cl.command_type.MARKER for e in events)
-        ]
-
-    def abandon(self, error: BaseException) -> None:
-        pass
 
 
 class OpenCLLibraries(Libraries):
@@ -112,7 +97,7 @@ class OpenCLLibraries(Libraries):
         array.clear()
         array.dtype, array.address = value.dtype, 0
         array.set_layout(tuple(value.shape), tuple(value.strides))
-        array.peer = ArrayPeer(value.queue, value.events)
+        array.peer = ArrayPeer(value.queue, value.events, value if array.is_for_wrap else None)
         if value.queue is not None and not array.is_for_wrap and not self._unfit(value.queue):
             array.queue = self._queue_for(value.queue)
         if not array.nbytes:
@@ -141,6 +126,11 @@ class OpenCLLibraries(Libraries):
                 whole: Any = cl.Buffer.from_int_ptr(data.int_ptr)
                 data = whole.get_sub_region(offset, array.nbytes)
             array.memory = _lent(data, array.nbytes)
+
+    def origin_of(self, span: Span) -> tuple[int, int] | None:
+        memory = span.memory
+        whole = None if memory.handle is None else memory.handle.whole
+        return (whole.slot[0], span.address - memory.address) if whole and whole.slot else None
 
     def queue_of(self, stream: Any) -> Queue | None:
         if not isinstance(stream, cl.CommandQueue):

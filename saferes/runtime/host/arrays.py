@@ -86,7 +86,7 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         hasattr(value, name) for name in ("__cuda_array_interface__", "base_data")
     ):
         raise ArgumentError(
-            f"this {type(value).__name__} is already on a device; use s.wrap() or copy_from()"
+            f"this {type(value).__name__} is already on a device; s.wrap() gives a buffer over it"
         )
     if isinstance(value, Set):
         raise ArgumentError("a set has no order; pass sorted(values)")

@@ -150,6 +150,7 @@ class GraphRecord(Record):
         self.recording = Recording()
         # Its frames and their buffers still refer to the recording, and may outlast it.
         recording.needs, recording.operations, recording.arrays, recording.peers = {}, [], [], {}
+        recording.watched = []
 
 
 def _close(replay: Replay, arrays: list[object]) -> None:

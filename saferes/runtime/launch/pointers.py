@@ -77,7 +77,7 @@ class PointerArgument(Argument):
                 call.postponed = [*(call.postponed or ()), (self, given)]
                 return
             if array.needs_queue:
-                self._read_in_order(value, call)
+                self.state.read_in_order(value, array, call.stream)
         except ArgumentError as error:
             raise Misfit(str(error)) from None
         width = self._require_dtype(array.dtype)
@@ -89,17 +89,12 @@ class PointerArgument(Argument):
         self._require_fit(width, array.shape, 0 if array.needs_copy else address, array.read_only)
         if not array.is_contiguous and not is_strided:
             raise Misfit(
-                "it is not contiguous in C order; copy it, as with tensor.contiguous(), or pass "
-                "gpu.strided(array) to a kernel that takes its strides"
+                "it is not contiguous in C order; pass one that is, such as tensor.contiguous(), "
+                "or pass gpu.strided(array) to a kernel that takes its strides"
             )
         call.launch.set_place(self.index, array.memory, address, array.nbytes)
         self._follow(value, array, call)
         array.clear()
-
-    def _read_in_order(self, value: Any, call: KernelCall) -> None:
-        state = self.state
-        in_graph = state.recording() is not None or state.capturing(call.stream) is not None
-        state.libraries.read_for(value, call.array, None if in_graph else call.stream.queue)
 
     def _follow(self, value: Any, array: ForeignArray, call: KernelCall) -> None:
         """Order the launch with the array's library, and hold the array if that is not enough."""

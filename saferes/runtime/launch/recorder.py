@@ -6,13 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from saferes.backends.protocol import GraphCapture
+from saferes.backends.protocol import GraphCapture, Watched
 from saferes.backends.steps import Replay
 from saferes.errors import ArgumentError, UnsupportedError
-from saferes.lifetime import sites
 from saferes.lifetime.release import release
 from saferes.runtime.memory.frames import ArenaRecord
-from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.recording import OwnCapture, Recording
 
@@ -51,9 +49,9 @@ def _capture(
 def _record_alone(state: SessionState, recording: Recording, fn: Callable[[], R]) -> R:
     recording.lookout = lookout = state.backend.lookout()
     try:
+        for watched in _shared(state):
+            lookout.watch(watched)
         lookout.begin()
-        for region in _shared(state):
-            lookout.watch(region, region.span(), getattr(region, "library", None) or region.peer)
         result = _call(state, recording, fn)
         touched = lookout.finish()
     except BaseException as error:
@@ -61,29 +59,19 @@ def _record_alone(state: SessionState, recording: Recording, fn: Callable[[], R]
         raise
     finally:
         recording.lookout = None
-    if not lookout.knows_threads and threading.active_count() > 1:
-        used = {memory.root() for memory in (*recording.reads, *recording.writes)}
-        touched = [each for each in touched if each in used or isinstance(each, str)]
-    if touched:
+    if touched is not None:
         raise UnsupportedError(
-            f"another library worked on {_describe(touched[0])} while s.graph() recorded, and "
+            f"another library worked on {touched.description()} while s.graph() recorded, and "
             f"every replay would leave that out. {lookout.advice}"
         )
     return result
 
 
-def _shared(state: SessionState) -> list[Region]:
+def _shared(state: SessionState) -> list[Watched]:
     with state.lock:
-        exported = [export.region for export in state.exports if export.peer is not None]
-        return [
-            region for region in dict.fromkeys([*exported, *state.wrapped]) if region.span_bytes
-        ]
-
-
-def _describe(touched: object) -> str:
-    if isinstance(touched, Region):
-        return f"{touched.describe()}, made at {sites.show(touched.made)},"
-    return str(touched)
+        exported = {export.region for export in state.exports if export.has_consumer()}
+        regions = [region for region in {*exported, *state.wrapped} if region.span_bytes]
+        return [region.watched(region in exported, True) for region in regions]
 
 
 def _call(state: SessionState, recording: Recording, fn: Callable[[], R]) -> R:

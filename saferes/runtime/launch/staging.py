@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from saferes.backends.steps import Copy, Span, Step
+from saferes.backends.touches import overlap
 from saferes.errors import ArgumentError
 from saferes.runtime.launch.call import KernelCall
-from saferes.runtime.memory.allocation import Allocation
+from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
-from saferes.runtime.resources.base import SessionResource, new_handle
+from saferes.runtime.resources.copies import new_spare
 
 
 class LentArray(NamedTuple):
@@ -26,6 +27,7 @@ class LentArray(NamedTuple):
 
 def stage(state: SessionState, call: KernelCall, lent: list[LentArray]) -> list[object]:
     """Gives what keeps the copies. They go with this call, or with a graph."""
+    call.end()
     groups: dict[tuple[int, int, int], list[LentArray]] = {}
     for array in lent:
         if array.needs_copy:
@@ -34,10 +36,8 @@ def stage(state: SessionState, call: KernelCall, lent: list[LentArray]) -> list[
     keepers: list[object] = []
     for same in groups.values():
         span = same[0].span
-        spare = Allocation.__new__(Allocation)
-        spare.set_up(state, "", state.elements.bytes, (span.nbytes,))
-        spare.allocate(state.device_memory, state.root, None, call.stream)
-        keepers.append(new_handle(SessionResource, spare, True))
+        spare, keeper = new_spare(state, span.nbytes, call.stream)
+        keepers.append(keeper)
         call.use(spare, True)
         for array in same:
             call.launch.set_place(array.position, spare.memory, spare.address, span.nbytes)
@@ -49,13 +49,16 @@ def stage(state: SessionState, call: KernelCall, lent: list[LentArray]) -> list[
 def _require_apart(
     state: SessionState, call: KernelCall, array: LentArray, lent: list[LentArray]
 ) -> None:
-    buffer, start, end = array.extent()
-    for other in lent:
-        its_buffer, its_start, its_end = other.extent()
-        overlaps = its_buffer == buffer and its_start < end and start < its_end
-        if overlaps and other.extent() != array.extent() and (array.writes or other.writes):
-            raise ArgumentError(
-                f"kernel {call.launch.name!r}: arguments {array.position + 1} and "
-                f"{other.position + 1} overlap, and the first of them does not start at a multiple "
-                f"of {state.alignment} bytes; pass the whole array and an offset"
-            )
+    """A copy would miss what the kernel writes through the other, or write over it."""
+    others = [(other.extent(), other.writes) for other in lent if other.extent() != array.extent()]
+    for memory in (*call.reads, *call.writes):
+        if isinstance(memory, Region) and (origin := state.libraries.origin_of(memory.span())):
+            others.append(((*origin, origin[1] + memory.span_bytes), memory in call.writes))
+    if any(
+        overlap(extent, array.extent()) and (writes or array.writes) for extent, writes in others
+    ):
+        raise ArgumentError(
+            f"kernel {call.launch.name!r}: argument {array.position + 1} overlaps another, and "
+            f"does not start at a multiple of {state.alignment} bytes; pass the whole array and an "
+            "offset"
+        )

@@ -31,6 +31,13 @@ class ForeignCaptures:
 
     def join(self, queue: Queue, operation: Operation) -> None:
         """Waits for our earlier work on its memory, which replays could not be made to follow."""
+        try:
+            self._state.joining.add(operation)
+            self._join(queue, operation)
+        finally:
+            self._state.joining.discard(operation)
+
+    def _join(self, queue: Queue, operation: Operation) -> None:
         state = self._state
         operation.require_live()
         if has_params(operation):
@@ -45,7 +52,7 @@ class ForeignCaptures:
             if root not in graph.kept:
                 assert isinstance(root, Region)
                 self._wait_for_uses(root)
-                exports.hold(root, graph)
+                exports.hold(root, graph, is_graph=True)
                 graph.kept.add(root)
         graph.arrays += [held.keeper for held in operation.arrays or ()]
         with state.lock:

@@ -27,13 +27,18 @@ class NotExportable(UnsupportedError, BufferError, AttributeError):
 class ExportRecord(Record):
     """Keeps a block from being reused or freed. It belongs to the process, not to the session."""
 
-    def __init__(self, region: Region, peer: Peer | None) -> None:
-        """Without a `peer`, the memory is the host's."""
+    def __init__(self, region: Region, peer: Peer | None, is_graph: bool) -> None:
+        """Without a `peer`, the memory is the host's. A graph ends only after its replays."""
         self.tree = self.state = region.state
         self.region = region
         self.block: Block | None = region.block
         self.producer = region.keeper()
         self.peer = peer
+        self._is_graph = is_graph
+
+    def has_consumer(self) -> bool:
+        """Whether work on the device may outlast it."""
+        return self.peer is not None and not self._is_graph
 
     def spare_bytes(self) -> tuple[int, int, int]:
         state = self.state
@@ -42,7 +47,7 @@ class ExportRecord(Record):
 
     def dispose(self) -> None:
         state = self.state
-        if self.peer is not None and self._would_break_capture():
+        if self.has_consumer() and self._would_break_capture():
             _dispose_later(self, lambda: not self._would_break_capture())
             return
         with state.lock:
@@ -56,7 +61,7 @@ class ExportRecord(Record):
         state = self.state
         if state.backend.lost or self not in state.exports:
             return False
-        return (state.capturing(state.default) or state.libraries.capturing()) is not None
+        return bool(state.joining or state.capturing(state.default) or state.libraries.capturing())
 
     def _outlive_session(self) -> None:
         state, block = self.state, self.block
@@ -72,7 +77,7 @@ class ExportRecord(Record):
 
     def _end_within_session(self) -> None:
         state, block, region = self.state, self.block, self.region
-        if self.peer is not None and not state.backend.lost:
+        if self.has_consumer() and not state.backend.lost:
             # The consumer's kernels may outlast its reference, so the next user follows them.
             peer, region.peer = region.peer, self.peer
             state.enqueue(state.default, Operation([], [], [region]))
@@ -125,14 +130,16 @@ def _root_of(region: Region) -> Region:
     return cast(Region, region.root())
 
 
-def hold(region: Region, holder: object, on_host: bool = False) -> Peer | None:
+def hold(
+    region: Region, holder: object, on_host: bool = False, is_graph: bool = False
+) -> Peer | None:
     """Keep the allocation of `region` for as long as `holder` lives. Gives who will use it."""
     state, root = region.state, _root_of(region)
     state.tidy()
     with state.lock:
         region.require_live()
         peer = None if on_host else state.backend.array_peer(root.peer)
-    record = ExportRecord(root, peer)
+    record = ExportRecord(root, peer, is_graph)
     record.release_when_dropped(holder)
     attach(record, PROCESS)
     with state.lock:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from saferes.backends.protocol import Module
+from saferes.backends.protocol import Module, Watched
 from saferes.backends.steps import NOWHERE, Memory, Span
 from saferes.errors import ArgumentError
+from saferes.lifetime import sites
 from saferes.lifetime.record import Record, hand_children_up
 from saferes.runtime.host.elements import ElementType
 from saferes.runtime.memory.allocator import Allocator, Block
@@ -77,6 +78,14 @@ class Region(Ordered):
 
     def hand_on_usage(self) -> None:
         """Whatever uses this memory next must follow the work that used this. Needs the lock."""
+
+    def watched(self, is_export: bool, counts_earlier: bool) -> Watched:
+        span, library = self.span(), getattr(self, "library", None)
+        origin = self.state.libraries.origin_of(span)
+        return Watched(self._describe_fully, span, origin, library, is_export, counts_earlier)
+
+    def _describe_fully(self) -> str:
+        return f"{self.describe()}, made at {sites.show(self.made)},"
 
     def keeper(self) -> object:
         """What keeps its memory, if that is someone else's."""

@@ -11,6 +11,7 @@ cdef class SessionState(Scheduler):
     cdef public object session
     cdef public bint debug, stages
     cdef public long long alignment, max_pattern, snapshot_limit
+    cdef public set joining
     cdef public object target, exports
     cdef public ElementTypes elements
     cdef public Allocator device_memory, host_memory

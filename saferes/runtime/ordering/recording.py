@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from saferes.backends.foreign import ForeignArray
-from saferes.backends.protocol import GraphCapture, Lookout, Peer
+from saferes.backends.protocol import GraphCapture, Lookout, Peer, Watched
 from saferes.backends.steps import Launch, Queue, Span
 from saferes.lifetime.record import Record
 from saferes.runtime.ordering.capturing import CapturedWork, has_params
@@ -38,6 +38,7 @@ class Recording:
     on_release: list[Callable[[], None]] = field(default_factory=list)
     arrays: list[object] = field(default_factory=list)  # What keeps those of other libraries.
     peers: dict[Peer, None] = field(default_factory=dict)  # Each replay is ordered with them.
+    watched: list[Watched] = field(default_factory=list)  # Where those arrays are.
     capture: OwnCapture | None = None  # One of these two, while it records.
     lookout: Lookout | None = None
     is_captured: bool = False  # Then `operations` are not all that it holds.
@@ -67,8 +68,13 @@ class Recording:
         peer: Peer | None = library or array.peer or array.queue
         if peer is not None:
             self.peers[peer] = None
+        span = Span(array.memory, array.address, array.nbytes)
+        self._watch(Watched(lambda: description, span, array.origin, library))
+
+    def _watch(self, watched: Watched) -> None:
+        self.watched.append(watched)
         if self.lookout is not None:
-            self.lookout.watch(description, Span(array.memory, array.address, array.nbytes), peer)
+            self.lookout.watch(watched)
 
     def include(self, inner: Recording) -> None:
         self.needs.update(inner.needs)
@@ -77,3 +83,5 @@ class Recording:
         self.operations += inner.operations
         self.arrays += inner.arrays
         self.peers.update(inner.peers)
+        for watched in inner.watched:
+            self._watch(watched)

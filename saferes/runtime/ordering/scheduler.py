@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 
-from saferes.backends.foreign import Libraries
+from saferes.backends.foreign import ForeignArray, Libraries
 from saferes.backends.protocol import Backend, Peer
 from saferes.backends.steps import Queue
 from saferes.errors import DeviceError, UnsupportedError, reentry_error
@@ -245,6 +245,11 @@ class Scheduler(Tree):
         if self.closed:
             return None
         return stream.queue if stream.queue.capture_id() else self.libraries.capturing()
+
+    def read_in_order(self, value: object, array: ForeignArray, stream: Progress) -> None:
+        """For an array that `needs_queue`. A graph cannot follow its producer, so then it waits."""
+        in_graph = self.recording() is not None or self.capturing(stream) is not None
+        self.libraries.read_for(value, array, None if in_graph else stream.queue)
 
     def refuse_while_recording(self, what: str) -> None:
         """Or while another library captures."""

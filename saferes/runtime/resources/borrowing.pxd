@@ -19,7 +19,7 @@ cdef _read(SessionState state, value, ForeignArray array, Borrowed record)
 cdef Memory _memory_of(ForeignArray array)
 
 @cython.locals(state=SessionState, home=Progress, library=Library)
-cdef _order(Borrowed record, ForeignArray array)
+cdef _order(Borrowed record, value, ForeignArray array)
 
 cdef _describe(Borrowed record, dtype, tuple shape, address)
 cdef _lend_out(Borrowed record, stream, Record owner, name)

@@ -53,7 +53,7 @@ def wrap(
     record.read_only, record.library = array.read_only, array.library
     if array.keeper is not None and array.keeper is not value:
         record.producer = (record.producer, array.keeper)
-    _order(record, array)
+    _order(record, value, array)
     return _lend_out(record, stream, owner, name)
 
 
@@ -63,16 +63,14 @@ def _read(state: SessionState, value: object, array: ForeignArray, record: Borro
     if not state.libraries.read(value, array):
         raise ArgumentError("it is no array on the device; use upload() for host data")
     if array.needs_queue:  # The other streams follow this one, as they do any of the peer's.
-        stream = state.stream_or_default(record.home)
-        in_graph = state.recording() is not None or state.capturing(stream) is not None
-        state.libraries.read_for(value, array, None if in_graph else stream.queue)
+        state.read_in_order(value, array, state.stream_or_default(record.home))
 
 
 def _memory_of(array: ForeignArray) -> Memory:
     return Memory(array.address, array.nbytes) if array.memory is NOWHERE else array.memory
 
 
-def _order(record: Borrowed, array: ForeignArray) -> None:
+def _order(record: Borrowed, value: object, array: ForeignArray) -> None:
     """Where its library's next use of the memory follows our work, there is no need to hold it."""
     state, home, library = record.state, record.home, array.library
     if home is not None:
@@ -82,8 +80,8 @@ def _order(record: Borrowed, array: ForeignArray) -> None:
     if library is not None and array.nbytes > _MAX_HELD_IF_ORDERED:
         if home is None:
             record.goes_with_handle = state.backend.consumers_are_all
-        else:
-            record.goes_with_handle = library.current_queue() is home.queue
+        elif library.current_queue() is home.queue:
+            record.goes_with_handle = library.delay_reuse(value)
 
 
 def wrap_pointer(
@@ -120,6 +118,9 @@ def _lend_out(record: Borrowed, stream: AnyStream, owner: Record, name: str | No
     try:
         attach(record, owner, name)
         record.state.wrapped[record] = None
+        recording = record.state.recording()
+        if recording is not None and recording.lookout is not None and record.span_bytes:
+            recording.lookout.watch(record.watched(False, False))
         if isinstance(stream, Stream):
             depend(record, stream._record)
     except BaseException as error:

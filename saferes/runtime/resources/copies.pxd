@@ -20,7 +20,7 @@ cpdef download(Region region, out, stream, after, bint wait)
 @cython.locals(pinned=Region)
 cpdef copy_pinned(Region region, host, bint upwards, Progress stream, list after, bint wait)
 
-@cython.locals(spare=Allocation)
+@cython.locals(spare=Region)
 cpdef copy(Region region, Region source, stream, after)
 
 @cython.locals(distance=cython.longlong)

@@ -15,6 +15,7 @@ from saferes.runtime.memory import transfer
 from saferes.runtime.memory.allocation import Allocation
 from saferes.runtime.memory.fills import fill_steps
 from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import SessionResource, new_handle, require_in
@@ -84,15 +85,18 @@ def copy(region: Region, source: Region, stream: AnyStream, after: After) -> Non
     to, origin = region.span(), source.span()
     operation = Operation([Copy(to, origin)] if to.nbytes else [], [source], [region])
     if _overlap(to, origin):
-        spare = Allocation.__new__(Allocation)
-        spare.set_up(state, "", region.element, region.shape)
-        spare.allocate(state.device_memory, state.root, None, progress)
-        _keeper = new_handle(
-            SessionResource, spare, True
-        )  # It goes with this call, or with a graph.
+        spare, _keeper = new_spare(state, to.nbytes, progress)
         operation.steps = [Copy(spare.span(), origin), Copy(to, spare.span())]
         operation.writes.append(spare)
     state.run(progress, operation, points)
+
+
+def new_spare(state: SessionState, nbytes: int, stream: Progress) -> tuple[Region, object]:
+    """Scratch memory, and what keeps it: the caller for its call, and a graph for longer."""
+    spare = Allocation.__new__(Allocation)
+    spare.set_up(state, "", state.elements.bytes, (nbytes,))
+    spare.allocate(state.device_memory, state.root, None, stream)
+    return spare, new_handle(SessionResource, spare, True)
 
 
 def _overlap(first: Span, second: Span) -> bool:

@@ -64,7 +64,8 @@ class _Closer(Record):
         state = self.state
         with state.staging, state.lock:
             try:
-                state.backend.close(keep=kept_past_session(state))
+                is_in_use = any(export.has_consumer() for export in state.exports)
+                state.backend.close(kept_past_session(state), is_in_use)
             finally:
                 state.forget_device()
         release_awaited()  # An export that was let go must not keep the context.
