@@ -105,7 +105,7 @@ class Watched(NamedTuple):
     span: Span
     origin: tuple[int, int] | None = None  # As in `ForeignArray`.
     library: Library | None = None  # Whose it is.
-    is_export: bool = False  # Then any may have it.
+    exported_in: tuple[str, ...] = ()  # The files of the code that took its exports.
     counts_earlier: bool = True  # Whether work before the call to `watch` counts too.
 
 

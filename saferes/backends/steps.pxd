@@ -30,7 +30,7 @@ cdef class Marker(Zeroed):
 
 cdef class Queue(Zeroed):
     cdef public size_t handle
-    cdef public bint is_guest, may_be_captured
+    cdef public bint is_guest, may_go, may_be_captured
     cdef public object progress
 
     cpdef unsigned long long capture_id(self) except? 0

@@ -56,7 +56,8 @@ class Queue(Zeroed):
     """Runs its work in order. Host memory must stay valid until the copy has finished."""
 
     handle: int
-    is_guest: bool  # It is another library's, and may be gone once the present call returns.
+    is_guest: bool  # It is another library's.
+    may_go: bool  # Its library may destroy it once the present call returns.
     may_be_captured: bool  # Others know it, and so could capture it into a graph.
     progress: Any  # For whoever counts its entries.
 

@@ -365,3 +365,26 @@ def test_what_was_dropped_earlier_breaks_no_capture(fw, cupy):
         stream.end_capture().launch(stream)
         stream.synchronize()
     assert ours.item() == 3
+
+
+def test_a_plain_recording_beside_pytorch_lets_other_threads_synchronise(cuda_s, torch, cupy):
+    x = cuda_s.zeros(1, "f4")
+    tensor = torch.from_dlpack(x)
+    with ThreadPoolExecutor(1) as pool:
+        cuda_s.graph(lambda: (x.fill(1), pool.submit(torch.cuda.synchronize).result()))()
+    assert tensor.item() == 1
+
+
+def test_a_stream_with_our_unfinished_launches_may_be_captured(cuda_s, torch):
+    copy, x, graph = cuda_s.kernel(COPY), torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    other, stream = cuda_s.kernel(COPY), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        other(x, x, 10.0, threads=1)
+        graph.capture_begin()
+        other.release()
+        cuda_s.trim()
+        copy(x, x, 1.0, threads=1)
+        graph.capture_end()
+        graph.replay()
+        assert x.item() == 11

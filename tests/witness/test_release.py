@@ -133,7 +133,7 @@ def test_a_leak_on_purpose_is_noticed(device, monkeypatch):
     with watch(device) as seen, gpu.session(device) as session:
         backend = session._state.backend
         session.upload(DATA)
-        monkeypatch.setattr(backend, "close", lambda keep: None)
+        monkeypatch.setattr(backend, "close", lambda *kept: None)
     assert not session.stats().live
     with pytest.raises(AssertionError, match="still holds"):
         seen.assert_clean()

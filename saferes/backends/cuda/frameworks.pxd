@@ -2,6 +2,7 @@ cimport cython
 
 from saferes.backends.cuda.arrays cimport take_capsule, take_tensor
 from saferes.backends.cuda.guests cimport GuestStreams
+from saferes.backends.cuda.queue cimport CudaQueue
 from saferes.backends.foreign cimport ForeignArray, Library
 from saferes.backends.steps cimport Queue
 
@@ -19,6 +20,9 @@ cdef class Framework(Library):
 cdef class Torch(Framework):
     cdef size_t _describer
     cdef object _last_stream
+
+    @cython.locals(queue=CudaQueue)
+    cpdef Queue current_queue(self)
 
     @cython.locals(is_complex=bint, may_be_part=bint)
     cpdef read(self, value, ForeignArray array)

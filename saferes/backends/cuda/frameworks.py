@@ -68,15 +68,27 @@ class Torch(Framework):
     def keeper_of(self, array: Any) -> object:
         return array.detach()
 
-    def delay_reuse(self, array: Any) -> bool:
+    def current_queue(self) -> Queue:
+        queue = self._streams.queue_for(self.current_handle())
+        if queue.may_go and not queue.is_vetted:
+            queue.may_go, queue.is_vetted = self._lasting_stream() is None, True
+        return queue
+
+    def _lasting_stream(self) -> Any:
+        """The current stream, unless it is external. PyTorch never destroys its own."""
         stream = self._last_stream
         if stream is None or stream.cuda_stream != self.current_handle():
             stream = self.module.cuda.current_stream(self.ordinal)
             if stream.cuda_stream and stream.stream_id == stream.cuda_stream:
-                return False  # It is external, so it may be gone when the tensor is freed.
+                return None
             self._last_stream = stream
-        array.record_stream(stream)
-        return True
+        return stream
+
+    def delay_reuse(self, array: Any) -> bool:
+        stream = self._lasting_stream()
+        if stream is not None:
+            array.record_stream(stream)
+        return stream is not None
 
     def on_stream(self, handle: int) -> AbstractContextManager[object]:
         """A block in which that is the current stream."""

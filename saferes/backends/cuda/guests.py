@@ -17,7 +17,9 @@ class GuestStreams(Zeroed):
         """The stream is in use by the caller, so it exists."""
         handle = handle or 1  # Both are the legacy default stream.
         queue = self._guests.get(handle)
-        if queue is not None and (handle == 1 or self._identity(handle) in (0, queue.identity)):
+        if queue is not None and (
+            not queue.may_go or self._identity(handle) in (0, queue.identity)
+        ):
             return queue
         for queue in list(self._own):
             if (queue.handle or 1) == handle:
@@ -36,6 +38,7 @@ class GuestStreams(Zeroed):
             )
         queue = CudaQueue(self.calls, handle, None, {})
         queue.is_guest = queue.may_be_captured = True
+        queue.may_go = handle != 1
         queue.identity = self._identity(handle)
         self._guests[handle] = queue
         return queue

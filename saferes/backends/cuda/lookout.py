@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,7 @@ class CudaLookout:
             self._search(self._api.call("cuStreamGetCaptureInfo", self._trap.queue.handle)[2])
         self._touches.watch(watched)
         cupy = libraries.cupy
-        if self._trap is None and cupy and (watched.is_export or watched.library is cupy):
+        if self._trap is None and cupy and (watched.library is cupy or _may_be_cupys(watched)):
             if self._has_begun and not self._knew_cupy:
                 self._undo.callback(cupy.use, cupy.current_stream())
             self._trap = StreamCapture(libraries, None, cupy, is_late=self._has_begun)
@@ -94,6 +96,15 @@ class CudaLookout:
                 f"({error}). Do it before s.graph(), or between replays. With capture=True a "
                 "graph also replays CuPy's kernels, and PyTorch's with its cuBLAS calls."
             ) from error
+
+
+def _may_be_cupys(watched: Watched) -> bool:
+    """An export that another library's own code took is not, and the trap has its costs."""
+    others = [sys.modules.get(name) for name in ("torch", "jax", "numba")]
+    folders = [folder for module in others for folder in getattr(module, "__path__", ())]
+    return not all(
+        any(Path(file).is_relative_to(f) for f in folders) for file in watched.exported_in
+    )
 
 
 def _addresses_in(api: CudaApi, node: Any) -> Iterator[int]:

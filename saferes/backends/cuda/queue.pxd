@@ -54,6 +54,7 @@ cdef class CudaQueue(Queue):
     cdef public Owned owned
     cdef dict _open_queues
     cdef public unsigned long long identity
+    cdef public bint is_vetted
     cdef CudaMarker _caught_up
 
     @cython.locals(ours=CudaMarker)

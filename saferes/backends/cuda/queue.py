@@ -137,6 +137,7 @@ class CudaMarker(Marker):
 
 class CudaQueue(Queue):
     identity: int  # Of a guest, once it is known.
+    is_vetted: bool  # Whether its library was asked if it may go.
     _caught_up: CudaMarker | None
 
     def __init__(

@@ -105,7 +105,8 @@ class OpenCLBackend:
 
     def _new_guest(self, handle: int, has_clock: bool) -> OpenCLQueue:
         guest = self._queue_over(handle, None)
-        guest.is_guest, guest.clock = True, None if has_clock else self._clock_queue()
+        guest.is_guest = guest.may_go = True
+        guest.clock = None if has_clock else self._clock_queue()
         return guest
 
     def queue(self, priority: int = 0) -> OpenCLQueue:

@@ -9,8 +9,10 @@ from typing import TypeVar
 from saferes.backends.protocol import GraphCapture, Watched
 from saferes.backends.steps import Replay
 from saferes.errors import ArgumentError, UnsupportedError
+from saferes.lifetime import sites
 from saferes.lifetime.release import release
 from saferes.runtime.memory.frames import ArenaRecord
+from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.recording import OwnCapture, Recording
 
@@ -69,9 +71,11 @@ def _record_alone(state: SessionState, recording: Recording, fn: Callable[[], R]
 
 def _shared(state: SessionState) -> list[Watched]:
     with state.lock:
-        exported = {export.region for export in state.exports if export.has_consumer()}
-        regions = [region for region in {*exported, *state.wrapped} if region.span_bytes]
-        return [region.watched(region in exported, True) for region in regions]
+        files: dict[Region, tuple[str, ...]] = dict.fromkeys(state.wrapped, ())
+        for export in state.exports:
+            if export.has_consumer():
+                files[export.region] = (*files.get(export.region, ()), sites.locate(export.made)[0])
+        return [region.watched(files[region], True) for region in files if region.span_bytes]
 
 
 def _call(state: SessionState, recording: Recording, fn: Callable[[], R]) -> R:

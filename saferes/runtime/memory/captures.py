@@ -74,5 +74,5 @@ class ForeignCaptures:
         with self._state.lock:
             uses = (root.usage or root.first_usage()).uses()
         for stream, tick in uses:
-            if not stream.is_captured():  # That work precedes the capture, like the library's own.
+            if stream.can_tell(tick):  # Else it precedes the capture, like the library's own work.
                 self._state.wait(stream, tick)

@@ -79,10 +79,10 @@ class Region(Ordered):
     def hand_on_usage(self) -> None:
         """Whatever uses this memory next must follow the work that used this. Needs the lock."""
 
-    def watched(self, is_export: bool, counts_earlier: bool) -> Watched:
+    def watched(self, exported_in: tuple[str, ...], counts_earlier: bool) -> Watched:
         span, library = self.span(), getattr(self, "library", None)
         origin = self.state.libraries.origin_of(span)
-        return Watched(self._describe_fully, span, origin, library, is_export, counts_earlier)
+        return Watched(self._describe_fully, span, origin, library, exported_in, counts_earlier)
 
     def _describe_fully(self) -> str:
         return f"{self.describe()}, made at {sites.show(self.made)},"

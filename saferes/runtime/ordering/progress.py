@@ -1,7 +1,7 @@
 """One stream's progress, as a count of the entries in its queue.
 
 Operations leave no event behind. A marker is queued only when someone needs to know that a count
-has been reached, or at once on another library's stream, which may be gone by then.
+has been reached, or at once on a stream that its library may have destroyed by then.
 Methods need the session's lock, unless they only read.
 """
 
@@ -45,7 +45,7 @@ class Progress(Zeroed):
         return self.tick - 2 * self._window if is_full else 0
 
     def end_operation(self, marks: bool) -> None:
-        if marks or self.queue.is_guest or self.tick - self.marked >= self._window:
+        if marks or self.queue.may_go or self.tick - self.marked >= self._window:
             self._add_marker()
             self._poll()
 
@@ -64,8 +64,9 @@ class Progress(Zeroed):
         return tick <= self.marked or not self.queue.capture_id()
 
     def is_captured(self) -> bool:
-        """For a stream that is not known to exist. A guest's markers are all in place."""
-        return not self.queue.is_guest and self.queue.capture_id() != 0
+        """Whether it may have work that no marker can tell of. A guest's is all counted."""
+        has_more = not self.queue.is_guest or self.marked < self.tick
+        return has_more and self.queue.capture_id() != 0
 
     def require_telling(self, tick: int) -> None:
         if not self.can_tell(tick):

@@ -198,6 +198,7 @@ class Scheduler(Tree):
         marks = operation.marks
         if operation.reads or operation.writes:
             queue.catch_up()
+            marks = marks or queue.is_guest  # Or the next user would follow its library's work too.
         for turn in range(2):
             uses = operation.writes if turn else operation.reads
             for memory in uses:

@@ -120,7 +120,7 @@ def _lend_out(record: Borrowed, stream: AnyStream, owner: Record, name: str | No
         record.state.wrapped[record] = None
         recording = record.state.recording()
         if recording is not None and recording.lookout is not None and record.span_bytes:
-            recording.lookout.watch(record.watched(False, False))
+            recording.lookout.watch(record.watched((), False))
         if isinstance(stream, Stream):
             depend(record, stream._record)
     except BaseException as error:
