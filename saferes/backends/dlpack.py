@@ -47,15 +47,16 @@ def is_read_only(capsule: Any) -> bool:
     )
 
 
-def describer_of(cls: type) -> int:
-    """The address of the C function that describes its instances, or 0."""
+def exchange_functions(cls: type) -> tuple[int, int]:
+    """The addresses of the C functions that describe an instance and give the stream, or 0."""
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
     if capsule is None:
-        return 0
+        return 0, 0
     table = _capsule_pointer(capsule, b"dlpack_exchange_api")
     if ctypes.c_uint32.from_address(table).value != 1:  # The major version.
-        return 0
-    return ctypes.c_size_t.from_address(table + 40).value
+        return 0, 0
+    describe, ask_stream = (ctypes.c_size_t * 2).from_address(table + 40)
+    return describe, ask_stream
 
 
 def dtype_of(packed: int) -> np.dtype[Any]:

@@ -10,6 +10,9 @@ ctypedef struct TensorFields:
     uint64_t byte_offset
 
 
+cpdef size_t current_work_stream(size_t function, int device_type, int device_id) except? 0
+
+
 @cython.final
 cdef class DLTensor:
     cdef readonly size_t address

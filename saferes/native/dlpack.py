@@ -1,11 +1,19 @@
-"""Reading a DLPack tensor."""
+"""Reading a DLPack tensor, and calling an exchange table's functions."""
 
 from __future__ import annotations
 
 import ctypes
 
 _Export = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+_AskStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p)
 _Numbers = ctypes.POINTER(ctypes.c_int64)
+
+
+def current_work_stream(function: int, device_type: int, device_id: int) -> int:
+    """What the function of that name in an exchange table answers."""
+    stream = ctypes.c_size_t()
+    _AskStream(function)(device_type, device_id, ctypes.addressof(stream))
+    return stream.value
 
 
 class _TensorFields(ctypes.Structure):

@@ -1,6 +1,13 @@
 """See dlpack.py."""
 
 ctypedef int (*Export)(object, TensorFields *) except -1
+ctypedef int (*AskStream)(int32_t, int32_t, size_t *) except -1
+
+
+cpdef size_t current_work_stream(size_t function, int device_type, int device_id) except? 0:
+    cdef size_t stream = 0
+    (<AskStream>function)(device_type, device_id, &stream)
+    return stream
 
 
 cdef class DLTensor:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from saferes import gpu
+from saferes.backends import dlpack
 from tests.frameworks.libraries import COPY, CuPyArrays, TorchArrays
 from tests.support.devices import checked, unwatched_driver
 from tests.support.programs import run
@@ -43,6 +44,36 @@ def test_tensors_that_are_not_what_they_seem_are_refused(pt, torch):
     ):
         with pytest.raises(gpu.ArgumentError, match=message):
             anything(wrong, threads=1)
+
+
+def test_a_pytorch_without_the_c_table(cuda_device, monkeypatch, stall):
+    monkeypatch.setattr(dlpack, "exchange_functions", lambda cls: (0, 0))
+    pt = TorchArrays(cuda_device)
+    x, stream = pt.array([1, 2]).requires_grad_(), pt.stream()
+    with pt.s, pt.on(stream):
+        with stall(pt.s.default_stream):
+            pt.copy(x[1:], x[1:], 1.0, threads=1)
+            assert x.tolist() == [1, 3]
+        with pytest.raises(gpu.ArgumentError, match="host memory"):
+            pt.copy(x.cpu(), x, 1.0, threads=1)
+
+
+def test_a_session_in_a_context_of_its_own(cuda_device):
+    run(f"""
+        import pytest, torch
+        from cuda.bindings import driver
+        from saferes import gpu
+
+        x, options = torch.ones(1, device="cuda"), [None] if driver.CUDA_VERSION >= 13000 else []
+        context = driver.cuCtxCreate(*options, 0, 0)[1]
+        driver.cuCtxPopCurrent()
+        with gpu.session(borrow=context) as s:
+            y = s.zeros(1, "f4")
+            s.kernel({COPY!r})(x + 1, y, 1.0, threads=1)
+            assert y.item() == 3
+            with pytest.raises(gpu.ArgumentError, match="borrow=stream"):
+                y.fill(1, stream=torch.cuda.Stream())
+    """)
 
 
 def test_float16_is_not_bfloat16(pt, torch):

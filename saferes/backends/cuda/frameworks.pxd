@@ -5,6 +5,9 @@ from saferes.backends.cuda.guests cimport GuestStreams
 from saferes.backends.cuda.queue cimport CudaQueue
 from saferes.backends.foreign cimport ForeignArray, Library
 from saferes.backends.steps cimport Queue
+from saferes.native.dlpack cimport current_work_stream
+
+cdef int _CUDA
 
 
 cdef class Framework(Library):
@@ -18,7 +21,7 @@ cdef class Framework(Library):
 
 
 cdef class Torch(Framework):
-    cdef size_t _describer
+    cdef size_t _describer, _ask_stream
     cdef object _last_stream
 
     @cython.locals(queue=CudaQueue)
@@ -29,5 +32,7 @@ cdef class Torch(Framework):
 
 
 cdef class CuPy(Framework):
+    cdef object _null
+
     @cython.locals(device=int)
     cpdef read(self, value, ForeignArray array)

@@ -11,8 +11,10 @@ from saferes.backends.cuda.guests import GuestStreams
 from saferes.backends.foreign import ForeignArray, Library
 from saferes.backends.steps import Queue
 from saferes.errors import ArgumentError
+from saferes.native.dlpack import current_work_stream
 
 _NO_ORDER = -1
+_CUDA = dlpack.CUDA
 
 
 class Framework(Library):
@@ -39,11 +41,13 @@ class Torch(Framework):
     def __init__(self, module: Any, streams: GuestStreams, ordinal: int) -> None:
         super().__init__(module, streams, ordinal)
         self.array_type = module.Tensor
-        # What Triton asks too. `torch.cuda.current_stream` costs more than two launches.
+        # For releases without the table. `torch.cuda.current_stream` costs more than a launch.
         self._current = module._C._cuda_getCurrentRawStream
-        self._describer = dlpack.describer_of(module.Tensor)
+        self._describer, self._ask_stream = dlpack.exchange_functions(module.Tensor)
 
     def current_handle(self) -> int:
+        if self._ask_stream:
+            return current_work_stream(self._ask_stream, _CUDA, self.ordinal)
         handle: int = self._current(self.ordinal)
         return handle
 
@@ -114,9 +118,11 @@ class CuPy(Framework):
         super().__init__(module, streams, ordinal)
         self.array_type = module.ndarray
         self._current = module.cuda.get_current_stream
+        self._null = module.cuda.Stream.null
 
     def current_handle(self) -> int:
-        handle: int = self._current(self.ordinal).ptr
+        stream = self._current(self.ordinal)
+        handle: int = 0 if stream is self._null else stream.ptr
         return handle
 
     def read(self, value: Any, array: ForeignArray) -> None:

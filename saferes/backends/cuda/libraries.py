@@ -110,7 +110,7 @@ class CudaLibraries(Libraries):
     def capturing(self) -> Queue | None:
         for framework in self.frameworks():
             handle = framework.current_handle()
-            if self.streams.calls.capture_id(handle):
+            if handle and self.streams.calls.capture_id(handle):
                 return self.streams.queue_for(handle)
         return None
 

@@ -18,7 +18,7 @@ cdef class CudaCalls(Zeroed):
     cdef public object api
     cdef public size_t context
     cdef public object note_launch
-    cdef Words _answers
+    cdef Words _answers, _mode
     cdef public CudaMarker allocated
     cdef public DriverFunction launch, launch_graph, copy, write, read
     cdef DriverFunction _get_context, _set_context, _swap_mode, _ask_capture, _ask_identity

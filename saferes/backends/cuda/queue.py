@@ -30,6 +30,7 @@ class CudaCalls(Zeroed):
     record_context: DriverFunction | None  # Since CUDA 12.5.
     context_wait: DriverFunction | None
     _answers: Words | None  # Whoever asks takes it, so no two threads share it.
+    _mode: Words | None  # Likewise.
 
     def __init__(self, api: CudaApi) -> None:
         self.api = api
@@ -73,7 +74,9 @@ class CudaCalls(Zeroed):
         return not status
 
     def is_done(self, event: int) -> bool:
-        mode = Words(1)
+        mode, self._mode = self._mode, None
+        if mode is None:
+            mode = Words(1)
         mode.set(0, RELAXED_CAPTURE)
         try:
             self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
@@ -81,6 +84,7 @@ class CudaCalls(Zeroed):
         finally:
             if mode.get(0) != RELAXED_CAPTURE:
                 self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
+            self._mode = mode
 
     def capture_id(self, stream: int) -> int:
         if stream <= _LEGACY_STREAM:
