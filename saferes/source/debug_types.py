@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from saferes.source.dwarf import Attribute, DwarfRecord, Tag
-from saferes.source.scalars import built_in_type, number
+from saferes.source.scalars import built_in_type, number, union_name
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import Array, CType, Member, Opaque, Pointer, Scalar, Struct
 
@@ -85,7 +85,7 @@ class DebugTypes:
     def _fill(self, record: DwarfRecord) -> None:
         struct = self._structs[record]
         if record.tag == Tag.UNION:
-            struct.members.append(Member("", 0, Opaque("a union", struct.size)))
+            struct.members.append(Member("", 0, Opaque(union_name(struct.name), struct.size)))
             return
         for member in _members(record):
             ctype = self._convert(member.type)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from saferes.errors import CompileError
 from saferes.source.expressions import evaluate
 from saferes.source.layouts import OFFSET_TARGET, POINTER_UNION
-from saferes.source.scalars import INTEGER_WORDS, built_in_type, number
+from saferes.source.scalars import INTEGER_WORDS, built_in_type, number, union_name
 from saferes.source.tokens import Token, closing, outermost, spell, tokenize
 from saferes.structs.ctype import (
     Array,
@@ -315,7 +315,7 @@ class TypeReader:
         struct.members = members
         if union:
             offset_only = [member for member in members if member.name == OFFSET_TARGET]
-            name = POINTER_UNION if contains_pointers(struct) else "a union"
+            name = POINTER_UNION if contains_pointers(struct) else union_name(struct.name)
             struct.members = offset_only or [Member("", 0, Opaque(name, struct.size))]
         self._alignments[struct] = widest
         self.unreadable.discard(struct)

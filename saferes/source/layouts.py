@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
-from saferes.source.scalars import misreads, small_floats_in
+from saferes.source.scalars import float_name, misreads
 from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.small_floats import is_small_float
@@ -44,7 +44,7 @@ def require_same_layout(
 
     Only numbers and pointers are compared, so it does not matter how they are grouped into
     arrays, vectors and embedded structs. An `Opaque` member (a union, bit-fields) takes anything,
-    except that bfloat16 and the 8-bit floats take no other float.
+    except that the short floats take no other float.
     """
     try:
         _Comparison().run(declared, given)
@@ -184,7 +184,7 @@ def _difference(ours: _Part, theirs: _Part) -> _MismatchError:
 
 
 def _require_own_floats(ours: _Part, theirs: _Part) -> None:
-    if small_floats_in(ours.type) and misreads(ours.type, dtype_of(theirs.type).base):
+    if float_name(ours.type) and misreads(ours.type, dtype_of(theirs.type).base):
         raise _difference(ours, theirs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from saferes.structs.ctype import CType, Dialect, Opaque, Scalar
-from saferes.structs.small_floats import holds_other_floats
+from saferes.structs.small_floats import SHORT_FLOATS, holds_other_floats
 
 _CODES = {
     "bool": "?",
@@ -33,14 +33,17 @@ _CUDA_ALIASES = {
 }
 # These stay `Opaque`, so that a program that passes their bits needs no ml_dtypes.
 _SMALL_FLOATS = {
-    "__nv_bfloat16": ("bfloat16", 1),
+    **{each.opencl: (name, 1) for name, each in SHORT_FLOATS.items()},
+    **{each.cuda: (name, 1) for name, each in SHORT_FLOATS.items() if name != "float16"},
     "__nv_bfloat162": ("bfloat16", 2),
     **{
-        f"__nv_fp8{vector}_{form}": (name, lanes)
-        for form, name in (("e4m3", "float8_e4m3fn"), ("e5m2", "float8_e5m2"))
-        for vector, lanes in (("", 1), ("x2", 2), ("x4", 4))
+        each.cuda.replace("fp8", f"fp8x{lanes}"): (name, lanes)
+        for name, each in SHORT_FLOATS.items()
+        if "fp8" in each.cuda
+        for lanes in (2, 4)
     },
 }
+_OTHER_FLOAT = re.compile(r"__nv_fp(\d)(?:x\d)?_(e\dm(\d))")  # Such as __nv_fp4x2_e2m1.
 _VECTOR = re.compile(r"([a-z]+?)(1|2|3|4|8|16)?(?:_(?:16|32)a)?")
 
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})
@@ -52,14 +55,27 @@ def number(code: str, lanes: int = 1) -> Scalar:
 
 
 def small_floats_in(ctype: CType) -> tuple[str, int] | None:
-    """For CUDA's bfloat16 and 8-bit floats: the name of their dtype, and how many lanes."""
+    """For a short float that is `Opaque`: the name of their dtype, and how many lanes."""
     return _SMALL_FLOATS.get(ctype.name.removesuffix("_raw")) if isinstance(ctype, Opaque) else None
 
 
+def union_name(tag: str) -> str:
+    """What to call the contents of a union. One that stands for a short float keeps its name."""
+    return tag if tag in _SMALL_FLOATS else "a union"
+
+
+def float_name(ctype: CType) -> str | None:
+    """The name of the dtype of any float that is `Opaque`."""
+    if found := small_floats_in(ctype):
+        return found[0]
+    match = _OTHER_FLOAT.fullmatch(ctype.name) if isinstance(ctype, Opaque) else None
+    return f"float{match[1]}_{match[2]}fn{'u' * (match[3] == '0')}" if match else None
+
+
 def misreads(ctype: CType, dtype: np.dtype[Any]) -> bool:
-    """Whether `ctype` is a small float, and would read other floats of `dtype` as its own."""
-    found = small_floats_in(ctype)
-    return found is not None and holds_other_floats(dtype, found[0])
+    """Whether `ctype` is such a float, and would read other floats of `dtype` as its own."""
+    name = float_name(ctype)
+    return name is not None and holds_other_floats(dtype, name)
 
 
 def built_in_type(name: str, dialect: Dialect) -> Scalar | None:

@@ -21,6 +21,7 @@ from saferes.structs.ctype import (
     without_arrays,
 )
 from saferes.structs.names import require_c_name
+from saferes.structs.small_floats import SHORT_FLOATS
 
 _REAL_MACROS = """\
 #ifndef SR_PTR
@@ -58,21 +59,14 @@ _OPENCL_NAMES = _LANE_NAMES | {
     "u8": "unsigned long",
 }
 _CUDA_NAMES = _OPENCL_NAMES | {"i1": "signed char", "i8": "long long", "u8": "unsigned long long"}
-# By the name of each dtype: CUDA's type and its header.
-_CUDA_FLOATS = {
-    "float16": ("__half", "cuda_fp16.h"),
-    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
-    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
-    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
-}
 # OpenCL C has no such fields. In a union, their bits cannot be mistaken for their value.
-_OPENCL_BITS = """\
-#ifndef SR_BITS
-#define SR_BITS 1
-typedef union { unsigned char bits; } sr_bits8;
-typedef union { unsigned short bits; } sr_bits16;
-#endif
-"""
+_OPENCL_BITS = "#ifndef SR_BITS\n#define SR_BITS 1\n{}#endif\n".format(
+    "".join(
+        f"typedef union {each.opencl} {{ unsigned {'short' if '16' in name else 'char'} bits; }} "
+        f"{each.opencl};\n"
+        for name, each in SHORT_FLOATS.items()
+    )
+)
 
 
 def write_declarations(roots: Iterable[Struct], target: Target, *, portable: bool = False) -> str:
@@ -96,9 +90,9 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
 def with_opencl_floats(declarations: str) -> str:
     """CUDA's declarations, with short floats as OpenCL C has them, for a source in OpenCL C."""
     text = declarations
-    for name, header in _CUDA_FLOATS.values():
-        text = text.replace(f"#include <{header}>\n", "")
-        text = re.sub(rf"\b{name}\b", "sr_bits8" if "fp8" in name else "sr_bits16", text)
+    for each in SHORT_FLOATS.values():
+        text = text.replace(f"#include <{each.header}>\n", "")
+        text = re.sub(rf"\b{each.cuda}\b", each.opencl, text)
     return text if text == declarations else _OPENCL_BITS + text
 
 
@@ -134,7 +128,7 @@ class _Writer:
         code = scalar.dtype.str[1:]
         if scalar.role == "text":
             return "char"
-        if scalar.dtype.name in _CUDA_FLOATS:
+        if scalar.dtype.name in SHORT_FLOATS:
             return self._short_float(scalar, behind_pointer)
         if scalar.lanes > 1:
             return f"{_LANE_NAMES[code]}{scalar.lanes}"
@@ -143,14 +137,14 @@ class _Writer:
         return self.names[code]
 
     def _short_float(self, scalar: Scalar, behind_pointer: bool) -> str:
+        names = SHORT_FLOATS[scalar.dtype.name]
         if self.target.dialect == "cuda":
-            name, header = _CUDA_FLOATS[scalar.dtype.name]
-            self.needs.add(f"#include <{header}>\n")
-            return name
+            self.needs.add(f"#include <{names.header}>\n")
+            return names.cuda
         if behind_pointer and scalar.dtype.name == "float16":
             return "half"  # Every device has `vload_half`.
         self.needs.add(_OPENCL_BITS)
-        return f"sr_bits{8 * scalar.size}"
+        return names.opencl
 
 
 def _definition_order(roots: Iterable[Struct]) -> list[Struct]:

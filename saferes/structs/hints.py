@@ -16,7 +16,7 @@ from saferes.structs.limits import MAX_NESTING, require_nesting
 from saferes.structs.namespace import Namespace
 from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
 from saferes.structs.scalars import Vector
-from saferes.structs.small_floats import is_small_float
+from saferes.structs.small_floats import PUBLIC_NAMES
 
 _NUMBER_CODES = {
     "b1",
@@ -103,7 +103,7 @@ class HintReader:
             return Number(hint.lane, hint.lanes)
         if hint not in np.sctypeDict.values():
             raise self._no_c_type(hint.__name__)
-        if is_small_float(np.dtype(hint)):
+        if hint.__name__ in PUBLIC_NAMES:
             return Number(np.dtype(hint))
         code = np.dtype(hint).str[1:]
         if code not in _NUMBER_CODES:

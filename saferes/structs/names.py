@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from saferes.errors import LayoutError
+from saferes.structs.small_floats import SHORT_FLOATS
 
 _C = """
     _Alignas _Alignof _Atomic _Bool _Complex _Generic _Imaginary _Noreturn _Pragma _Static_assert
@@ -31,7 +32,7 @@ _KEYWORDS = {
 _BUILT_IN = re.compile(
     r"""
     (u?(char|short|int|long)|half|float|double)(2|3|4|8|16) | image[123]d\w*_t
-    | __\w* | (SR|CL|CLK|FLT|DBL|cl_khr)_\w+ | sr_(follow|aim|bits8|bits16)
+    | __\w* | (SR|CL|CLK|FLT|DBL|cl_khr)_\w+ | sr_(follow|aim)
     | NULL | NAN | INFINITY | MAXFLOAT | HUGE_VALF? | CHAR_BIT
     | (S?CHAR|UCHAR|U?SHRT|U?INT|U?LONG)_(MIN|MAX)
     | M_(E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2)(_F)?
@@ -46,7 +47,7 @@ def require_c_name(name: str, where: str) -> None:
         reason = "is no C identifier (ASCII letters, digits and _)"
     elif name in _KEYWORDS:
         reason = f"is a keyword in {_KEYWORDS[name]}"
-    elif _BUILT_IN.fullmatch(name):
+    elif _BUILT_IN.fullmatch(name) or any(name == each.opencl for each in SHORT_FLOATS.values()):
         reason = "is reserved for a built-in type or macro"
     else:
         return

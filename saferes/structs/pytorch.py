@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.errors import ArgumentError
-from saferes.structs.small_floats import small_float
+from saferes.structs.small_floats import FRACTION_BITS, is_small_float, small_float
 
+_MAX_DEPTH = 8  # Of lists around tensors.
 _IN_NUMPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
-_IN_ML_DTYPES = re.compile(r"bfloat16|float8_(e4m3fn|e5m2|e4m3fnuz|e5m2fnuz|e8m0fnu)")
 
 
 class TorchDType(Protocol):
@@ -42,7 +42,7 @@ def from_torch_dtype(dtype: object) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if _IN_NUMPY.fullmatch(name):
         return np.dtype(name)
-    if _IN_ML_DTYPES.fullmatch(name):
+    if name in FRACTION_BITS:
         return small_float(name)
     raise ArgumentError(f"{dtype} has no NumPy dtype; use another, or torch.uint8 for its bytes")
 
@@ -54,10 +54,28 @@ def from_tensor(tensor: Any) -> NDArray[Any]:
         raise ArgumentError(f"this tensor is already on a device ({tensor.device}); pass {cures}")
     dtype = from_torch_dtype(tensor.dtype)
     try:
-        if _IN_ML_DTYPES.fullmatch(dtype.type.__name__):  # PyTorch gives these only as bits.
+        if is_small_float(dtype):  # PyTorch gives these only as bits.
             bits = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
             tensor = tensor.detach().resolve_neg().view(bits)
         array: NDArray[Any] = tensor.numpy(force=True)
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f"this tensor is not a plain array: {error}") from None
     return array.view(dtype)
+
+
+def _without_tensors(value: Any, depth: int = _MAX_DEPTH) -> Any:
+    """Nested lists with an array for each tensor, since NumPy cannot read every tensor."""
+    if is_tensor(value):
+        return from_tensor(value)
+    if depth and isinstance(value, list | tuple):
+        return [_without_tensors(item, depth - 1) for item in value]
+    return value
+
+
+def numbers_in(value: Any, dtype: type | None = None) -> NDArray[Any]:
+    """`np.asarray`, also for lists of tensors that have gradients or are of a small float."""
+    first = value
+    for _ in range(_MAX_DEPTH):
+        if isinstance(first, list | tuple) and first:
+            first = first[0]
+    return np.asarray(_without_tensors(value) if is_tensor(first) else value, dtype)

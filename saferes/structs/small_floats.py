@@ -3,15 +3,43 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from saferes.errors import UnsupportedError
 
-PUBLIC_NAMES = {"bfloat16": "bf16", "float8_e4m3fn": "f8e4m3", "float8_e5m2": "f8e5m2"}
-FRACTION_BITS = {"bfloat16": 7, "float8_e4m3fn": 3, "float8_e5m2": 2}
+
+class ShortFloat(NamedTuple):
+    """One that can be a field."""
+
+    public: str  # In `gpu`.
+    cuda: str
+    header: str
+
+    @property
+    def opencl(self) -> str:
+        """The union that holds its bits."""
+        return f"sr_{self.public}"
+
+
+# Both go by the name of the dtype.
+SHORT_FLOATS = {
+    "float16": ShortFloat("f16", "__half", "cuda_fp16.h"),
+    "bfloat16": ShortFloat("bf16", "__nv_bfloat16", "cuda_bf16.h"),
+    "float8_e4m3fn": ShortFloat("f8e4m3", "__nv_fp8_e4m3", "cuda_fp8.h"),
+    "float8_e5m2": ShortFloat("f8e5m2", "__nv_fp8_e5m2", "cuda_fp8.h"),
+}
+FRACTION_BITS = {  # Of all that come from ml_dtypes.
+    "bfloat16": 7,
+    "float8_e4m3fn": 3,
+    "float8_e4m3fnuz": 3,
+    "float8_e5m2": 2,
+    "float8_e5m2fnuz": 2,
+    "float8_e8m0fnu": 0,
+}
+PUBLIC_NAMES = {name: each.public for name, each in SHORT_FLOATS.items() if name in FRACTION_BITS}
 
 
 def small_float(name: str) -> np.dtype[Any]:
@@ -25,7 +53,7 @@ def small_float(name: str) -> np.dtype[Any]:
 
 
 def is_small_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__name__ in PUBLIC_NAMES
+    return dtype.type.__name__ in FRACTION_BITS
 
 
 def is_small_scalar(value: object) -> bool:
@@ -48,7 +76,9 @@ def holds_other_floats(dtype: np.dtype[Any], name: str) -> bool:
 
 def python_name(name: str) -> str:
     """What to write for the dtype called `name`."""
-    return f"gpu.{PUBLIC_NAMES[name]}" if name in PUBLIC_NAMES else f"np.{name}"
+    if name in PUBLIC_NAMES:
+        return f"gpu.{PUBLIC_NAMES[name]}"
+    return f"ml_dtypes.{name}" if name in FRACTION_BITS else f"np.{name}"
 
 
 def narrowed(number: float, dtype: np.dtype[Any]) -> Any:

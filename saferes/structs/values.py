@@ -17,7 +17,7 @@ from saferes.structs.ctype import Dialect, alignment_of
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.kinds import Element, FieldKind, Number
 from saferes.structs.layout import ctype_of
-from saferes.structs.pytorch import from_tensor, is_tensor
+from saferes.structs.pytorch import from_tensor, is_tensor, numbers_in
 from saferes.structs.small_floats import is_small_float, is_small_scalar, kind_of, python_name
 
 _INTEGERS = (int, np.integer, np.bool_)
@@ -69,8 +69,14 @@ def count_of(kind: FieldKind, value: Any) -> int:
     if isinstance(kind, kinds.OnDevice) and isinstance(value, kinds.DeviceArray):
         return value.size // (value.shape[-1] or 1) if kind.item.lanes > 1 else value.size
     if isinstance(kind, kinds.Numbers) and not isinstance(value, bytes):
-        return int(value.numel() if is_tensor(value) else np.size(value)) // kind.item.lanes
+        return (
+            int(value.numel() if is_tensor(value) else np.size(_listed(value))) // kind.item.lanes
+        )
     return len(value)
+
+
+def _listed(value: Any) -> Any:
+    return numbers_in(value) if isinstance(value, list | tuple) else value
 
 
 def number_of(dtype: np.dtype[Any], value: Any) -> Any:
@@ -139,9 +145,10 @@ def array_of(item: Number, value: Any) -> NDArray[Any]:
     if item.dtype.names:
         _require_fields(item.dtype, array.dtype, "the array")
     elif array.dtype.newbyteorder("=") != item.dtype:
+        name = item.dtype.type.__name__
+        cure = f"to(torch.{item.dtype})" if is_tensor(value) else f"astype({python_name(name)})"
         raise BadValueError(
-            f"expected an array of {item.dtype}, got one of {array.dtype}. "
-            f"Convert it with .astype({python_name(item.dtype.type.__name__)})."
+            f"expected an array of {item.dtype}, got one of {array.dtype}. Convert it with .{cure}."
         )
     if item.lanes > 1 and array.shape[-1:] != (item.lanes,):
         if array.shape != (0,):
@@ -314,7 +321,9 @@ def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
             "For struct objects, annotate the field list[...]."
         )
     try:
-        found = np.asarray(value)
+        found = numbers_in(value)
+    except ArgumentError as error:
+        raise BadValueError(f"{error}.") from None
     except (TypeError, ValueError):
         raise BadValueError(
             "the list is not a regular array of numbers. For ragged rows, use list[NDArray[...]]."
@@ -331,7 +340,7 @@ def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
             if not small_floats.overflowed(found, result).any():
                 return result
     # NumPy's guess is no use: it makes floats of [1, 2**63], and text of [1, "a"].
-    numbers = [number_of(dtype, each) for each in np.array(value, object).flat]
+    numbers = [number_of(dtype, each) for each in numbers_in(value, object).flat]
     return np.array(numbers, dtype).reshape(found.shape)
 
 

@@ -184,3 +184,29 @@ def test_an_undeclared_struct_is_the_first_error(compiler):
     with pytest.raises(CompileError) as caught:
         compiler("__kernel void k(__global Ray *p) {}")
     assert "Ray" in str(caught.value).splitlines()[1]
+
+
+@pytest.mark.parametrize(
+    ("own", "bits", "other"),
+    [
+        (gpu.bf16, gpu.u16, gpu.f16),
+        (gpu.f16, gpu.u16, gpu.bf16),
+        (gpu.f8e4m3, gpu.u8, gpu.f8e5m2),
+        (gpu.f8e5m2, gpu.u8, gpu.f8e4m3),
+    ],
+)
+def test_opencl_c_reads_no_short_float_as_another(compiler, own, bits, other):
+    def holding(hint):
+        return gpu.struct(type("S", (), {"__annotations__": {"x": hint}}))
+
+    def check(build, hint):
+        layout = structs.layout_of(holding(hint), compiler.target)
+        build.require_layout("k", build.signature("k").parameters[0], layout)
+
+    for form in (lambda hint: hint, lambda hint: list[hint]):
+        build = compiler("__kernel void k(__global S *s) {}", declared=[holding(form(own))])
+        check(build, form(own))
+        if form(own) is own:
+            check(build, bits)
+        with pytest.raises(gpu.LayoutError, match=r"S\.x"):
+            check(build, form(other))

@@ -163,7 +163,7 @@ def test_opencl_loads_halves_and_takes_no_bits_for_a_number(opencl_s):
     load = opencl_s.kernel(source % "vload_half(0, SR_PTR(layer->halves))", structs=[Layer])
     load(out, opencl_s.upload(layer()), threads=1)
     assert out.download().tolist() == [8]
-    with pytest.raises(gpu.CompileError, match="sr_bits16"):
+    with pytest.raises(gpu.CompileError, match="sr_bf16"):
         opencl_s.kernel(source % "layer->scales.b", structs=[Layer])
 
 
@@ -172,3 +172,27 @@ def test_cuda_reads_and_writes_them(cuda_s):
     cuda_s.kernel(IN_CUDA, structs=[Layer])(out, on_device, Scales(pair=[5, 6]), threads=1)
     assert out.download().tolist() == [1, 2, 3, 4, 24.5]
     assert on_device.download().scales.b == 6
+
+
+def holding(hint):
+    return gpu.struct(type("S", (), {"__annotations__": {"x": hint}}))
+
+
+def test_a_wrong_tensor_gets_advice_that_works():
+    tensor = torch.tensor([1.5, 2])
+    with pytest.raises(gpu.ArgumentError, match=r"with \.to\(torch\.bfloat16\)"):
+        HostBlock(layer(weights=tensor))
+    assert HostBlock(layer(weights=tensor.to(torch.bfloat16))).download().weights[0] == 1.5
+
+
+def test_a_list_of_tensors():
+    rows = [torch.tensor([1.5, 500], dtype=torch.bfloat16)] * 2
+    given = layer(weights=rows)
+    assert (given.n, HostBlock(given).download().weights.tolist()) == (4, [[1.5, 500]] * 2)
+    with pytest.raises(gpu.ArgumentError, match="does not fit float8_e4m3fn"):
+        HostBlock(holding(list[gpu.f8e4m3])(x=rows))
+
+
+def test_a_float_without_a_c_name_is_no_field():
+    with pytest.raises(gpu.LayoutError):
+        gpu.declare(holding(torch.float8_e4m3fnuz), backend="cuda")

@@ -18,7 +18,7 @@ from saferes.lifetime.resource import Resource
 from saferes.runtime.host.elements import ElementType, fixed_size
 from saferes.runtime.host.numbers import Misfit, plain_number, show_number
 from saferes.structs import DeviceArray
-from saferes.structs.pytorch import from_tensor, is_tensor
+from saferes.structs.pytorch import from_tensor, is_tensor, numbers_in
 from saferes.structs.small_floats import converted, is_small_float, kind_of, overflowed
 
 _MAX_FILL_BYTES = 4096
@@ -101,10 +101,10 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
             return _guessed(value)
         if kind_of(dtype) not in "biufc":
             return np.asarray(value, dtype)
-        array = np.asarray(value)
+        array = numbers_in(value)
         # NumPy guesses float64 or object for integers that are both large and mixed.
         if dtype.kind in "iu" and array.dtype.kind in "fO":
-            exact = np.asarray(value, object)
+            exact = numbers_in(value, object)
             if all(isinstance(item, int) for item in exact.flat):
                 limits = np.iinfo(dtype)
                 if not all(limits.min <= item <= limits.max for item in exact.flat):
@@ -116,9 +116,9 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
 
 
 def _guessed(value: Any) -> NDArray[Any]:
-    array = np.asarray(value)
+    array = numbers_in(value)
     is_large = array.dtype == np.float64 and array.size and array.max() >= 2.0**63
-    if is_large and all(isinstance(item, int) for item in np.asarray(value, object).flat):
+    if is_large and all(isinstance(item, int) for item in numbers_in(value, object).flat):
         raise ValueError("NumPy would round these integers to floats; give a dtype")
     return array
 
