@@ -151,3 +151,33 @@ def test_cuda_kernels_receive_handles(cuda_s, is_loaded):
     with x.native() as address:
         echo(out, driver.CUtexObject(7), address, tensor_map, ctypes.c_int(3), grid=1, block=1)
         assert out.download().tolist() == [7, 42, 15, 3]
+
+
+def test_advice_for_a_typed_scalar_is_given_only_where_it_works(s):
+    build = cuda_build("__global__ void k(unsigned char u, unsigned n, size_t z) {}")
+    binder, letter = Binder(s, build.signature("k"), build), ctypes.c_char(b"\xe9")
+    for bad, message in (
+        (letter, r"pass ord\(x\.value\)$"),
+        (driver.cuuint32_t(3), r"pass int\(x\)$"),
+        (ctypes.c_void_p(), "pass 0$"),
+        (ctypes.c_float(1.5), "not a whole number$"),
+        (ctypes.c_int(-1), "holds 0 to 255$"),
+    ):
+        with pytest.raises(gpu.ArgumentError, match=message):
+            binder.bytes_for("u", bad)
+    assert binder.bytes_for("u", ord(letter.value)) == b"\xe9"
+    assert binder.bytes_for("n", driver.cuuint32_t(2**31)) == struct.pack("I", 2**31)
+    assert binder.bytes_for("z", driver.cuuint64_t(2**63)) == struct.pack("Q", 2**63)
+
+
+def test_an_address_for_a_pointer_is_told_of_wrap_pointer(s):
+    for address in (ctypes.c_void_p(256), driver.CUdeviceptr(256)):
+        with pytest.raises(gpu.ArgumentError, match=r"s\.wrap_pointer\(\)"):
+            s.kernel(SCALARS)(address, 0, 0, 0, 0, threads=1)
+
+
+def test_lists_of_tensors(s):
+    row = torch.tensor([1.5, -2], dtype=torch.bfloat16, requires_grad=True)
+    x = s.upload([row, row])
+    assert x.dtype == gpu.bf16 and x.download().tolist() == [[1.5, -2]] * 2
+    assert s.upload([[row * 2]], np.int32).download().tolist() == [[[3, -4]]]

@@ -1,5 +1,6 @@
 """Half, bfloat16 and the 8-bit floats, as elements and as arguments."""
 
+import ctypes
 import itertools
 import math
 import re
@@ -260,3 +261,46 @@ def test_a_cuda_graph_follows_a_bfloat16_param(cuda_s):
     b.value = 2.5
     graph()
     assert out.download()[1] == 2.5
+
+
+def test_booleans_are_numbers_and_ctypes_integers_are_bits(s):
+    values = binder(s, "values")
+    for true in (True, np.True_, np.array(True)):
+        assert values.bytes_for("e4", true) == raw(1, gpu.f8e4m3)
+    assert values.bytes_for("b", ctypes.c_uint16(0x4040)) == raw(3, gpu.bf16)
+    assert values.bytes_for("e5", ctypes.c_int8(0x42)) == raw(3, gpu.f8e5m2)
+    assert values.bytes_for("b2", ctypes.c_uint32(0x4040_3F80)) == raw([1, 3], gpu.bf16)
+
+
+def test_integer_lanes_of_the_same_size_are_bits(s):
+    values, bits = binder(s, "values"), np.array([0x3F80, 0x4040], np.uint16)
+    same = [bits, tuple(bits), bits.astype(">i2"), (ctypes.c_uint16 * 2)(*bits.tolist())]
+    same += [(1, ctypes.c_uint16(0x4040)), torch.tensor(bits.view("i2")), np.array([1, 3], "i4")]
+    for pair in same:
+        assert values.bytes_for("b2", pair) == raw([1, 3], gpu.bf16)
+    assert values.bytes_for("e4x4", np.arange(4, dtype="u1")) == bytes(range(4))
+    with pytest.raises(gpu.ArgumentError, match="takes 2 numbers"):
+        values.bytes_for("b2", np.ones((2, 2), np.uint16))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fnuz, torch.float8_e5m2fnuz])
+def test_pytorchs_other_floats_refuse_overflow(s, dtype):
+    assert s.upload([1.5], dtype).download().tolist() == [1.5]
+    assert s.full(1, 1.5, dtype).download().tolist() == [1.5]
+    for data in ([1e6], np.array([1e6], np.float32)):
+        with pytest.raises(gpu.ArgumentError, match="does not fit"):
+            s.upload(data, dtype)
+    with pytest.raises(gpu.ArgumentError, match="does not fit"):
+        s.full(1, 1e6, dtype)
+
+
+def test_the_toolkits_other_floats_take_their_own_or_bits(s):
+    build = cuda_build(SOURCE + "__global__ void k(__nv_fp8_e8m0 *p, __nv_fp8_e8m0 v) {}")
+    scales = Binder(s, build.signature("k"), build)
+    for dtype in (np.uint8, ml_dtypes.float8_e8m0fnu):
+        assert scales.last_axis("p", s.empty(1, dtype)) == 0
+        assert scales.bytes_for("v", dtype(2)) == dtype(2).tobytes()
+    with pytest.raises(gpu.ArgumentError, match="takes float8_e8m0fnu"):
+        scales.last_axis("p", s.empty(1, gpu.f8e4m3))
+    with pytest.raises(gpu.ArgumentError, match="takes float8_e8m0fnu"):
+        scales.bytes_for("v", gpu.f8e4m3(2))

@@ -11,12 +11,18 @@ import numpy as np
 from saferes import structs
 from saferes.errors import ArgumentError
 from saferes.lifetime.resource import Resource
-from saferes.runtime.host.foreign_values import TENSOR_MAP, handle_named, handle_of
+from saferes.runtime.host.foreign_values import (
+    TENSOR_MAP,
+    TENSOR_MAP_BYTES,
+    handle_named,
+    handle_of,
+    is_address,
+)
 from saferes.runtime.host.numbers import Misfit, show_number
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.strided import Strided
 from saferes.source.build import Build
-from saferes.source.scalars import misreads, small_floats_in
+from saferes.source.scalars import float_name, misreads, small_floats_in
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct, without_arrays
 from saferes.structs.small_floats import is_small_float, is_small_scalar, python_name
@@ -57,7 +63,13 @@ class ParameterRules:
                 raise Misfit(f"it takes struct {ctype.name}: upload one, or a structured array")
         elif isinstance(ctype, Opaque) and ctype.size not in (0, dtype.itemsize):
             raise Misfit(f"{ctype.name} has {ctype.size} bytes")
+        self.require_own_floats(dtype)
         return 0 if isinstance(self.parameter.type, Array) else width
+
+    def require_own_floats(self, dtype: np.dtype[Any]) -> None:
+        ctype = without_arrays(self.parameter.type)
+        if misreads(ctype, dtype):
+            raise Misfit(f"it takes {float_name(ctype)}, or integers that hold its bits")
 
     def require_struct(self, layout: Struct) -> None:
         if self.parameter.kind == "unknown" or self.parameter.type == Opaque("void"):
@@ -68,7 +80,7 @@ class ParameterRules:
 
     def require_handle(self, handle: str) -> None:
         """`handle` is the driver's name for the type of a `cuda.bindings` object."""
-        ctype, size = self.parameter.type, 128 if handle == TENSOR_MAP else 8
+        ctype, size = self.parameter.type, TENSOR_MAP_BYTES if handle == TENSOR_MAP else 8
         if not isinstance(ctype, Scalar):
             name = getattr(ctype, "name", "")
             fits = (
@@ -138,6 +150,8 @@ def declaration(parameter: Parameter) -> str:
 
 
 def advice_for_a_pointer(argument: Any) -> str:
+    if is_address(argument):
+        return "an address has no type or size; s.wrap_pointer() makes a Buffer of it"
     is_array = hasattr(argument, "__array__") and not isinstance(argument, np.generic)
     is_data = is_array or isinstance(argument, list | tuple | bytes | bytearray)
     upload = "; upload it first" if is_data or structs.holds_structs(argument) else ""

@@ -15,7 +15,8 @@ cdef class NumberArgument(Argument):
     cdef public NumberType number
 
 
-cdef _typed_number(Argument argument, value, dtype)
+cdef _typed_number(Argument argument, value, NumberType wanted)
+cdef bytes _lane_bytes(NumberType wanted, lane, Py_ssize_t lanes)
 cdef bint _is_handle(Argument argument, value) except -1
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +11,18 @@ import numpy as np
 from saferes import structs
 from saferes.errors import ArgumentError, UnsupportedError
 from saferes.runtime.host.arrays import as_array
-from saferes.runtime.host.foreign_values import from_ctypes, handle_of, tensor_map_bytes
+from saferes.runtime.host.foreign_values import handle_of, tensor_map_bytes, typed_scalar, untyped
 from saferes.runtime.host.numbers import Misfit, NumberType, number_type, plain_number
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.structs.pytorch import is_tensor
 from saferes.structs.small_floats import holds_other_floats, is_small_scalar, small_float
 
 _COMPLEX = (complex, np.complexfloating)
 _MAY_HAVE_FIELDS = (np.void, np.ndarray)
+_TYPED_LANES = (np.ndarray, ctypes.Array)
 _ndarray = np.ndarray
 _numpy_values = (np.generic, np.ndarray)
 
@@ -30,19 +33,23 @@ class NumberArgument(Argument):
     def bind(self, value: Any, call: KernelCall) -> None:
         number = plain_number(value)
         if number is None:
-            number = _typed_number(self, value, self.number.dtype)
+            number = _typed_number(self, value, self.number)
         if self.number.is_real:
             call.launch.arguments.set_real(self.index, self.number.real(number, False))
         else:
             call.launch.arguments.set_integer(self.index, self.number.integer(number))
 
 
-def _typed_number(argument: Argument, value: Any, dtype: np.dtype[Any]) -> Any:
-    """The number in a ctypes scalar, a handle or a small float, for a parameter of `dtype`."""
-    if (scalar := from_ctypes(value)) is not None:
-        if scalar.dtype != dtype:
-            raise Misfit(f"it takes {dtype}, not {scalar.dtype}; pass its .value")
-        return scalar.item()
+def _typed_number(argument: Argument, value: Any, wanted: NumberType) -> Any:
+    """The number in a ctypes scalar, a handle or a small float."""
+    dtype = wanted.dtype
+    if (scalar := typed_scalar(value)) is not None:
+        if scalar.dtype == dtype:
+            return scalar.item()
+        number, cure = untyped(value)
+        # Where the number itself does not fit, that is the thing to say.
+        wanted.to_bytes(wanted.real(number, False) if wanted.is_real else number)
+        raise Misfit(f"it takes {dtype}, not {scalar.dtype}; pass {cure}")
     if _is_handle(argument, value):
         return int(value)
     if isinstance(value, _ndarray) and not value.ndim:
@@ -71,6 +78,23 @@ def _refuse_other_floats(dtype: np.dtype[Any], name: str) -> None:
         raise Misfit(f"it takes {name}, not {dtype}; pass each number as float(x)")
 
 
+def _lane_bytes(wanted: NumberType, lane: Any, lanes: int) -> bytes:
+    number = plain_number(lane)
+    if number is None:
+        if not is_small_scalar(lane):
+            raise Misfit(f"it takes {lanes} numbers")
+        number = float(lane)
+    return wanted.to_bytes(number)
+
+
+def _integer_bits(value: Any, size: int) -> bytes | None:
+    """The bytes of a NumPy or ctypes integer, if it has `size` of them."""
+    scalar = value if isinstance(value, _numpy_values) else typed_scalar(value)
+    if scalar is None or scalar.ndim or scalar.dtype.kind not in "iu" or scalar.nbytes != size:
+        return None
+    return as_array(scalar).tobytes()
+
+
 class VectorArgument(Argument):
     number: NumberType
     lanes: int
@@ -81,12 +105,7 @@ class VectorArgument(Argument):
             raise Misfit(f"it takes {self.lanes} numbers")
         data = b""
         for lane in lanes:
-            number = plain_number(lane)
-            if number is None:
-                if not is_small_scalar(lane):
-                    raise Misfit(f"it takes {self.lanes} numbers")
-                number = float(lane)
-            data += self.number.to_bytes(number)
+            data += _lane_bytes(self.number, lane, self.lanes)
         call.launch.set_bytes(self.index, data.ljust(self.size, b"\0"))
 
     def _lanes_of(self, value: Any) -> Any:
@@ -108,18 +127,49 @@ class SmallFloatArgument(Argument):
     vector: VectorArgument  # Of one lane, for a scalar.
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        if isinstance(value, _numpy_values) and not value.ndim and value.nbytes == self.size:
-            _refuse_other_floats(value.dtype, self.name)
-            call.launch.set_bytes(self.index, as_array(value).tobytes())  # Itself, or its bits.
-            return
+        if isinstance(value, _numpy_values) and not value.ndim and value.dtype.kind != "b":
+            data = self._whole(value)
+        else:
+            data = _integer_bits(value, self.size)
+        if data is None:
+            data = self._of_lanes(value) if self.vector.lanes > 1 else self._of_number(value)
+        call.launch.set_bytes(self.index, data)
+
+    def _whole(self, value: Any) -> bytes | None:
+        """A NumPy scalar of the parameter's size is the float itself, or its bits."""
+        if value.nbytes != self.size:
+            return None
+        _refuse_other_floats(value.dtype, self.name)
+        return as_array(value).tobytes()
+
+    def _of_number(self, value: Any) -> bytes:
         lane = self._lane_type()
-        if self.vector.lanes > 1:
-            self.vector.bind(value, call)
-            return
         number = plain_number(value)
         if number is None:
-            number = _typed_number(self, value, lane.dtype)
-        call.launch.set_bytes(self.index, lane.to_bytes(lane.real(number, False)))
+            number = _typed_number(self, value, lane)
+        return lane.to_bytes(lane.real(number, False))
+
+    def _of_lanes(self, value: Any) -> bytes:
+        count = self.vector.lanes
+        width = self.size // count
+        lanes = value if isinstance(value, (tuple, list)) else self._lanes_of(value, width)
+        if len(lanes) != count:
+            raise Misfit(f"it takes {count} numbers")
+        data = b""
+        for lane in lanes:
+            data += _integer_bits(lane, width) or _lane_bytes(self._lane_type(), lane, count)
+        return data
+
+    def _lanes_of(self, value: Any, width: int) -> Any:
+        if isinstance(value, _TYPED_LANES) or is_tensor(value):
+            try:
+                array = as_array(value)
+            except ArgumentError as error:
+                raise Misfit(str(error)) from None
+            if array.ndim and array.dtype.kind in "iu" and array.itemsize == width:
+                return array
+        self._lane_type()
+        return self.vector._lanes_of(value)
 
     def _lane_type(self) -> NumberType:
         if self.vector.number is None:
@@ -185,11 +235,12 @@ class OpaqueArgument(Argument):
             value = self._as_numpy(value)
         if value is None or value.ndim or value.dtype.hasobject:
             raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")
+        self.rules.require_own_floats(value.dtype)
         if self.size and self.size != value.nbytes:
             raise Misfit(f"it takes {self.size} bytes, not {value.nbytes}")
         call.launch.set_bytes(self.index, as_array(value).tobytes())
 
     def _as_numpy(self, value: Any) -> Any:
         if not _is_handle(self, value):
-            return from_ctypes(value)
+            return typed_scalar(value)
         return np.uint64(int(value)) if self.size == 8 else np.void(tensor_map_bytes(value))
