@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from saferes.errors import ArgumentError
 from saferes.source.tokens import code_only
@@ -13,6 +15,7 @@ from saferes.structs.ctype import Dialect
 
 MAX_SOURCE_BYTES = 16 * 2**20
 
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SUFFIXES: dict[str, Dialect] = {".cl": "opencl", ".clh": "opencl", ".cu": "cuda", ".cuh": "cuda"}
 _FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.(?:cl|clh|ocl|cu|cuh|c|cc|cpp|h|hpp|ptx|cubin|txt)")
 # From the surest sign to the weakest.
@@ -65,9 +68,14 @@ def read_sources(given: object) -> list[tuple[str, str]]:
         raise ArgumentError("the list of sources is empty")
     sources = []
     for place, source in enumerate(listed, 1):
-        text, name = read_source(source)
         numbered = isinstance(source, str) and len(listed) > 1
+        text, name = ("", "") if numbered and not str(source).strip() else read_source(source)
         sources.append((f"<source {place}>" if numbered else name, text))
+    if len(listed) > 1 and not any(text.strip() for _, text in sources):
+        raise ArgumentError("every source in the list is empty")
+    files = [os.path.realpath(source) for source in listed if isinstance(source, os.PathLike)]
+    if twice := [file for file, count in Counter(files).items() if count > 1]:
+        raise ArgumentError(f"{twice[0]} is listed twice among the sources; list it once")
     return sources
 
 
@@ -106,12 +114,18 @@ def read_file(path: str) -> str:
             f"cannot read the source file {os.path.abspath(path)}: {reason}"
         ) from None
     _require_small(len(data), path)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    wide = data.startswith(_UTF16_MARKS)
     try:
         text = data.decode("utf-16" if wide else "utf-8")
     except UnicodeDecodeError:
         text = data.decode("latin-1")
     return _clean(text, path)
+
+
+def is_utf16(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(2) in _UTF16_MARKS
+    return False
 
 
 def _require_small(size: int, what: str) -> None:

@@ -217,3 +217,17 @@ def test_a_kernel_launches_a_kernel(cuda_s, cuda_compiler, way):
         x = cuda_s.zeros(1, np.int32)
         each["parent"](x, threads=1, block=1)
         assert (sorted(each.names), x.download().tolist()) == (["child", "parent"], [7])
+
+
+def test_an_empty_source_is_allowed_among_others(s, cuda_build):
+    assert s.program(["", HELPER, " ", KERNEL]).names == ["k"]
+    assert cuda_build(["", "__global__ void k() {}"]).names() == ["k"]
+    with pytest.raises(gpu.ArgumentError, match="every source in the list is empty"):
+        s.program(["", ""])
+
+
+def test_a_file_listed_twice(s, tmp_path):
+    (tmp_path / "a.cl").write_text(HELPER)
+    (tmp_path / "b.cl").symlink_to("a.cl")
+    with pytest.raises(gpu.ArgumentError, match=r"a\.cl is listed twice"):
+        s.program([tmp_path / "a.cl", KERNEL, tmp_path / "b.cl"])
