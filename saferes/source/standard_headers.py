@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Sequence
 
 from saferes.source.predefined import NOT_FINITE, standard_values
-from saferes.source.tokens import code_only
 
 _INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](?:(\w+)\.h|c(\w+))[>"]', re.MULTILINE)
 _MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin
@@ -24,19 +23,19 @@ _VALUES = {
 _LIMITS = r"[SUL]*(?:CHAR|SHRT|INT|LONG)_"
 _CONSTANTS = rf"M_(?!.*_F$)|{'|'.join(NOT_FINITE)}"
 # What kernels use of <cuda.h>. The rest is the driver's host functions, which NVRTC refuses.
-_DRIVER_BASICS = """
-#ifndef CUDA_VERSION
-#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
-#endif
-typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;
-"""
-_TENSOR_MAP = """
-#define CU_TENSOR_MAP_NUM_QWORDS 16
-typedef struct CUtensorMap_st {
-    alignas(__CUDACC_VER_MAJOR__ < 13 ? 64 : 128) unsigned long long opaque[16];
-} CUtensorMap;
-"""
-_OWN_TENSOR_MAP = re.compile(r"\bCUtensorMap(?:_st)?\s*\{|(?:\}|\busing)\s*CUtensorMap\s*[;=]")
+_DRIVER_TYPES = {
+    "CUdeviceptr": "unsigned long long",
+    "CUtexObject": "unsigned long long",
+    "CUsurfObject": "unsigned long long",
+    "CUtensorMap": """struct CUtensorMap_st {
+        alignas(__CUDACC_VER_MAJOR__ < 13 ? 64 : 128) unsigned long long opaque[16];
+    }""",
+}
+_DRIVER_VALUES = {
+    "CUDA_VERSION": "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)",
+    "CU_TENSOR_MAP_NUM_QWORDS": "16",
+}
+_DECLARED_TWICE = re.compile(r"error.*(?:redeclar|already been|elaborated|incompatible with).*")
 
 
 def _macros(values: dict[str, str], pattern: str = "") -> str:
@@ -72,10 +71,18 @@ def _integers() -> str:
     )
 
 
+def _driver() -> str:
+    """A source may have its own type of any of these names. A refusal tells."""
+    return _macros(_DRIVER_VALUES) + "".join(
+        f"#if !defined(SAFERES_OWN_{name}) && !defined({name})\ntypedef {held} {name};\n#endif\n"
+        for name, held in _DRIVER_TYPES.items()
+    )
+
+
 def _texts() -> dict[str, str]:
     return {
         "assert": "",
-        "cuda": _DRIVER_BASICS,
+        "cuda": _driver(),
         "stdbool": "",
         "stdio": _in_std(["printf"]),
         "stdlib": _in_std(["abs", "malloc", "free", "size_t"]),
@@ -90,8 +97,12 @@ def _texts() -> dict[str, str]:
 
 
 def implicit_definitions(log: str) -> list[str]:
-    """Source for the names that NVRTC's `log` misses, and that nvcc gives with no `#include`."""
-    found = []
+    """Source for the names that NVRTC's `log` misses, and that nvcc gives with no `#include`.
+
+    For a type of <cuda.h> that is declared twice, it is source that withdraws the stand-in's.
+    """
+    twice = " ".join(_DECLARED_TWICE.findall(log))
+    found = [f"#define SAFERES_OWN_{name}\n" for name in _DRIVER_TYPES if name in twice]
     for name in re.findall(r'identifier "(\w+)" is undefined', log):
         if name in ("uint", "ushort", "ulong"):
             found.append(f"typedef unsigned {name[1:]} {name};\n")
@@ -106,9 +117,6 @@ def stand_ins(sources: Sequence[str]) -> dict[str, str]:
     """The text of each such header that `sources` include, by its name."""
     asked = {match for source in sources for match in _INCLUDED.findall(source)}
     texts = _texts() if asked else {}
-    mentions = (code_only(source) for source in sources if "CUtensorMap" in source)
-    if asked and not any(map(_OWN_TENSOR_MAP.search, mentions)):
-        texts["cuda"] += _TENSOR_MAP
     return {
         f"{plain}.h" if plain else f"c{prefixed}": (
             f"#ifndef SAFERES_{stem}\n#define SAFERES_{stem}\n{texts[stem]}#endif\n"

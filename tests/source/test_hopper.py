@@ -53,3 +53,18 @@ def test_an_older_target_still_gives_code_that_the_gpu_can_run(cuda_build, targe
 def test_bad_values(cuda_build, option):
     with pytest.raises(gpu.ArgumentError, match=f"the option {option.partition('=')[0]} "):
         cuda_build(CLUSTER, options=[option])
+
+
+@pytest.mark.parametrize(
+    ("own", "size"),
+    [
+        ("struct M { char b[64]; }; typedef M CUtensorMap;", 64),
+        ("struct M { char b[64]; }; using CUtensorMap = M;", 64),
+        ("typedef struct CUtensorMap_st { char b[64]; } CUtensorMap;", 64),
+        ("#if CUDA_VERSION < 12000\nstruct CUtensorMap { char b[64]; };\n#endif", 128),
+        ("typedef unsigned long CUdeviceptr; struct CUtexObject { int i; };", 128),
+    ],
+)
+def test_a_sources_own_driver_types_win(cuda_build, own, size):
+    build = cuda_build(f"#include <cuda.h>\n{own}\n__global__ void k(CUtensorMap map) {{}}")
+    assert build.signature("k").parameters[0].type.size == size
