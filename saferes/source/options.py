@@ -16,6 +16,15 @@ _WITH_VALUE = re.compile(
 )
 _SHORT = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}
 _MACRO = re.compile(r"([A-Za-z_]\w*(?:\([\w\s,.]*\))?)(?:=(.*))?")
+# These hand their value to another tool, and the next ones take a path. Values are kept whole.
+_FOR_A_TOOL = re.compile(
+    r"-X(?:compiler|ptxas|nvlink|linker|cudafe|cicc)|--(?:compiler|ptxas|nvlink|linker)-options"
+)
+_WITH_PATH = re.compile(
+    r"-(?:include|isystem|ccbin|L|-pre-include|-system-include|-compiler-bindir|-library-path)"
+)
+_FOR_THE_HOST = re.compile(r"""(?:-Xcompiler|--compiler-options)=[^"']*""")
+_TWO_WORDS = re.compile(r"-[\w-]+\s|\S+\s+-")
 _SEVERAL = re.compile(r"\s(?:-[DUIOw]|--[a-z]|-[a-z]{2,}[-=_]|-W[a-z]|-lineinfo)")
 
 
@@ -38,30 +47,54 @@ def parse_options(request: Request) -> CompilerOptions:
     flags: list[str] = []
     words = _words(request.options)
     for word in words:
-        match = _WITH_VALUE.fullmatch(word)
-        if not match:
-            flags += word.split(None, 1)
-            continue
-        flag, value = _SHORT.get(match[1], match[1]), match[2] or next(words, "")
-        if not value:
-            raise ArgumentError(f"the option {word} needs a value")
-        if flag == "-I":
-            folders.append(value.strip("\"'"))
-        else:
-            directives.append(_directive(flag, value))
+        if _FOR_A_TOOL.fullmatch(word):
+            flags.append(f"{word}={_unquoted(_value(word, words))}")
+        elif _WITH_PATH.fullmatch(word):
+            flags += word, _unquoted(_value(word, words))
+        elif match := _WITH_VALUE.fullmatch(word):
+            flag, value = _SHORT.get(match[1], match[1]), match[2] or _value(word, words)
+            if flag == "-I":
+                folders.append(_unquoted(value))
+            else:
+                directives.append(_directive(flag, value))
+        elif word:
+            flags.append(word)
     own = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
     own_dirs, given_dirs = (tuple(map(os.path.abspath, some)) for some in (own, folders))
     return CompilerOptions("".join(directives), own_dirs, given_dirs, tuple(flags))
 
 
+def _value(option: str, words: Iterator[str]) -> str:
+    if value := next(words, ""):
+        return value
+    raise ArgumentError(f"the option {option} needs a value")
+
+
+def _unquoted(value: str) -> str:
+    return value.strip("\"'")
+
+
 def _words(options: tuple[str, ...]) -> Iterator[str]:
+    last = ""
     for option in options:
         if not isinstance(option, str) or "\0" in option:
             raise ArgumentError(f"a compiler option must be text such as '-DN=4', not {option!r}")
+        is_path = _WITH_PATH.fullmatch(last) or last == "-I"
+        words = [option] if is_path or _FOR_A_TOOL.fullmatch(last) else _split(option.strip())
+        yield from words
+        last = words[-1]
+
+
+def _split(option: str) -> list[str]:
+    if _FOR_THE_HOST.fullmatch(option):
+        return [option]
+    if _SEVERAL.search(option):
         try:
-            yield from shlex.split(option) if _SEVERAL.search(option) else [option.strip()]
+            return shlex.split(option)
         except ValueError as error:
             raise ArgumentError(f"cannot split the options {option!r}: {error}") from None
+    is_two = _TWO_WORDS.match(option) and not _WITH_VALUE.fullmatch(option)
+    return option.split(None, 1) if is_two else [option]
 
 
 def _directive(flag: str, value: str) -> str:
