@@ -102,7 +102,9 @@ def test_no_shell_reads_a_path_or_a_macro(cuda_build, compiles, tmp_path, monkey
     assert sorted(tmp_path.iterdir()) == [own, shared]
 
 
-@pytest.mark.parametrize("option", ["-Xcompiler=-O2;true", "-Xptxas=$(true)", "-ccbin=`true`"])
+@pytest.mark.parametrize(
+    "option", ["-Xcompiler=-O2;true", "-Xptxas=$(true)", "-ccbin=`true`", "-Xcompiler=/et[c]"]
+)
 def test_an_option_that_a_shell_would_act_on_is_refused(cuda_build, option):
     with pytest.raises(gpu.ArgumentError, match="to a shell"):
         cuda_build(WHOLE, "nvcc", options=[option])
@@ -214,3 +216,36 @@ def test_a_whole_file_runs(cuda_s, tmp_path):
     assert made.symbol("runs", np.int32).download().tolist() == [2]
     with pytest.raises(gpu.ArgumentError, match="float64"):
         made["scale<float, 2>"](y, threads=1)
+
+
+@pytest.mark.parametrize(
+    "options", ["--options-file=/o", "-optf /o", "-Xcompiler @/o", "-Xptxas -v,-optf=/o"]
+)
+def test_a_file_of_options_is_refused(cuda_build, options):
+    with pytest.raises(gpu.ArgumentError, match="names a file of options"):
+        cuda_build(WHOLE, "nvcc", options=options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-include", "{}/real.h"],
+        ["--pre-include={}/real.h"],
+        "-include '{}/real.h'",
+        ["-isystem", "{}", "-include real.h"],
+        ["-Xcompiler", "-Wall -Dreal=float"],
+        "-Xcompiler='-Wall -Dreal=float'",
+        "-Xcompiler -Dreal=float --use_fast_math",
+        ["-Xcompiler -Dreal=float --use_fast_math"],
+    ],
+    ids=str,
+)
+def test_an_options_value_is_kept_whole(cuda_build, tmp_path, options):
+    (folder := tmp_path / "a b").mkdir()
+    (folder / "real.h").write_text("typedef float real;")
+    given = options.format(folder) if type(options) is str else [o.format(folder) for o in options]
+    build = cuda_build(
+        "__global__ void k(real *x) { *x /= x[1]; }", "nvcc", options=given, arch=990
+    )
+    assert b"_Z1kPf" in build.binary
+    assert (b"div.approx" in build.binary) == ("fast_math" in str(options))

@@ -7,6 +7,7 @@ and other options must hold nothing that a shell would act on.
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shutil
@@ -15,12 +16,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from saferes.backends.cuda.output import Output, stamps_of
+from saferes.backends.cuda.output import Output
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
 
 _STEM = "saferes_program"
-_PLAIN = re.compile(r"[\w @%+=:,./\[\]-]*")
+_PLAIN = re.compile(r"[\w @%+=:,./-]*")
+_OPTIONS_FILE = re.compile(r"(?:^|[ ,=])(?:@|--?(?:options-file|optf)\b)")
 _ENTERED = re.compile(rb'^# 1 "(/.*)" 1\b', re.MULTILINE)  # The preprocessor opens a header.
 _VARIABLES = (
     "NVCC_PREPEND_FLAGS",
@@ -34,6 +37,13 @@ _MISSING = (
     'CUDA_HOME. For CUDA 13, run `pip install "cuda-toolkit[nvcc,nvvm,crt,cccl]"` and start '
     "Python again. Or install the CUDA toolkit, with its bin folder on PATH. nvcc also needs g++."
 )
+
+
+class Reading(NamedTuple):
+    """What the preprocessor made of a source."""
+
+    digest: str
+    paths: frozenset[str]  # Of the headers.
 
 
 def find_nvcc() -> str | None:
@@ -61,34 +71,50 @@ class Nvcc:
         self, text: str, directives: str, search: Sequence[str], flags: Sequence[str], target: str
     ) -> Output:
         """`directives` come before all else, as `-D` does. `search` is for the preprocessor."""
-        for flag in flags:
-            if not _PLAIN.fullmatch(flag):
-                raise ArgumentError(
-                    f"nvcc would hand the option {flag!r} to a shell. Only -D, -U, -I and "
-                    "include_dirs= may hold other characters than letters, digits, spaces and "
-                    "@%+=:,./[]_-"
-                )
         form = "cubin" if target.startswith("sm") else "ptx"
+        given = [f"-{form}", f"-arch={target}", "--keep"]
+        log, (binary, ptx) = self._make(text, directives, search, flags, given, (form, "ptx"))
+        return Output(binary + b"\0" * (form == "ptx"), ptx.decode(errors="replace"), log=log)
+
+    def read(
+        self, text: str, directives: str, search: Sequence[str], flags: Sequence[str], target: str
+    ) -> Reading:
+        """Preprocess what `compile` would. The digest covers the macros too, and not the clock."""
+        given = ["-E", f"-arch={target}", f"-o={_STEM}.ii", "-Xcompiler=-dD,-fno-working-directory"]
+        _, [data] = self._make(
+            text, directives, search, flags, given, ["ii"], SOURCE_DATE_EPOCH="0"
+        )
+        paths = frozenset(os.fsdecode(_unescaped(path)) for path in _ENTERED.findall(data))
+        return Reading(hashlib.sha256(data).hexdigest(), paths)
+
+    def _make(
+        self,
+        text: str,
+        directives: str,
+        search: Sequence[str],
+        flags: Sequence[str],
+        given: Sequence[str],
+        suffixes: Sequence[str],
+        **variables: str,
+    ) -> tuple[str, list[bytes]]:
+        """The log, and the file with each of `suffixes`."""
+        for flag in flags:
+            _require_plain(flag)
         words = ["-include", f"{_STEM}.h", *search]
         listed = "\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words)
         with _workplace() as place:
             (place / f"{_STEM}.cu").write_text(text, "utf-8", "surrogateescape")
+            os.utime(place / f"{_STEM}.cu", (0, 0))  # For __TIMESTAMP__.
             (place / f"{_STEM}.h").write_text(directives, "utf-8", "surrogateescape")
             (place / "options").write_bytes(os.fsencode(listed))
-            given = [f"-{form}", f"-arch={target}", "--keep", "-Xcompiler=@options", f"{_STEM}.cu"]
-            log = self._run([*given, *flags], place)
+            arguments = [*given, "-Xcompiler=@options", f"{_STEM}.cu", *flags]
+            log = self._run(arguments, place, **variables)
             try:
-                binary, ptx, preprocessed = (
-                    (place / f"{_STEM}.{suffix}").read_bytes()
-                    for suffix in (form, "ptx", "cpp1.ii")
-                )
+                return log, [(place / f"{_STEM}.{suffix}").read_bytes() for suffix in suffixes]
             except FileNotFoundError:
                 raise ArgumentError(
                     f"the options {list(flags)} make nvcc give no code that can run"
                 ) from None
-        read = (os.fsdecode(_unescaped(path)) for path in set(_ENTERED.findall(preprocessed)))
-        binary += b"\0" * (form == "ptx")
-        return Output(binary, ptx.decode(errors="replace"), log=log, stamps=stamps_of(read))
 
     def link(self, binaries: dict[str, bytes], target: str, device_runtime: bool) -> Output:
         with _workplace() as place:
@@ -101,11 +127,11 @@ class Nvcc:
             self._run([*given, "-o=linked", *binaries], place)
             return Output((place / "linked").read_bytes())
 
-    def _run(self, arguments: Sequence[str], place: Path | None = None) -> str:
+    def _run(self, arguments: Sequence[str], place: Path | None = None, **variables: str) -> str:
         result = subprocess.run(
             [self.path, *arguments],
             cwd=place,
-            env={**os.environ, "TMPDIR": "."} if place else None,
+            env={**os.environ, "TMPDIR": ".", **variables} if place else None,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -115,6 +141,19 @@ class Nvcc:
             log = result.stdout.strip() or f"nvcc ended with status {result.returncode}"
             raise CompileError(log, log)
         return result.stdout
+
+
+def _require_plain(flag: str) -> None:
+    if _OPTIONS_FILE.search(flag):
+        raise ArgumentError(
+            f"the option {flag!r} names a file of options, which saferes cannot check or follow. "
+            "Give its contents in options=."
+        )
+    if not _PLAIN.fullmatch(flag):
+        raise ArgumentError(
+            f"nvcc would hand the option {flag!r} to a shell. Only -D, -U, -I and "
+            "include_dirs= may hold other characters than letters, digits, spaces and @%+=:,./_-"
+        )
 
 
 @contextmanager

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from saferes.backends.cuda.nvcc import Nvcc
+from saferes.backends.cuda.nvcc import Nvcc, Reading
 from saferes.backends.cuda.output import Output, cached
 from saferes.backends.cuda.settings import best_target
-from saferes.backends.cuda.unit import Job, Unit
+from saferes.backends.cuda.unit import Job, Unit, changed
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
+from saferes.source.dialect import is_utf16
 from saferes.source.includes import reachable_headers
 from saferes.source.mangling import counterpart
+from saferes.source.signature import Request
 from saferes.source.tokens import joined
 
 _INSTANCE = "saferes_instance"
@@ -32,6 +35,13 @@ _MISSING_HEADER = (
 
 
 class NvccUnit(Unit):
+    def __init__(self, request: Request, arch: int, linked: bool = False) -> None:
+        super().__init__(request, arch, linked)
+        # Only the preprocessor can tell which headers count, so its output is in the cache's key.
+        self._reading = self._read()
+        self._stamps = _stamps_of({*self._reading.paths, *self.headers})
+        self._depends = [self._nvcc.identity, self._directives, self._reading.digest]
+
     def _prepare(self) -> None:
         request = self.request
         if request.language != "cuda":
@@ -41,7 +51,8 @@ class NvccUnit(Unit):
             )
         self._nvcc = Nvcc()
         own, given = self._options.own_dirs, self._options.given_dirs
-        self.headers, _ = reachable_headers(request.text, request.filename, given)
+        self._found = reachable_headers(request.text, request.filename, given)
+        self.headers = self._found.texts
         # With -I, a program called `random` beside the source would be taken for <random>.
         self._search = [*(f"-iquote{path}" for path in own), *(f"-I{path}" for path in given)]
         if not own and os.getcwd() not in given:
@@ -49,7 +60,24 @@ class NvccUnit(Unit):
         self._directives = joined(("<options>", self._options.directives))
         self._text = joined(("<structs>", request.declarations), (request.filename, request.text))
         self._described = _NO_GRID_CONSTANTS + self._text
-        self._depends = [self._nvcc.identity, self._directives]
+
+    def _read(self) -> Reading:
+        flags = ["-rdc=true", *self._flags] if self._asked_relocatable else self._flags
+        try:
+            return self._nvcc.read(self._text, self._directives, self._search, flags, self._target)
+        except CompileError as error:
+            raise self._error(error.log) from None
+
+    def _require_same_headers(self) -> None:
+        if paths := self._found.changes():
+            raise changed(paths)
+        try:
+            now = self._read()
+        except CompileError:
+            now = self._reading._replace(digest="")
+        if now.digest != self._reading.digest:
+            edited = _touched(self._stamps)
+            raise changed(edited or now.paths - self._reading.paths)
 
     def _default_target(self, arch: int) -> str:
         if target := best_target(arch, self._nvcc.known_archs):
@@ -73,7 +101,10 @@ class NvccUnit(Unit):
             variable = f"{'' if job.runs else '__device__'} void *{_INSTANCE}"
             text += joined(("<name>", f"{variable} = (void *)&{job.expression};"))
         flags = job.flags if job.runs else [_NO_PTXAS, *job.flags]
+        before = _stamps_of(self._stamps)
         output = self._nvcc.compile(text, self._directives, self._search, flags, job.target)
+        if saved := _touched(before):  # It may be changed back by now.
+            raise changed(saved)
         named = re.search(rf"\b{_INSTANCE} = ([\w$]+);", output.ptx)
         return replace(output, lowered=named[1] if named else "")
 
@@ -84,6 +115,18 @@ class NvccUnit(Unit):
     def _error(self, log: str, advice: str = "") -> CompileError:
         if _NO_HOST_COMPILER.search(log):
             advice = _HOST_COMPILER
+        elif wide := [path for path in self.headers if path in log and is_utf16(path)]:
+            advice = f"{wide[0]} is in UTF-16, which nvcc cannot read. Save it as UTF-8."
         elif re.search(r"fatal error: .*(?:No such file|file not found)", log):
             advice = _MISSING_HEADER
         return super()._error(log, advice)
+
+
+def _stamps_of(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
+    """For each file, something that changes with it."""
+    found = {path: os.stat(path) if os.path.exists(path) else None for path in paths}
+    return {path: (now.st_mtime_ns, now.st_size) if now else None for path, now in found.items()}
+
+
+def _touched(stamps: dict[str, tuple[int, int] | None]) -> set[str]:
+    return {path for path, stamp in _stamps_of(stamps).items() if stamp != stamps[path]}

@@ -77,7 +77,9 @@ def run(
 
     A `CompileError` from here carries the raw log.
     """
-    included = [[part.encode() for part in parts] for parts in (headers.values(), headers)]
+    included = [
+        [part.encode(errors="replace") for part in parts] for parts in (headers.values(), headers)
+    ]
     source = text.encode(errors="replace"), os.fsencode(path)
     [program] = _call("nvrtcCreateProgram", *source, len(headers), *included)
     try:

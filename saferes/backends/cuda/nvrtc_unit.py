@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from saferes.backends.cuda import nvjitlink, nvrtc
 from saferes.backends.cuda.output import Output
 from saferes.backends.cuda.settings import best_target
-from saferes.backends.cuda.unit import Job, Unit
+from saferes.backends.cuda.unit import Job, Unit, changed
 from saferes.errors import CompileError, UnsupportedError
-from saferes.source.includes import reachable_headers
+from saferes.source.includes import Headers, find_header, in_memory, reachable_headers
 from saferes.source.logs import warnings
 from saferes.source.standard_headers import implicit_definitions, stand_ins
-from saferes.source.tokens import joined
+from saferes.source.tokens import joined, tokenize
 from saferes.source.translation.rewriter import RENAMED
 from saferes.source.translation.translate import NAMESPACE, nvrtc_flags, translate
 
@@ -35,14 +35,15 @@ _HOST_CODE = (
 _MISREAD_KERNEL = re.compile(
     r'"__global__" does not apply here|incomplete type "void"|A namespace scope variable without'
 )
-_READS_FILES = re.compile(r"--?(?:pre-)?include\b.*")
+_READS_FILES = re.compile(r"--?(?:pre-)?include(?:=(.*))?")
 
 
 class NvrtcUnit(Unit):
     def _prepare(self) -> None:
         request, folders = self.request, self._options.include_dirs
         self.headers, complete = {}, True
-        self._stand_ins: dict[str, str] = {}
+        self._served: dict[str, str] = {}  # Headers by name, which NVRTC takes from memory.
+        self._watched: Headers | None = None  # Where NVRTC may open files as well.
         self._path = "program.cu"
         if request.language == "opencl":
             try:
@@ -53,21 +54,50 @@ class NvrtcUnit(Unit):
             self._text, self._described = translation.text, translation.abridged
             self.outline = translation.outline
         else:
-            self._text = self._described = joined(
-                ("<structs>", request.declarations),
-                ("<options>", self._options.directives),
-                (request.filename, request.text),
-            )
             if folders:  # Or a header in the working folder would hide one of theirs.
                 self._path = os.path.join(folders[0], self._path)
                 folders += () if self._options.own_dirs else (os.getcwd(),)
-            self.headers, complete = reachable_headers(request.text, request.filename, folders)
-            own = {os.path.basename(path) for path in self.headers}
-            offered = stand_ins([request.text, *self.headers.values()])
-            self._stand_ins = {name: text for name, text in offered.items() if name not in own}
+            complete = self._prepare_cuda(folders)
         self._search = [f"-I{folder}" for folder in folders + nvrtc.toolkit_folders()]
         complete &= not any(map(_READS_FILES.fullmatch, self._flags))
-        self._depends = [nvrtc.identity(), repr(self._stand_ins)] if complete else None
+        self._depends = [nvrtc.identity(), repr(self._served)] if complete else None
+
+    def _prepare_cuda(self, folders: tuple[str, ...]) -> bool:
+        """Returns whether every header that the source can ask for is known."""
+        request, macros = self.request, self._options.directives
+        # The macros reach the headers that the structs need, but not the names of their fields.
+        needed = "".join(re.findall(r"(?m)^#include .*\n", request.declarations))
+        hidden = "".join(re.findall(r"(?m)^#undef .*\n", macros))
+        text = joined(
+            ("<options>", macros + self._take_pre_includes(folders) + needed + hidden),
+            ("<structs>", request.declarations),
+            ("<options>", macros),
+            (request.filename, request.text),
+        )
+        found = reachable_headers(text, request.filename, folders)
+        self.headers, self._watched = found.texts, None if found.complete else found
+        self._text, served = in_memory(text, request.filename, folders, found)
+        self._described = self._text
+        own = {os.path.basename(path) for path in self.headers}
+        offered = stand_ins([request.text, *self.headers.values()])
+        self._served = {name: text for name, text in offered.items() if name not in own} | served
+        return found.complete
+
+    def _take_pre_includes(self, folders: tuple[str, ...]) -> str:
+        """The `-include` options, as lines of source."""
+        flags, self._flags, directives = iter(self._flags), [], ""
+        for flag in flags:
+            if match := _READS_FILES.fullmatch(flag):
+                name = match[1] or next(flags, "")
+                path = find_header(tokenize(f'"{name}"'), "<options>", folders)
+                directives += f'#include "{path or name}"\n'
+            else:
+                self._flags.append(flag)
+        return directives
+
+    def _require_same_headers(self) -> None:
+        if self._watched and (paths := self._watched.changes()):
+            raise changed(paths)
 
     def _default_target(self, arch: int) -> str:
         if target := best_target(arch, nvrtc.known_archs()):
@@ -79,7 +109,7 @@ class NvrtcUnit(Unit):
 
     def _attempt(self, job: Job) -> Output:
         flags = [*job.flags, *self._search, f"-arch={job.target}"]
-        return nvrtc.run(job.text, flags, job.expression, self._stand_ins, self._path)
+        return nvrtc.run(job.text, flags, job.expression, self._served, self._path)
 
     def link(self, binaries: dict[str, bytes], device_runtime: bool) -> bytes:
         return nvjitlink.link(binaries, self._link_target, device_runtime)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from saferes.backends.cuda.output import Output, cached
 from saferes.backends.cuda.settings import read_settings
-from saferes.errors import CompileError
+from saferes.errors import ArgumentError, CompileError
 from saferes.source.logs import compile_error, warnings
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
@@ -24,6 +25,11 @@ _NEEDS_DEVICE_RUNTIME = re.compile(
     r"device-side kernel launch|requires separate compilation|Unresolved extern function '_*cuda"
 )
 _UNRESOLVED = "If another source defines it, give them together, as in s.program([first, second])."
+
+
+def changed(paths: Iterable[str]) -> ArgumentError:
+    names = ", ".join(sorted(map(os.path.basename, paths))[:5]) or "a header"
+    return ArgumentError(f"{names} changed since this program was built; build it again")
 
 
 class Job(NamedTuple):
@@ -83,10 +89,23 @@ class Unit(ABC):
     def warnings(self, output: Output) -> str:
         return warnings(self.request, output.log)
 
+    @abstractmethod
+    def _require_same_headers(self) -> None:
+        """Raise `changed` unless a compile now reads what the first one did."""
+
     def _run(self, job: Job) -> Output:
         given = job, self._asked_relocatable, self.headers, self._search
         depends = None if self._depends is None else [*self._depends, repr(given)]
-        return cached(depends, partial(self._attempt_until_it_fits, job))
+        return cached(depends, partial(self._make, job))
+
+    def _make(self, job: Job) -> Output:
+        try:
+            output = self._attempt_until_it_fits(job)
+        except CompileError:
+            self._require_same_headers()
+            raise
+        self._require_same_headers()  # Afterwards, since one may be saved while the compiler runs.
+        return output
 
     def _attempt_until_it_fits(self, job: Job) -> Output:
         """Only a refusal tells that a source needs the device runtime, or a definition."""
