@@ -39,7 +39,7 @@ _MISSING = (
 )
 
 
-class Reading(NamedTuple):
+class Preprocessed(NamedTuple):
     """What the preprocessor made of a source."""
 
     digest: str
@@ -78,14 +78,14 @@ class Nvcc:
 
     def read(
         self, text: str, directives: str, search: Sequence[str], flags: Sequence[str], target: str
-    ) -> Reading:
+    ) -> Preprocessed:
         """Preprocess what `compile` would. The digest covers the macros too, and not the clock."""
         given = ["-E", f"-arch={target}", f"-o={_STEM}.ii", "-Xcompiler=-dD,-fno-working-directory"]
         _, [data] = self._make(
             text, directives, search, flags, given, ["ii"], SOURCE_DATE_EPOCH="0"
         )
         paths = frozenset(os.fsdecode(_unescaped(path)) for path in _ENTERED.findall(data))
-        return Reading(hashlib.sha256(data).hexdigest(), paths)
+        return Preprocessed(hashlib.sha256(data).hexdigest(), paths)
 
     def _make(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from saferes.backends.cuda.nvcc import Nvcc, Reading
+from saferes.backends.cuda.nvcc import Nvcc, Preprocessed
 from saferes.backends.cuda.output import Output, cached
 from saferes.backends.cuda.settings import best_target
 from saferes.backends.cuda.unit import Job, Unit, changed
@@ -61,7 +61,7 @@ class NvccUnit(Unit):
         self._text = joined(("<structs>", request.declarations), (request.filename, request.text))
         self._described = _NO_GRID_CONSTANTS + self._text
 
-    def _read(self) -> Reading:
+    def _read(self) -> Preprocessed:
         flags = ["-rdc=true", *self._flags] if self._asked_relocatable else self._flags
         try:
             return self._nvcc.read(self._text, self._directives, self._search, flags, self._target)

@@ -23,6 +23,7 @@ from saferes.structs.small_floats import holds_other_floats, is_small_scalar, sm
 _COMPLEX = (complex, np.complexfloating)
 _MAY_HAVE_FIELDS = (np.void, np.ndarray)
 _TYPED_LANES = (np.ndarray, ctypes.Array)
+_SEQUENCES = (tuple, list)
 _ndarray = np.ndarray
 _numpy_values = (np.generic, np.ndarray)
 
@@ -152,7 +153,7 @@ class SmallFloatArgument(Argument):
     def _of_lanes(self, value: Any) -> bytes:
         count = self.vector.lanes
         width = self.size // count
-        lanes = value if isinstance(value, (tuple, list)) else self._lanes_of(value, width)
+        lanes = value if isinstance(value, _SEQUENCES) else self._lanes_of(value, width)
         if len(lanes) != count:
             raise Misfit(f"it takes {count} numbers")
         data = b""
