@@ -50,14 +50,16 @@ class CudaReplay(Replay):
         if isinstance(step, Fill):
             return api.call("cuGraphAddMemsetNode", *position, _fill_node(step), api.context)
         assert isinstance(step, CudaLaunch)
-        node = api.call("cuGraphAddKernelNode", *position, _kernel_node(step))
+        params = _kernel_node(step)
+        node = api.call("cuGraphAddKernelNode", *position, params)
         for name, value in _node_attributes(step):
             api.call("cuGraphKernelNodeSetAttribute", node, name, value)
-        self.note(step, node)
+        self.note(step, node, params)
         return node
 
-    def note(self, launch: Any, node: Any) -> None:
-        self._kernels.setdefault(launch, []).append((node, _kernel_node(launch)))
+    def note(self, launch: Any, node: Any, params: Any = None) -> None:
+        params = _kernel_node(launch) if params is None else params
+        self._kernels.setdefault(launch, []).append((node, params))
 
     def run(self, queue: Any) -> None:
         queue.launch_graph(self.handle, self.label)

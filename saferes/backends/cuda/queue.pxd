@@ -18,7 +18,7 @@ cdef class CudaCalls(Zeroed):
     cdef public object api
     cdef public size_t context
     cdef public object note_launch
-    cdef Words _answers, _mode
+    cdef Words _current, _answers
     cdef public CudaMarker allocated
     cdef public DriverFunction launch, launch_graph, copy, write, read
     cdef DriverFunction _get_context, _set_context, _swap_mode, _ask_capture, _ask_identity
@@ -27,7 +27,7 @@ cdef class CudaCalls(Zeroed):
     cdef public dict fills
     cdef tuple _spent
 
-    @cython.locals(answers=Words)
+    @cython.locals(current=Words)
     cpdef bint call(self, DriverFunction function, size_t a, size_t b, size_t c, size_t d) except -1
 
     @cython.locals(mode=Words)

@@ -29,8 +29,9 @@ class CudaCalls(Zeroed):
     allocated: CudaMarker | None  # All work on our memory must follow it.
     record_context: DriverFunction | None  # Since CUDA 12.5.
     context_wait: DriverFunction | None
-    _answers: Words | None  # Whoever asks takes it, so no two threads share it.
-    _mode: Words | None  # Likewise.
+    # Whoever needs one of these takes it, so no two threads share it.
+    _current: Words | None  # For `call`.
+    _answers: Words | None  # For the questions that go through `call`.
 
     def __init__(self, api: CudaApi) -> None:
         self.api = api
@@ -57,10 +58,13 @@ class CudaCalls(Zeroed):
 
     def call(self, function: DriverFunction, a: int, b: int, c: int, d: int) -> bool:
         """False if the driver says "not ready"."""
-        answers = self._take_answers()
-        status = self._get_context.call(answers.address, 0, 0, 0, 0, 0)
-        theirs = answers.get(0)
-        self._answers = answers
+        current, self._current = self._current, None
+        if current is None:
+            current = Words(1)
+        current.set(0, 0)
+        status = self._get_context.call(current.address, 0, 0, 0, 0, 0)
+        theirs = current.get(0)
+        self._current = current
         try:
             if not status and theirs != self.context:
                 status = self._set_context.call(self.context, 0, 0, 0, 0, 0)
@@ -74,9 +78,7 @@ class CudaCalls(Zeroed):
         return not status
 
     def is_done(self, event: int) -> bool:
-        mode, self._mode = self._mode, None
-        if mode is None:
-            mode = Words(1)
+        mode = self._take_answers()
         mode.set(0, RELAXED_CAPTURE)
         try:
             self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
@@ -84,7 +86,7 @@ class CudaCalls(Zeroed):
         finally:
             if mode.get(0) != RELAXED_CAPTURE:
                 self._swap_mode.call(mode.address, 0, 0, 0, 0, 0)
-            self._mode = mode
+            self._answers = mode
 
     def capture_id(self, stream: int) -> int:
         if stream <= _LEGACY_STREAM:

@@ -113,8 +113,7 @@ class OpenCLLibraries(Libraries):
 
     def _place_in_buffer(self, data: Any, offset: int, array: ForeignArray) -> None:
         array.read_only = bool(data.flags & cl.mem_flags.READ_ONLY)
-        if (parent := data.associated_memobject) is not None:  # Sub-buffers do not nest.
-            offset, data = offset + data.offset, parent
+        data, offset = in_parent(data, offset)
         array.origin = (data.int_ptr, offset)
         if array.is_for_wrap:
             owned = self._api.retain("MemObject", data.int_ptr)
@@ -159,6 +158,12 @@ class OpenCLLibraries(Libraries):
     def forget(self, queue: Queue) -> None:
         if self._guests.get(queue.handle) is queue:
             self._guests.pop(queue.handle, None)
+
+
+def in_parent(data: Any, offset: int) -> tuple[Any, int]:
+    """The same place in a buffer object that is no sub-buffer. Those do not nest."""
+    parent = data.associated_memobject
+    return (data, offset) if parent is None else (parent, offset + data.offset)
 
 
 def _lent(data: Any, nbytes: int) -> Memory:

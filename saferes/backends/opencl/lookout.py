@@ -10,6 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from saferes.backends.opencl.interop import in_parent
 from saferes.backends.protocol import Watched
 from saferes.backends.touches import Touches
 
@@ -82,9 +83,8 @@ def _note(array: Any, touches: Touches) -> None:
     data, start = array.base_data, array.offset
     if hasattr(data, "svm_ptr"):
         buffer, start = 0, start + data.svm_ptr
-    elif (parent := data.associated_memobject) is not None:
-        buffer, start = parent.int_ptr, start + data.offset
     else:
+        data, start = in_parent(data, start)
         buffer = data.int_ptr
     reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
     low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)

@@ -126,8 +126,9 @@ class GraphRecord(Record):
             )
         outer.need(self)
         outer.include(self.recording)
+        near = self.state.capturing(stream)
         for operation in self.recording.operations:
-            self.state.capture(outer, self.state.capturing(stream), operation)
+            self.state.capture(outer, near, operation)
 
     def _replay_one_by_one(self, whole: Operation, stream: Progress, after: Points) -> None:
         """So that a fault names its kernel."""

@@ -236,7 +236,9 @@ class OpaqueArgument(Argument):
             value = self._as_numpy(value)
         if value is None or value.ndim or value.dtype.hasobject:
             raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")
-        self.rules.require_own_floats(value.dtype)
+        if value.dtype is not self._last_dtype:
+            self.rules.require_own_floats(value.dtype)
+            self._last_dtype = value.dtype
         if self.size and self.size != value.nbytes:
             raise Misfit(f"it takes {self.size} bytes, not {value.nbytes}")
         call.launch.set_bytes(self.index, as_array(value).tobytes())

@@ -33,9 +33,7 @@ class SessionState(Scheduler):
         self.trimmers: dict[Record, Callable[[], None]] = {}  # The arenas'.
         self.exports: OrderedDict[Any, None] = OrderedDict()
         self.wrapped: dict[Any, None] = {}  # The regions over other libraries' memory.
-        self.joining: set[object] = (
-            set()
-        )  # What is being added to other libraries' captures just now.
+        self.joining: set[object] = set()  # What is being added to others' captures just now.
         # Steps that use the driver's objects for too long to hold the session's lock.
         self.staging = Lock()  # Held while the host copies through a staging block.
         self.compiles: dict[object, Lock] = {}

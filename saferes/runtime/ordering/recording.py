@@ -21,8 +21,9 @@ class OwnCapture(CapturedWork):
 
     def add_near(self, queue: Queue | None, operation: Operation) -> None:
         """On `queue`, if the function has drawn that into the capture."""
-        is_inside = queue is not None and queue.capture_id() == self.capture_id
-        self.add(queue if queue is not None and is_inside else self._capture.queue, operation)
+        if queue is None or queue.capture_id() != self.capture_id:
+            queue = self._capture.queue
+        self.add(queue, operation)
 
     def note(self, queue: Queue, step: object, operation: Operation) -> None:
         if isinstance(step, Launch) and has_params(operation):

@@ -133,9 +133,12 @@ class Scheduler(StreamSet):
     def _recording_that_called(self) -> Recording | None:
         """Autograd runs a backward pass on a thread of its own, with the forward pass's stream."""
         queue = self.libraries.capturing()
-        for recording in list(self.recordings.values()) if queue is not None else ():
+        if queue is None:
+            return None
+        capture_id = queue.capture_id()
+        for recording in list(self.recordings.values()):
             capture = recording.capture
-            if capture and queue is not None and capture.capture_id == queue.capture_id():
+            if capture and capture.capture_id == capture_id:
                 return recording
         return None
 
