@@ -39,10 +39,11 @@ class Tally:
 
 
 class Machine(stateful.RuleBasedStateMachine):
-    def __init__(self, device, tally, debug, limited):
+    def __init__(self, device, tally, faults, debug, limited):
         super().__init__()
         gc.collect(0)
         self.tally = tally
+        self.faults = faults  # Of every session in the run.
         self.failed = False
         tally.sessions[debug, limited] += 1
         with contextlib.ExitStack() as stack:
@@ -58,6 +59,7 @@ class Machine(stateful.RuleBasedStateMachine):
             yield
         except Exception as error:
             self.failed = True
+            self.faults.append(error)
             driver = self.driver
             error.add_note(f"debug={driver.debug}, memory_limit={driver.limit}; the last calls:")
             error.add_note("\n".join(driver.log))
@@ -101,7 +103,8 @@ class Machine(stateful.RuleBasedStateMachine):
             if not self.failed:
                 self._end_session()
         if not self.failed:
-            self.witness.assert_clean("\n".join(driver.log))
+            with self._explaining():
+                self.witness.assert_clean()
 
     def _end_session(self):
         """Every handle is still held, and work may be in flight."""
@@ -125,7 +128,7 @@ class Machine(stateful.RuleBasedStateMachine):
 
 def run(device, steps, seed, *, debug=False, limited=False, shrink=False):
     """Run at least `steps` steps, in as many sessions as that takes."""
-    tally = Tally()
+    tally, faults = Tally(), []
     phases = [hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink]
     gc.freeze()  # A full memory makes saferes collect, which the imports would make slow.
     gc.disable()  # A cycle that keeps a dropped resource must fail every time, not by chance.
@@ -142,9 +145,14 @@ def run(device, steps, seed, *, debug=False, limited=False, shrink=False):
                 suppress_health_check=list(hypothesis.HealthCheck),
             )
             factory = hypothesis.seed(f"{seed} {tally.steps}")(
-                lambda: Machine(device, tally, debug, limited)
+                lambda: Machine(device, tally, faults, debug, limited)
             )
             stateful.run_state_machine_as_test(factory, settings=settings)
+    except hypothesis.errors.Flaky:
+        # Hypothesis replays a fault, and complains in its place if a race then goes another way.
+        if faults:
+            raise faults[0] from None
+        raise
     finally:
         gc.enable()
         gc.unfreeze()

@@ -13,6 +13,7 @@ from saferes.runtime.ordering.usage import Usage
 from tests.model import machine
 from tests.model.driver import ACTIONS
 from tests.support import devices
+from tests.witness.base import Witness
 
 # Sabotage needs a device that the machine can stall, and that a fault does not ruin.
 POCL = [device for device in devices.present() if devices.label(device) == "pocl"][:1]
@@ -51,6 +52,23 @@ def test_the_machine_notices_sabotage(monkeypatch, pocl, victim, name, sabotage)
     with pytest.raises((AssertionError, gpu.ReleasedError)):
         for seed in range(3, 13):  # Whether a race shows depends on the machine's load.
             machine.run(pocl, 10_000, seed=seed)
+
+
+@pytest.mark.parametrize("pocl", POCL, ids=devices.label)
+@pytest.mark.parametrize(
+    ("victim", "name"),
+    [(machine.Machine, "_check_what_is_cheap"), (Witness, "assert_clean")],
+    ids=["in a step", "at the end"],
+)
+def test_a_fault_that_shows_only_once_is_reported_as_itself(monkeypatch, pocl, victim, name):
+    def fail_once(*args):
+        monkeypatch.undo()
+        raise AssertionError("a race")
+
+    monkeypatch.setattr(victim, name, fail_once)
+    with pytest.raises(AssertionError, match="a race") as caught:
+        machine.run(pocl, 700, seed=5)
+    assert "the last calls" in caught.value.__notes__[0]
 
 
 def test_a_campaign_prints_the_steps_that_it_ran():
