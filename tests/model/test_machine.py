@@ -6,13 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from saferes import gpu
-from saferes.runtime.launch.graph import TakeParams
-from saferes.runtime.ordering.recording import Recording
-from saferes.runtime.ordering.usage import Usage
 from tests.model import machine
 from tests.model.driver import ACTIONS
-from tests.support import devices
+from tests.support import devices, programs
 from tests.witness.base import Witness
 
 # Sabotage needs a device that the machine can stall, and that a fault does not ruin.
@@ -32,26 +28,40 @@ def test_debugging_and_a_memory_limit_follow_the_model(device, debug, limited):
     assert machine.run(device, 700, seed=2, debug=debug, limited=limited).steps >= 700
 
 
-def _forget_handles(recording, record):
-    recording.needs[record] = None
-
-
 @pytest.mark.interpreted
 @pytest.mark.parametrize("pocl", POCL, ids=devices.label)
 @pytest.mark.parametrize(
-    ("victim", "name", "sabotage"),
+    "sabotage",
     [
-        (Usage, "_follow", lambda usage, stream, conflicts: None),
-        (TakeParams, "run", lambda step, queue: None),
-        (Recording, "need", _forget_handles),
+        'Usage, "_follow", lambda usage, stream, conflicts: None',
+        'TakeParams, "run", lambda step, queue: None',
+        'Recording, "need", lambda recording, record: recording.needs.update({record: None})',
     ],
     ids=["streams are not ordered", "params are not read", "graphs keep nothing alive"],
 )
-def test_the_machine_notices_sabotage(monkeypatch, pocl, victim, name, sabotage):
-    monkeypatch.setattr(victim, name, sabotage)
-    with pytest.raises((AssertionError, gpu.ReleasedError)):
-        for seed in range(3, 13):  # Whether a race shows depends on the machine's load.
-            machine.run(pocl, 10_000, seed=seed)
+def test_the_machine_notices_sabotage(pocl, sabotage):
+    """In a process of its own, because a sabotaged session can write to freed host memory."""
+    source = f"""
+        import os
+        from unittest import mock
+
+        from saferes import gpu
+        from saferes.runtime.launch.graph import TakeParams
+        from saferes.runtime.ordering.recording import Recording
+        from saferes.runtime.ordering.usage import Usage
+        from tests.model import machine
+
+        with gpu.session() as s:
+            device = s.device
+        mock.patch.object({sabotage}).start()
+        try:
+            for seed in range(3, 13):  # Whether a race shows depends on the machine's load.
+                machine.run(device, 10_000, seed=seed)
+        except (AssertionError, gpu.ReleasedError):
+            print("noticed", flush=True)
+            os._exit(0)
+    """
+    assert programs.run(source, device=pocl, timeout=280).stdout == "noticed\n"
 
 
 @pytest.mark.parametrize("pocl", POCL, ids=devices.label)
