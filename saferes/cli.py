@@ -3,50 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import math
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 from saferes import __version__
-from saferes.leaks.import_hook import after_import
-from saferes.leaks.program import UserProgram
-from saferes.leaks.run import RunOptions, run
+from saferes.errors import ArgumentError
+from saferes.leaks import ignoring
+from saferes.leaks.running.program import UserProgram
+from saferes.leaks.running.run import RunOptions, run
 
 _RUN_USAGE = "saferes run [options] (program.py | -m module) [its arguments]"
 _RUN_DESCRIPTION = (
-    "Run an unmodified pyopencl, cuda.bindings or saferes program, and report by line what it "
-    "never released and what grew. Everything after the program's name goes to the program."
+    "Run an unmodified Python program, and report which of its lines leak GPU resources and what "
+    "holds them. Everything after the program's name goes to the program."
 )
 _INTERPRETED = (
     "The core is interpreted, which is slower. For the compiled one, unset SAFERES_PURE, "
     "and install saferes where there is a C compiler."
 )
-_OPTIONS_WITH_A_VALUE = ("--every", "--json", "--html")
-
-
-def observe_bindings() -> None:
-    """Count the objects of plain pyopencl and cuda.bindings, from when each is imported."""
-
-    def observe_opencl(_: ModuleType) -> None:
-        from saferes.cl import observe
-
-        observe.install()
-
-    def observe_cuda(module: ModuleType) -> None:
-        from saferes.cuda import observe
-
-        observe.install(module)
-
-    after_import(
-        {
-            "pyopencl": observe_opencl,
-            "cuda.bindings.driver": observe_cuda,
-            "cuda.bindings.runtime": observe_cuda,
-        }
-    )
+_OPTIONS_WITH_A_VALUE = ("--every", "--ignore", "--json", "--html")
 
 
 def _seconds(text: str) -> float:
@@ -73,6 +52,13 @@ def _report_file(text: str) -> Path:
     return path
 
 
+def _ignore_entry(text: str) -> ignoring.IgnoreEntry:
+    try:
+        return ignoring.IgnoreEntry.parse(text)
+    except ArgumentError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     parser = argparse.ArgumentParser(prog="saferes")
     parser.add_argument("--version", action="version", version=f"saferes {__version__}")
@@ -88,6 +74,15 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     add = runner.add_argument
     add("--every", type=_seconds, metavar="SECONDS", help="also report while the program runs")
     add("--fail-on-leak", action="store_true", help="exit with 1 if the program leaked")
+    add("--native", action="store_true", help="also watch what C libraries make")
+    add(
+        "--ignore",
+        type=_ignore_entry,
+        action="append",
+        default=[],
+        metavar="ENTRY",
+        help="silence the findings of a FILE, a FOLDER, a FILE:LINE or a kind:KIND; repeatable",
+    )
     add("--json", type=_report_file, metavar="FILE", help="write the report as JSON")
     add("--html", type=_report_file, metavar="FILE", help="write the report as one offline page")
     return parser, runner
@@ -135,5 +130,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         runner.error(f"cannot read the program {program.target!r}")
     if options.json is not None and options.json == options.html:
         runner.error("--json and --html name the same file")
-    observe_bindings()
-    return run(program, options)
+    home = Path() if program.is_module else Path(program.target)
+    try:
+        configured = ignoring.configured(home.absolute(), Path.cwd())
+    except ArgumentError as error:
+        runner.error(str(error))
+    return run(program, dataclasses.replace(options, ignore=[*options.ignore, *configured]))

@@ -52,6 +52,14 @@ class LeakError(Error):
     """A leak check found resources that outlive it, or steady growth."""
 
 
+class LeakWarning(RuntimeWarning):
+    """Something piles up, and raising was not asked for or the line is not known."""
+
+
+class UnwatchedWarning(LeakWarning):
+    """A leak check cannot see a GPU library that the program uses."""
+
+
 class CleanupError(ExceptionGroup[Exception], Error):
     """Several releases failed. Every other release still ran."""
 

@@ -12,12 +12,14 @@ from saferes.errors import (
     Error,
     LayoutError,
     LeakError,
+    LeakWarning,
     NoDeviceError,
     OutOfMemoryError,
     ReleasedError,
     UnsupportedError,
+    UnwatchedWarning,
 )
-from saferes.leaks import LeakWarning, no_leaks, watch
+from saferes.leaks import Observation, no_leaks, observe, watch
 from saferes.lifetime.handle import Handle
 from saferes.lifetime.ledger import stats
 from saferes.lifetime.owner import Owner, owner
@@ -88,6 +90,7 @@ __all__ = [
     "LeakError",
     "LeakWarning",
     "NoDeviceError",
+    "Observation",
     "OutOfMemoryError",
     "Owner",
     "Param",
@@ -102,6 +105,7 @@ __all__ = [
     "Stream",
     "Timer",
     "UnsupportedError",
+    "UnwatchedWarning",
     "compiled",
     "declare",
     "devices",
@@ -126,6 +130,7 @@ __all__ = [
     "length_of",
     "local",
     "no_leaks",
+    "observe",
     "owner",
     "row_lengths_of",
     "session",

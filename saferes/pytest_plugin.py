@@ -17,21 +17,36 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("saferes").addoption(
+    add = parser.getgroup("saferes").addoption
+    add(
         "--saferes-leaks",
         action="store_true",
-        help="fail each test that leaves a GPU resource behind",
+        help="fail each test that leaves GPU resources behind every time that it runs",
+    )
+    add("--saferes-native", action="store_true", help="the same, with what C libraries make")
+    add(
+        "--saferes-ignore",
+        action="append",
+        default=[],
+        metavar="ENTRY",
+        help="silence the findings of a FILE, a FOLDER, a FILE:LINE or a kind:KIND",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "saferes_may_leak: exempt this test from --saferes-leaks")
-    if config.getoption("saferes_leaks"):
-        from saferes.cli import observe_bindings
+    native = config.getoption("saferes_native")
+    if native or config.getoption("saferes_leaks"):
+        from saferes.errors import ArgumentError
+        from saferes.leaks import ignoring
         from saferes.leaks.pytest_check import LeakCheck
 
-        observe_bindings()
-        config.pluginmanager.register(LeakCheck(), "saferes-leaks")
+        try:
+            ignore = list(map(ignoring.IgnoreEntry.parse, config.getoption("saferes_ignore")))
+            ignore += ignoring.configured(config.rootpath)
+        except ArgumentError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(LeakCheck(ignore, native), "saferes-leaks")
 
 
 @functools.cache

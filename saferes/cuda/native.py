@@ -24,7 +24,7 @@ def load(name: str) -> ModuleType:
 
 
 def unobserved(member: Any) -> Any:
-    """`member` as it was before `observe.install` replaced it."""
+    """`member` as it was before its observer replaced it."""
     return getattr(member, "_saferes_observes", member)
 
 

@@ -10,6 +10,7 @@ from saferes.cuda import kinds
 from saferes.cuda.contexts import UNSEEN, TrackedContext, spare_context
 from saferes.cuda.kinds import ObjectKind
 from saferes.cuda.native import failure
+from saferes.cuda.table import LARGEST_SHARED_INT
 from saferes.errors import Error, ReleasedError
 from saferes.lifetime import sites
 from saferes.lifetime.record import PROCESS, Record, attach, call_once
@@ -44,6 +45,10 @@ class CudaRecord(Record):
         self.home = home
         self.table = tracker.tables[kind.space]
         self.slot = [handle]  # Empty once freeing it is no longer up to us.
+
+    def handle(self) -> Any:
+        is_shared = type(self.spelling) is int and self.spelling <= LARGEST_SHARED_INT
+        return None if is_shared else self.spelling
 
     def detail(self) -> str:
         return f"{show_bytes(self.size)}, {self.number:#x}" if self.size else f"{self.number:#x}"

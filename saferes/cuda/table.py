@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from saferes.cuda.record import CudaRecord
 
 REMEMBERED = 4096  # Freed handles per space.
-_LARGEST_SHARED_INT = 256  # Python has one object for each int up to this.
+LARGEST_SHARED_INT = 256  # Python has one object for each int up to this.
 
 # Reentrant, because a finalizer may free something in the middle of a step.
 lock: Any = threading.RLock()
@@ -60,7 +60,7 @@ class HandleTable:
 
     def remember(self, spelling: object, record: CudaRecord) -> None:
         """Note that this very object stands for the freed `record`."""
-        if spelling is not None and (type(spelling) is not int or spelling > _LARGEST_SHARED_INT):
+        if spelling is not None and (type(spelling) is not int or spelling > LARGEST_SHARED_INT):
             with lock:
                 self._spellings[id(spelling)] = (spelling, record)
                 if len(self._spellings) > REMEMBERED:

@@ -14,6 +14,7 @@ from saferes.cuda.native import Native
 from saferes.cuda.record import CudaRecord
 from saferes.cuda.table import HandleTable, lock
 from saferes.errors import ReleasedError
+from saferes.lifetime import authors, sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.record import PROCESS, Record, attach, dropped
 from saferes.lifetime.release import release, release_dropped
@@ -54,6 +55,8 @@ class ObjectTracker:
         record = CudaRecord(self, kind, handle, size, home)
         if kind.space == kinds.MEMORY and (found := self.buffer_id(handle)) != NO_BUFFER:
             record.buffer_id = found
+        if not owned:  # What a library makes for itself, it may keep until the exit.
+            record.self_releasing = not authors.is_users(sites.caller()[0].co_filename)
         self.enter(record)
         while True:
             try:

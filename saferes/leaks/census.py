@@ -7,24 +7,40 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from saferes.lifetime import sites
-from saferes.lifetime.ledger import records_below
+from saferes.lifetime.authors import SourceLine
+from saferes.lifetime.ledger import path_of, records_below
 from saferes.lifetime.record import Record
 
 
 class Origin(NamedTuple):
-    """A line of the user's program, and a kind of resource that it makes."""
+    """A line of the user's program, a kind of resource that it makes, and the way there."""
 
     file: str
     line: int
     kind: str
+    callers: tuple[SourceLine, ...] = ()
 
     @classmethod
     def of(cls, record: Record) -> Origin:
-        return cls(*sites.locate(record.made), record.kind)
+        path = path_of(record)
+        return cls(*path.line, record.kind, path.callers)
+
+    @property
+    def path(self) -> tuple[SourceLine, tuple[SourceLine, ...]]:
+        return (self.file, self.line), self.callers
 
     @property
     def where(self) -> str:
         return f"{sites.short_path(self.file)}:{self.line}"
+
+
+def stack_of(record: Record) -> list[SourceLine]:
+    return [sites.locate(site) for site in record.stack or ()]
+
+
+def goes_when_dropped(record: Record) -> bool:
+    """Otherwise it needs a call, which a container that evicts it does not make."""
+    return record.self_releasing or record.watch is not None
 
 
 def lost_to(record: Record) -> str:
@@ -53,9 +69,14 @@ class Baseline:
 
     def __init__(self) -> None:
         self._known = set(records_below())
+        self._was_in_use = set(in_use(self._known))
 
     def accept(self, records: Iterable[Record]) -> None:
         self._known.update(records)
+
+    def removed(self) -> list[Record]:
+        """What was in use, and is no longer."""
+        return list(self._was_in_use.difference(in_use(records_below())))
 
     def added(self) -> list[Record]:
         """What was made since and is in use, garbage included."""

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, cast
 
-from saferes.errors import ArgumentError, LeakError
-from saferes.leaks import wording
+from saferes.errors import ArgumentError, LeakError, LeakWarning
+from saferes.leaks import observing, wording
 from saferes.leaks.census import Baseline, Origin
 from saferes.leaks.growth import Growth, GrowthTracker
 from saferes.leaks.outside import Gauge, free_bytes
@@ -18,6 +18,7 @@ from saferes.leaks.timeline import PARTS, WHOLE_RUN
 from saferes.lifetime import sites
 from saferes.lifetime.ledger import records_below
 from saferes.lifetime.owner import whole_number
+from saferes.lifetime.stats import show_bytes
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,23 +31,31 @@ _STRIDE = 73
 _EVERY_SCALE = (*WHOLE_RUN, 1 / 2, 1 / 4, 1 / 8)
 
 
-class LeakWarning(RuntimeWarning):
-    """`watch` saw steady growth, and was told not to raise or cannot name the line."""
-
-
 class NoLeaks:
     """What `no_leaks` gives: a `with` block, or a decorator that checks each call."""
 
     def __init__(self) -> None:
         self._baselines: list[Baseline] = []
+        self._site = sites.caller()
 
     def __enter__(self) -> None:
         self._baselines.append(Baseline())
+        sites.want_stacks(1)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        sites.want_stacks(-1)
         baseline = self._baselines.pop()
-        if kind is None and (leaked := baseline.leaked()):
-            raise LeakError(wording.describe_leftovers(leaked, "the block"))
+        if kind is not None:
+            return
+        if leaked := baseline.leaked():
+            holdings = wording.with_holders(wording.by_origin(leaked))
+            raise LeakError(wording.describe_leftovers(holdings, "the block"))
+        observing.warn_if_blind("no_leaks()", self._site)
+
+    def _again(self) -> NoLeaks:
+        check = NoLeaks()
+        check._site = self._site
+        return check
 
     def __call__(self, function: F) -> F:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -56,11 +65,11 @@ class NoLeaks:
             )
 
         def checked(*args: Any, **kwargs: Any) -> Any:
-            with NoLeaks():
+            with self._again():
                 return function(*args, **kwargs)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            with NoLeaks():
+            with self._again():
                 return await function(*args, **kwargs)
 
         wrapper = awaited if inspect.iscoroutinefunction(function) else checked
@@ -108,11 +117,16 @@ class _Watcher:
 
     def rounds(self, items: Iterator[T]) -> Iterator[T]:
         done, due = -self._warmup, 4
-        for item in items:
-            yield item
-            done += 1
-            if done == due:
-                due += self._check(done)
+        sites.want_stacks(1)
+        try:
+            for item in items:
+                yield item
+                done += 1
+                if done == due:
+                    due += self._check(done)
+        finally:
+            sites.want_stacks(-1)
+        observing.warn_if_blind("watch()", self._loop)
         if done >= _SHORTEST_LOOP and self._sampled < _FIRST_VERDICT:
             if done > self._sampled:
                 self._gauge_due = done
@@ -134,6 +148,8 @@ class _Watcher:
 
     def _check(self, done: int) -> int:
         """Gives the number of rounds until the next check."""
+        if not self._sampled or self._sampled < _FIRST_VERDICT <= done:
+            observing.warn_if_blind("watch()", self._loop)
         gauged = self._measure(done)
         if done < _FIRST_VERDICT:
             # Samples are most of the cost, so they thin out fast while nothing moves.
@@ -155,10 +171,14 @@ class _Watcher:
         if not found:
             return
         self._reported.update(growth.origin for growth in found)
+        holdings = wording.with_holders(
+            {g.origin: self._tracker.records_of(g.origin) for g in found}
+        )
+        entries = [_describe(finding, found) for finding in wording.together(holdings)]
         message = (
             f"resources pile up in the loop at {wording.printable(sites.show(self._loop))}, "
             f"after {done + self._warmup:,} rounds\n"
-            f"{wording.listing([_describe(growth) for growth in found])}\n"
+            f"{wording.listing(entries)}\n"
             "Release them in each round, or stop keeping them. "
             "If they are a cache that is still filling, give watch() a longer warmup=."
         )
@@ -176,7 +196,8 @@ class _Watcher:
         warnings.warn_explicit(message, LeakWarning, *sites.locate(self._loop))
 
 
-def _describe(growth: Growth) -> str:
-    rate = wording.amount(growth.objects_rate, growth.bytes_rate)
-    facts = f"+{rate} per round; now {wording.amount(growth.objects, growth.bytes)}"
-    return wording.entry(growth.origin, facts, wording.stack_of(growth.example))
+def _describe(finding: list[wording.Holding], growths: list[Growth]) -> str:
+    own = [growth for growth in growths if growth.origin.path == finding[0].origin.path]
+    objects = wording.counted(sum(growth.objects_rate for growth in own), "object")
+    nbytes = show_bytes(sum(growth.bytes_rate for growth in own))
+    return wording.entry("Grew", finding, f"+{objects}, {nbytes} per round")

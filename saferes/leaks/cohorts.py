@@ -57,14 +57,14 @@ class Cohorts:
         length = cuts[-1] - cuts[0]
         earlier = max(first_sample, cuts[0] - length / 2)
         before, *curve = self.curve([earlier, *cuts])
-        if not is_steady(curve) or _is_slowing(curve, 0.9):
+        if not is_steady(curve) or is_slowing(curve, 0.9):
             return None
         # The newest parts also hold what is merely still in use.
         stay = self._longest_stay if 4 * self._deaths.total() > len(self.born) else 0
         settled = [point for point in curve[:-2] if point[0] <= cuts[-1] - stay]
         if len(settled) <= _LEAST_PARTS or _oldest_are_leaving(settled):
             return None
-        if (stay and _is_slowing(settled, 0.85)) or self._may_be_one_tooth(cuts[-1]):
+        if (stay and is_slowing(settled, 0.85)) or self._may_be_one_tooth(cuts[-1]):
             return None
         if self._longest_stay and settled[-1][0] <= _LONGEST_FILL and not _is_even(settled):
             return None  # A cache that slows down and a tooth that begins can add up to a ramp.
@@ -119,7 +119,7 @@ def _is_even(curve: Curve) -> bool:
     )
 
 
-def _is_slowing(curve: Curve, share: float) -> bool:
+def is_slowing(curve: Curve, share: float) -> bool:
     """Whether the second half climbs at under that `share` of the first one's pace."""
     first, last = curve[0], curve[-1]
     middle = min(curve[1:-1], key=lambda point: abs(2 * point[0] - first[0] - last[0]))

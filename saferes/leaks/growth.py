@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from saferes.leaks import bounded
 from saferes.leaks.census import Origin, collect_garbage, in_use
 from saferes.leaks.cohorts import Cohorts, Curve
+from saferes.leaks.holders import custody
 from saferes.leaks.timeline import (
     PARTS,
     Point,
@@ -42,7 +42,6 @@ class Growth:
     bytes_rate: float
     objects: int
     bytes: int
-    example: Record  # One of the resources that piled up.
 
 
 class GrowthTracker:
@@ -52,8 +51,7 @@ class GrowthTracker:
     or a sawtooth on its own line. Later the leak outweighs those.
     """
 
-    def __init__(self, least_objects: int = PARTS, young: tuple[float, float] = (0, 0)) -> None:
-        self._least = least_objects
+    def __init__(self, young: tuple[float, float]) -> None:
         self._young = young
         self._confirmed: set[Origin] = set()
         self._origins: dict[Record, Origin] = {}
@@ -87,11 +85,14 @@ class GrowthTracker:
         found = self._suspects(shares, lately)
         # These are slow, so they run only before an origin is first accused.
         for rule_out in (self._forget_garbage, self._excuse_bounded):
-            if any(growth.origin not in self._confirmed for growth in found):
-                rule_out()
+            if unconfirmed := [g.origin for g in found if g.origin not in self._confirmed]:
+                rule_out(unconfirmed)
                 found = self._suspects(shares, lately)
         self._confirmed.update(growth.origin for growth in found)
         return found
+
+    def records_of(self, origin: Origin) -> list[Record]:
+        return list(self._cohorts[origin].born)
 
     def _suspects(self, shares: Sequence[float], lately: bool) -> list[Growth]:
         found: dict[Origin, Growth] = {}
@@ -103,7 +104,7 @@ class GrowthTracker:
                     continue
                 if origin in found or origin not in self._cohorts:  # It may have been garbage.
                     continue
-                if objects - had_objects >= self._least:
+                if objects - had_objects >= PARTS:
                     growth = self._more_objects(origin, window)
                 elif objects <= had_objects:
                     growth = self._larger_objects(origin, window)
@@ -135,14 +136,17 @@ class GrowthTracker:
             if not born:
                 del self._cohorts[origin]
 
-    def _forget_garbage(self) -> None:
+    def _forget_garbage(self, _: Sequence[Origin]) -> None:
         if gc.isenabled():  # Otherwise garbage does pile up.
             collect_garbage()
         self._forget(self._origins.keys() - records_below())
 
-    def _excuse_bounded(self) -> None:
-        for record in bounded.waiting_for_eviction(self._origins):
-            self._cohorts[self._origins[record]].excuse(record)
+    def _excuse_bounded(self, origins: Sequence[Origin]) -> None:
+        """A bounded container that is still filling grows just as a leak does."""
+        found = custody.search([self.records_of(origin) for origin in origins])
+        for origin, holder in zip(origins, found, strict=True):
+            for record in holder.held if holder.room else ():
+                self._cohorts[origin].excuse(record)
 
     def _windows(self, shares: Sequence[float], lately: bool) -> Iterator[Window]:
         if self._timeline.points and self._timeline.points[-1][0] == self._recent[-1][0]:
@@ -169,7 +173,7 @@ class GrowthTracker:
     def _hidden_objects(self, origin: Origin) -> Growth | None:
         cohorts, points = self._cohorts[origin], self._timeline.points
         counts = [tally.get(origin, _NOTHING)[0] for _, tally in points]
-        if counts[-1] == counts[-2] or counts[-1] - counts[0] < self._least:
+        if counts[-1] == counts[-2] or counts[-1] - counts[0] < PARTS:
             return None
         positions = [at for at, _ in points]
         stretch = cohorts.stretch_left_behind(positions)
@@ -182,7 +186,7 @@ class GrowthTracker:
         piled = self._cohorts[origin].survivors(start, stretch[-1][0])
         rate = slope(stretch[0], stretch[-1])
         bytes_rate = rate * sum(map(_nbytes, piled)) / len(piled)
-        return Growth(origin, start, end, rate, bytes_rate, *tally[origin], piled[0])
+        return Growth(origin, start, end, rate, bytes_rate, *tally[origin])
 
     def _larger_objects(self, origin: Origin, window: Window) -> Growth | None:
         """One resource that is replaced by an ever larger one. Sizes that vary never count."""
@@ -193,5 +197,4 @@ class GrowthTracker:
         if not rate:
             return None
         start, end = window[0][0], window[-1][0]
-        newest = next(reversed(self._cohorts[origin].born))
-        return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin], newest)
+        return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin])

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import ctypes
+import functools
+import itertools
 import mmap
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,11 +45,23 @@ class OutsideGrowth:
 
 def host_bytes() -> int | None:
     """The resident memory of this process, where the system has /proc."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(128).split()[1]) * mmap.PAGESIZE
-    except OSError:
+    if sys.platform != "linux":
         return None
+    libc, opened, text = _libc(), list[int](), ctypes.create_string_buffer(128)
+    # One C call that keeps the GIL. Else another thread could close the descriptor, as a daemon
+    # does, and get its number for a file that would then be closed here.
+    steps = itertools.chain(
+        map(opened.append, map(libc.open, [b"/proc/self/statm"], [os.O_CLOEXEC])),
+        map(libc.read, opened, [text], [ctypes.c_size_t(len(text) - 1)]),
+        map(libc.close, opened),
+    )
+    collections.deque(steps, maxlen=0)
+    return int(text.value.split()[1]) * mmap.PAGESIZE if text.value else None
+
+
+@functools.cache
+def _libc() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)
 
 
 def free_bytes(*, ask_sessions: bool = True) -> dict[str, int]:
@@ -97,6 +115,12 @@ class Gauge:
         else:
             held = sum(map(_held_bytes, records))
         self.timeline.add(position, Reading(objects, held, host, own, free))
+
+    def since(self, start: float) -> Gauge:
+        """The later samples, as if the run had begun at `start`."""
+        later = Gauge()
+        later.timeline.points = [(at - start, r) for at, r in self.timeline.points if at >= start]
+        return later
 
     def growing(self, shares: Sequence[float]) -> list[OutsideGrowth]:
         """The memory that grew steadily over those last `shares` of the run, the ledger flat."""

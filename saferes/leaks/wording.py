@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import linecache
+import os
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
 
-from saferes.leaks.census import Origin, lost_to
+from saferes.leaks.census import Origin, lost_to, stack_of
+from saferes.leaks.holders.custody import HeldBy, explain
 from saferes.leaks.outside import OutsideGrowth
 from saferes.lifetime import sites
+from saferes.lifetime.authors import SourceLine
+from saferes.lifetime.ledger import path_of
 from saferes.lifetime.record import Record
 from saferes.lifetime.stats import show_bytes
 
-_LINES_SHOWN = 20
+_FINDINGS_SHOWN = 20
 _NAMES_SHOWN = 3
+_CALLERS_SHOWN = 4
 
 
 @dataclass
@@ -21,36 +29,56 @@ class Holding:
     """The resources of one origin."""
 
     origin: Origin
-    records: list[Record]
+    objects: int = 0
+    bytes: int = 0
+    lost_to: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    stack: list[SourceLine] = field(default_factory=list)
+    made_in: SourceLine | None = None
+    held_by: HeldBy | None = None
+    source: str = ""
 
-    @property
-    def bytes(self) -> int:
-        return sum(record.nbytes for record in self.records)
+    @classmethod
+    def of(cls, origin: Origin, records: Sequence[Record]) -> Self:
+        return cls(
+            origin,
+            objects=len(records),
+            bytes=sum(record.nbytes for record in records),
+            lost_to=sorted(set(filter(None, map(lost_to, records)))),
+            names=sorted({r.name for r in records if r.name is not None})[:_NAMES_SHOWN],
+            stack=stack_of(records[0]),
+            made_in=path_of(records[0]).inside,
+            source=source_of(origin.file, origin.line),
+        )
 
-    @property
-    def names(self) -> list[str]:
-        return sorted({r.name for r in self.records if r.name is not None})[:_NAMES_SHOWN]
 
-    @property
-    def lost_to(self) -> list[str]:
-        return sorted(set(filter(None, map(lost_to, self.records))))
+H = TypeVar("H", bound=Holding)
 
 
-def holdings(records: Iterable[Record]) -> list[Holding]:
-    """`records` by origin, largest first."""
+def by_origin(records: Iterable[Record]) -> dict[Origin, list[Record]]:
     groups: dict[Origin, list[Record]] = {}
     for record in records:
         groups.setdefault(Origin.of(record), []).append(record)
-    found = [Holding(*group) for group in groups.items()]
-    return sorted(found, key=lambda held: (-held.bytes, -len(held.records), held.origin))
+    return groups
+
+
+def with_holders(piles: dict[Origin, list[Record]]) -> list[Holding]:
+    holdings = [Holding.of(*pile) for pile in piles.items()]
+    for holding, custody in zip(holdings, explain(list(piles.values())), strict=True):
+        holding.held_by = custody.held_by
+    return holdings
+
+
+def together(holdings: Iterable[H]) -> list[list[H]]:
+    """What is made on one call path is one finding. The largest come first."""
+    groups: dict[object, list[H]] = {}
+    for holding in sorted(holdings, key=lambda h: (-h.bytes, -h.objects, h.origin)):
+        groups.setdefault(holding.origin.path, []).append(holding)
+    return list(groups.values())
 
 
 def source_of(file: str, line: int) -> str:
     return linecache.getline(file, line).strip()
-
-
-def stack_of(record: Record) -> list[tuple[str, int]]:
-    return [sites.locate(site) for site in record.stack or ()]
 
 
 def printable(text: str) -> str:
@@ -62,54 +90,90 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def amount(objects: float, nbytes: float) -> str:
-    text = f"{number(objects)} object{'' if number(objects) == '1' else 's'}"
-    return f"{text}, {show_bytes(nbytes)}"
+def counted(count: float, noun: str) -> str:
+    """Such as "3 buffers". Some kinds are no countable nouns."""
+    if noun in ("svm", "pinned") or noun.endswith("memory"):
+        noun += " block"
+    plural = "" if number(count) == "1" else "es" if noun.endswith(("s", "x", "ch")) else "s"
+    return f"{number(count)} {noun}{plural}"
 
 
-def entry(origin: Origin, facts: str, stack: Sequence[tuple[str, int]] = ()) -> str:
-    """One finding: its line and `facts`, the source of the line, and its callers if known."""
-    lines = [f"  {origin.where}  {origin.kind}: {facts}"]
-    if source := source_of(origin.file, origin.line):
-        lines.append(f"      {source}")
-    for file, line in reversed(stack[:-1]):
-        lines.append(f"      called from {sites.short_path(file)}:{line}  {source_of(file, line)}")
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def place(line: SourceLine) -> str:
+    return f"{sites.short_path(line[0])}:{line[1]}"
+
+
+def called_from(line: SourceLine) -> str:
+    return f"called from {place(line)}  {source_of(*line)}"
+
+
+def library_place(line: SourceLine) -> str:
+    file, number = line
+    if not number:
+        return os.path.basename(file)
+    return place((re.split(r"(?:site|dist)-packages[/\\]", file)[-1], number))
+
+
+def amount(finding: Sequence[Holding]) -> str:
+    counts: collections.Counter[str] = collections.Counter()
+    for holding in finding:
+        counts[holding.origin.kind] += holding.objects
+    facts = [listed([counted(count, kind) for kind, count in counts.items()])]
+    if nbytes := sum(holding.bytes for holding in finding):
+        facts.append(show_bytes(nbytes))
+    if names := [name for holding in finding for name in holding.names][:_NAMES_SHOWN]:
+        facts.append(f"named {', '.join(map(repr, names))}")
+    if calls := sorted({call for holding in finding for call in holding.lost_to}):
+        facts.append(f"lost to {listed(calls)}")
+    return ", ".join(facts)
+
+
+def holder(held_by: HeldBy) -> str:
+    return held_by.path + (f"   ({held_by.detail})" if held_by.detail else "")
+
+
+def entry(title: str, finding: Sequence[Holding], pace: str = "") -> str:
+    first = finding[0]
+    inside = f"   (in {library_place(first.made_in)})" if first.made_in else ""
+    lines = [
+        f"{title}: {amount(finding)}" + (f", {pace}" if pace else ""),
+        f"  made at  {first.origin.where}   {first.source}".rstrip() + inside,
+    ]
+    lines += [f"    {called_from(caller)}" for caller in first.origin.callers[:_CALLERS_SHOWN]]
+    holders = {each.held_by.path: each.held_by for each in reversed(finding) if each.held_by}
+    lines += [f"  held by  {holder(held_by)}" for held_by in reversed(holders.values())]
     return "\n".join(printable(line.rstrip()) for line in lines)
 
 
-def listing(entries: Sequence[str]) -> str:
-    hidden = len(entries) - _LINES_SHOWN
-    return "\n".join([*entries[:_LINES_SHOWN], *([f"  and {hidden} more"] if hidden > 0 else [])])
+def listing(entries: Sequence[str], most: int = _FINDINGS_SHOWN) -> str:
+    hidden = len(entries) - most
+    return "\n".join([*entries[:most], *([f"And {hidden} more."] if hidden > 0 else [])])
 
 
-def holding(objects: int, nbytes: int, names: Sequence[str], lost_to: Sequence[str]) -> str:
-    facts = amount(objects, nbytes)
-    if names:
-        facts += f", named {', '.join(map(repr, names))}"
-    if lost_to:
-        facts += f", lost to {' and '.join(lost_to)}"
-    return facts
-
-
-def _describe_holding(held: Holding) -> str:
-    facts = holding(len(held.records), held.bytes, held.names, held.lost_to)
-    return entry(held.origin, facts, stack_of(held.records[0]))
-
-
-def describe_leftovers(records: Sequence[Record], maker: str) -> str:
-    """The message for `records`, which `maker` ("the block") made and did not release."""
-    count = "1 resource that is" if len(records) == 1 else f"{len(records):,} resources that are"
+def describe_leftovers(holdings: Sequence[Holding], maker: str) -> str:
+    """The message for what `maker` ("the block") made and did not release."""
+    total = sum(holding.objects for holding in holdings)
+    count = "1 resource that is" if total == 1 else f"{total:,} resources that are"
     return (
         f"{maker} made {count} still live\n"
-        f"{listing([_describe_holding(held) for held in holdings(records)])}\n"
-        "Release each one, or make it in a scope that ends in time: `with s.scope() as inner:`."
+        f"{listing([entry('Left', finding) for finding in together(holdings)])}\n"
+        "Stop keeping each one, release it, or make it in a scope that ends in time: "
+        "`with s.scope() as inner:`."
     )
+
+
+def describe_coverage(watched: Sequence[str], unwatched: Sequence[str]) -> str:
+    text = f"Watched: {', '.join(watched) or 'only what saferes makes'}."
+    return printable(text + (f" Not watched: {'; '.join(unwatched)}." if unwatched else ""))
 
 
 def describe_outside(growth: OutsideGrowth, unit: str) -> str:
     doubt = " Another process on that device could also be the cause." if growth.shared else ""
     return (
         f"{printable(growth.memory)} grows by {show_bytes(growth.bytes_rate)} per {unit} while "
-        "the ledger is flat. The leak is outside saferes: in a driver, another library or the "
-        f"program's own data.{doubt}"
+        "the ledger is flat. The cause is outside saferes: in a driver, a library that is not "
+        f"watched, or the program's own data.{doubt}"
     )

@@ -4,19 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 
-from saferes.lifetime import sites
+from saferes.lifetime import authors, sites
 from saferes.lifetime.record import PROCESS, Account, Record
 from saferes.lifetime.release import release_awaited
 from saferes.lifetime.stats import SiteStats, Stats
+
+# Accounts of what other libraries make. The process counts them, and does not own them.
+observers: list[Account] = []
 
 
 def records_below(root: Record = PROCESS) -> list[Record]:
     """Every record that `root` owns, however indirectly, internal ones included."""
     release_awaited()
-    found = [root]
+    found: list[Record] = [root, *observers] if root is PROCESS else [root]
     for record in found:
         found += [child for child in record.members() if child.owner is record]
     return found[1:]
+
+
+def path_of(record: Record) -> authors.CallPath:
+    if record.stack:
+        return authors.call_path(record.stack)
+    return authors.CallPath(sites.locate(record.made), (), None)
 
 
 def summarize(records: list[Record]) -> Stats:
@@ -26,7 +35,7 @@ def summarize(records: list[Record]) -> Stats:
     for record in records:
         if record.kind:
             live[record.kind] += 1
-            key = (*sites.locate(record.made), record.kind)
+            key = (*path_of(record).line, record.kind)
             stack = tuple(map(sites.locate, record.stack or ()))
             row = SiteStats(*key, count=1, bytes=record.nbytes, stack=stack)
             rows[key] = rows[key] + row if key in rows else row

@@ -47,8 +47,8 @@ class Tree(Zeroed):
         return self.lock.held_here()
 
     def keeps_stacks(self) -> bool:
-        # Programs under `saferes run` often allocate through a helper of their own.
-        return sites.has_listener()
+        """Whether it does so even while no leak check wants them."""
+        return False
 
     def wait_for_work(self) -> None:
         """Block until the work queued so far has finished."""
@@ -86,6 +86,7 @@ class Record(Zeroed):
 
     kind = ""  # Records without a kind are internal, and are not counted.
     cached = False  # Kept for reuse, so no leak.
+    self_releasing = False  # Python or a library frees it, so being live at exit is no leak.
     immovable = ""  # Why `move_to` is refused, if it is.
     name: str | None
     nbytes: int
@@ -162,7 +163,7 @@ class Record(Zeroed):
         self.watch = watch
 
     def handle(self) -> Any:
-        """The holder given to `release_when_dropped`, while it lives."""
+        """What the program holds of it, while that lives: as a rule, the watched object."""
         watch = self.watch
         return None if watch is None else watch()
 
@@ -247,7 +248,7 @@ def attach(record: Record, owner: Record, name: str | None = None) -> None:
     record.made = sites.caller()
     if name is not None:
         record.name = str(name)
-    if tree.keeps_stacks():
+    if sites.stacks_wanted() or tree.keeps_stacks():
         record.stack = sites.callers()
     if tree.lock.held_here():
         _link(record, owner)

@@ -1,1 +1,2 @@
 cpdef tuple innermost_outside(tuple folders)
+cpdef stack_key()

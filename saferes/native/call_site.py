@@ -14,3 +14,13 @@ def innermost_outside(folders: tuple[str, ...]) -> tuple[CodeType, int] | None:
             return frame.f_code, frame.f_lasti
         frame = frame.f_back
     return None
+
+
+def stack_key() -> int:
+    """A number that tells this stack from every other, for as long as their code objects live."""
+    parts: list[int] = []
+    frame = sys._getframe(0).f_back
+    while frame is not None:
+        parts += id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    return hash(tuple(parts))

@@ -11,6 +11,11 @@ cdef extern from "Python.h":
     int PyFrame_GetLasti(PyFrameObject *)
     void Py_DECREF(PyObject *)
 
+cdef extern from "python_stack.h":
+    ctypedef struct PyThreadState
+    PyThreadState *PyThreadState_Get()
+    unsigned long long stack_hash(PyThreadState *)
+
 # The sites that were last given, so that a loop makes no new ones.
 cdef enum:
     _REMEMBERED = 256
@@ -43,3 +48,7 @@ cpdef tuple innermost_outside(tuple folders):
             return site
         frame = frame.f_back
     return None
+
+
+cpdef stack_key():
+    return stack_hash(PyThreadState_Get())

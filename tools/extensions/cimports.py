@@ -1,7 +1,7 @@
 """The files that a module's declarations come from.
 
 Cython's own scanner misses `from package cimport module`. This one errs the safe way: it takes
-every .pxd whose name is a word in a cimport statement.
+every .pxd whose name is a word in a cimport statement, and every header whose name occurs at all.
 """
 
 import functools
@@ -19,18 +19,21 @@ def _words_in_cimports(text: str) -> set[str]:
 
 @functools.cache
 def _inputs_in(package: Path) -> tuple[dict[Path, str], list[Path]]:
-    """Each .pxd with its name, and the files that any module may include."""
+    """Each .pxd with its name, and the files that can be included."""
     files = list(package.rglob("*.*"))
-    shared = [f for f in files if f.suffix in (".h", ".pxi") or f.name == "__init__.pxd"]
-    return {file: file.stem for file in files if file.suffix == ".pxd"}, shared
+    headers = [file for file in files if file.suffix in (".h", ".pxi")]
+    return {file: file.stem for file in files if file.suffix == ".pxd"}, headers
 
 
 def files_read_for(source: Path, package: Path) -> set[Path]:
-    declarations, shared = _inputs_in(package)
-    waiting = {source, source.with_suffix(".pxd"), *shared}
+    declarations, headers = _inputs_in(package)
+    waiting = {source, source.with_suffix(".pxd")}
+    waiting |= {file for file, name in declarations.items() if name == "__init__"}
     found = set()
     while waiting:
         found.add(file := waiting.pop())
-        words = _words_in_cimports(file.read_text(errors="replace"))
+        text = file.read_text(errors="replace")
+        words = _words_in_cimports(text)
+        waiting |= {header for header in headers if header.name in text} - found
         waiting |= {other for other, name in declarations.items() if name in words} - found
     return found

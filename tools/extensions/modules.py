@@ -11,6 +11,7 @@ from tools.extensions.errors import BuildError
 from tools.extensions.toolchain import compiler_environment
 
 PACKAGE = Path("saferes")
+LINUX_ONLY = PACKAGE / "native" / "observers"
 COMPILE_SCRIPT = Path(__file__).with_name("compile_one.py")
 
 
@@ -47,4 +48,6 @@ def _source_of(declarations: Path) -> Path:
 def find_modules() -> list[Module]:
     """One for each .pxd. An __init__.pxd only lets others cimport from its package."""
     declarations = sorted(PACKAGE.rglob("*.pxd"))
+    if sys.platform != "linux":
+        declarations = [file for file in declarations if file.parent != LINUX_ONLY]
     return [Module(_source_of(file)) for file in declarations if file.stem != "__init__"]

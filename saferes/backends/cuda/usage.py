@@ -33,8 +33,9 @@ class _DriverSearch:
         self._found: ctypes.CDLL | None = None
         self._next_try = 0.0
 
-    def __call__(self) -> ctypes.CDLL | None:
-        if self._found is None and sys.platform == "linux" and time.monotonic() >= self._next_try:
+    def __call__(self, at_once: bool = False) -> ctypes.CDLL | None:
+        is_due = at_once or time.monotonic() >= self._next_try
+        if self._found is None and sys.platform == "linux" and is_due:
             self._next_try = time.monotonic() + _RETRY_SECONDS
             with contextlib.suppress(OSError):
                 self._found = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
@@ -52,6 +53,19 @@ def _nvml() -> ctypes.CDLL | None:
         return None
     usable = hasattr(library, "nvmlDeviceGetComputeRunningProcesses_v3")
     return library if usable and library.nvmlInit_v2() == 0 else None
+
+
+def has_context() -> bool:
+    """Whether the program has started a primary context, on any device."""
+    driver = _loaded_driver(at_once=True)
+    devices, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    if driver is None or driver.cuDeviceGetCount(ctypes.byref(devices)):
+        return False
+    for device in range(devices.value):
+        driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+        if active.value:
+            return True
+    return False
 
 
 def free_bytes() -> tuple[str, int] | None:

@@ -15,7 +15,8 @@ import pyopencl
 
 from saferes.cl._core import holds
 from saferes.cl._core.cpython import UNUSED
-from saferes.lifetime.record import Record
+from saferes.lifetime.record import Record, dropped
+from saferes.lifetime.release import release_dropped
 from saferes.lifetime.sites import Site
 
 _LEAST_INTERVAL = 32
@@ -30,12 +31,15 @@ class LoggedEventRecord(Record):
     event: pyopencl.Event
     in_array = False  # In the short list of recent events that each `Array` keeps.
 
+    def handle(self) -> pyopencl.Event | None:
+        return getattr(self, "event", None)
+
 
 class EventLog(Record):
     """The events of one scope. Asking for its `members` brings them up to date."""
 
     def __init__(self) -> None:
-        # `ledgers.count_event` writes these without a lock.
+        # `add` writes these without a lock.
         self.newest: LoggedEvent | None = None
         self.earlier: list[LoggedEvent] = []
         self.uncounted = 0
@@ -45,6 +49,18 @@ class EventLog(Record):
         self.in_arrays: set[int] = set()
         self.records: dict[LoggedEventRecord, None] = {}
         self._pid = os.getpid()
+
+    def add(self, entry: LoggedEvent) -> None:
+        # No call comes between reading and writing each of these, so no other thread does.
+        previous, self.newest = self.newest, entry
+        self.uncounted += 1
+        if self.in_arrays:  # It may have the address of one that has gone.
+            self.in_arrays.discard(id(entry[0]))
+        if previous is not None and getrefcount(previous[0]) > UNUSED:
+            self.earlier.append(previous)
+        if (self.earlier or self.records or dropped) and self.uncounted > self.interval:
+            self.sweep()
+            release_dropped()
 
     def members(self) -> list[Record]:
         if self._pid == os.getpid():

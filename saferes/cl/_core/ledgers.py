@@ -10,7 +10,6 @@ import gc
 import os
 import sys
 import warnings
-from sys import getrefcount
 from types import FrameType
 from typing import Any
 
@@ -18,18 +17,17 @@ import pyopencl
 import pytools
 
 from saferes.cl._core import holds
-from saferes.cl._core.cpython import UNUSED
 from saferes.cl._core.events import EventLog, LoggedEvent
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
-from saferes.lifetime.record import PROCESS, Account, Record, attach, dropped
+from saferes.lifetime.record import PROCESS, Account, Record, attach
 from saferes.lifetime.release import release_dropped
 
 PYOPENCL_FOLDER = os.path.join(os.path.dirname(pyopencl.__file__), "")
 PYTOOLS_FOLDER = os.path.join(os.path.dirname(pytools.__file__), "")
 _LIBRARY = (sites.PACKAGE_FOLDER, PYOPENCL_FOLDER, PYTOOLS_FOLDER)
-sites.skip_folder(PYOPENCL_FOLDER)
-sites.skip_folder(PYTOOLS_FOLDER)
+sites.skip(PYOPENCL_FOLDER)
+sites.skip(PYTOOLS_FOLDER)
 
 
 class CountedRecord(Record):
@@ -156,41 +154,31 @@ def tidy() -> None:
         ledger.log.sweep()
 
 
-def watch(value: Any, record: Record, owner: Record) -> None:
-    """Keep `record` under `owner` for as long as `value` lives."""
+def count(value: Any, record: Record) -> None:
+    """Count `value` in the current scope, for as long as it lives."""
+    ledger = open_ledger(current_account())
     release_dropped()
     sentinel = Sentinel()
     sentinel.record = record
     record.release_when_dropped(sentinel)
-    attach(record, owner)
+    attach(record, ledger)
     value._sr_sentinel = sentinel
 
 
-def count(value: Any, record: Record) -> None:
-    """Count `value` in the current scope."""
-    watch(value, record, open_ledger(current_account()))
-
-
-def count_event(event: Any, frame: FrameType, scope: Account | None = None) -> ScopeLedger:
+def count_event(event: Any, frame: FrameType) -> ScopeLedger:
     """Count `event`, which the call in `frame` asked for. Every launch comes through here."""
-    scope = scope or current_account()
+    scope = current_account()
     ledger = by_scope.get(scope) or open_ledger(scope)
     log, code = ledger.log, frame.f_code
     entry: LoggedEvent
-    if code is log.user_code:
+    if code is log.user_code and not sites.stacks_wanted():
         entry = event, code, frame.f_lasti, ()
     else:
-        entry = event, *sites.caller(), sites.callers() if ledger.tree.keeps_stacks() else ()
-        if entry[1] is code and not entry[3]:
+        whole = sites.stacks_wanted() or ledger.tree.keeps_stacks()
+        entry = event, *sites.caller(), sites.callers() if whole else ()
+        if entry[1] is code and not whole:
             log.user_code = code
-    # No call comes between reading and writing each of these, so no other thread does.
-    previous, log.newest = log.newest, entry
-    log.uncounted += 1
-    if previous is not None and getrefcount(previous[0]) > UNUSED:
-        log.earlier.append(previous)
-    if (log.earlier or log.records or dropped) and log.uncounted > log.interval:
-        log.sweep()
-        release_dropped()
+    log.add(entry)
     return ledger
 
 

@@ -7,9 +7,11 @@ from typing import Literal
 from saferes import switches
 from saferes.backends.discovery import find_backend
 from saferes.backends.protocol import Device
+from saferes.lifetime import reruns
 from saferes.lifetime.owner import whole_number
 from saferes.lifetime.record import FORKED, PROCESS, Record, attach
 from saferes.lifetime.release import abandon, release_awaited
+from saferes.lifetime.sites import Stack
 from saferes.runtime.memory.allocation import ScopeRecord
 from saferes.runtime.memory.captures import ForeignCaptures
 from saferes.runtime.memory.exports import kept_past_session
@@ -21,6 +23,7 @@ from saferes.runtime.scopes.scope import Scope
 
 class SessionRecord(ScopeRecord):
     advice = "Use it inside the session's block, or keep the session open for longer."
+    script: Stack = ()
 
     def detail(self) -> str:
         return str(self.state.backend.device)
@@ -77,6 +80,11 @@ class Session(Scope):
     _default_stream: Stream
 
 
+def _scripts_with_session_on(device: Device) -> list[Stack]:
+    still_open = [r for r in PROCESS.members() if isinstance(r, SessionRecord) and r.ended is None]
+    return [record.script for record in still_open if record.state.backend.device == device]
+
+
 def session(
     device: Device | int | str | None = None,
     *,
@@ -100,6 +108,8 @@ def session(
     record = SessionRecord("session")
     state = SessionState(find_backend(device, backend, borrow), record, memory_limit, debug)
     record.tree = record.state = state
+    record.script = reruns.script_stack()
+    reruns.warn_of_rerun(record.script, _scripts_with_session_on(state.backend.device))
     state.join_capture = ForeignCaptures(state).join
     state.session = opened = new_handle(Session, record, False)
     stream = DefaultStreamRecord(state)

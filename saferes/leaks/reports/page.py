@@ -11,7 +11,8 @@ from pathlib import Path
 
 from saferes.leaks import wording
 from saferes.leaks.outside import Reading
-from saferes.leaks.report import Report, ReportLine
+from saferes.leaks.reports import text
+from saferes.leaks.reports.report import Report, ReportLine
 from saferes.lifetime.stats import show_bytes
 
 _WIDTH, _HEIGHT = 480, 190
@@ -24,6 +25,7 @@ _CHARTS: list[tuple[str, Callable[[Reading], int | None], Callable[[float], str]
     ("Device memory of the process", lambda reading: reading.own_device_bytes, show_bytes),
 ]
 _TEXT_COLUMNS = ("Made at", "Kind", "Finding")
+_LAST_COLUMNS = ("Source", "Held by", "Process")
 _NUMBER_COLUMNS = ("Objects", "Bytes", "Objects / s", "Bytes / s")
 
 
@@ -82,21 +84,41 @@ def _charts(report: Report) -> str:
     return f'<div class="charts">{"".join(figures)}</div>'
 
 
+def _processes(report: Report) -> str:
+    """Each has its charts. Those of a child that does not leak start folded."""
+    leaking = {line.process for line in report.lines if line.leak}
+    titles = [f"main process {report.process}", *map(text.child_title, report.children)]
+    return "\n".join(
+        f"<details{' open' if process is report or process.process in leaking else ''}>"
+        f"<summary>{_text(title.capitalize())}</summary>{_charts(process)}</details>"
+        for title, process in zip(titles, (report, *report.children), strict=True)
+    )
+
+
 def _finding(line: ReportLine, running: bool) -> str:
     findings = ["never released"] if line.never_released else []
     findings += [f"lost to {call}" for call in line.lost_to]
     if line.growth is not None:
-        findings.append("grew, then released" if line.growth.released else "grew")
-    return ", ".join(findings) or ("live" if running else "released at exit")
+        findings.append("grew, then freed" if line.growth.released else "grew")
+    if line.ignored and line.is_finding:
+        findings.append("ignored")
+    return ", ".join(findings) or ("live" if running else "kept" if line.kept else "freed at exit")
+
+
+def _aside(value: str) -> str:
+    return f"<small>{_text(value)}</small>"
 
 
 def _row(line: ReportLine, running: bool) -> str:
     def number(value: float, show: Callable[[float], str]) -> str:
         return f'<td class="number" data-value="{value}">{show(value)}</td>'
 
-    growth = line.growth
+    growth, holder = line.growth, line.held_by
     counts = growth if growth and growth.objects > line.objects else line
     kind = line.origin.kind + (f" ({', '.join(line.names)})" if line.names else "")
+    way = [f"in {wording.library_place(line.made_in)}"] if line.made_in else []
+    way += map(wording.called_from, line.origin.callers)
+    held_by = f"<code>{_text(holder.path)}</code>{_aside(holder.detail)}" if holder else ""
     cells = [
         f'<td class="where">{_text(line.origin.where)}</td><td>{_text(kind)}</td>',
         f'<td class="finding">{_text(_finding(line, running))}</td>',
@@ -104,7 +126,8 @@ def _row(line: ReportLine, running: bool) -> str:
         number(counts.bytes, show_bytes),
         number(growth.objects_per_second if growth else 0, wording.number),
         number(growth.bytes_per_second if growth else 0, show_bytes),
-        f"<td><code>{_text(line.source)}</code></td>",
+        f'<td class="source"><code>{_text(line.source)}</code>{"".join(map(_aside, way))}</td>',
+        f'<td class="holder">{held_by}</td><td>{line.process}</td>',
     ]
     return f'<tr class="{"leak" if line.leak else "fine"}">{"".join(cells)}</tr>'
 
@@ -112,12 +135,14 @@ def _row(line: ReportLine, running: bool) -> str:
 def _table(report: Report) -> str:
     if not report.lines:
         return "<p>No line holds any resource.</p>"
-    heads = [f"<th><button>{name}</button></th>" for name in _TEXT_COLUMNS]
-    heads += [f'<th class="number"><button>{name}</button></th>' for name in _NUMBER_COLUMNS]
-    rows = "\n".join(_row(line, report.exit_status is None) for line in report.lines)
+    heads = [
+        f"<th{' class=number' if name in _NUMBER_COLUMNS else ''}><button>{name}</button></th>"
+        for name in (*_TEXT_COLUMNS, *_NUMBER_COLUMNS, *_LAST_COLUMNS)
+    ]
+    rows = "\n".join(_row(line, report.state == "running") for line in report.ranked_lines())
     return (
-        f'<div class="scroll"><table><thead><tr>{"".join(heads)}<th><button>Source</button></th>'
-        f"</tr></thead><tbody>{rows}</tbody></table></div>"
+        f'<div class="scroll"><table><thead><tr>{"".join(heads)}</tr></thead>'
+        f"<tbody>{rows}</tbody></table></div>"
     )
 
 
@@ -126,20 +151,21 @@ def render(report: Report) -> str:
     script = Path(__file__).with_name("page.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    notes = [wording.describe_outside(growth, "second") for growth in report.outside]
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
-<title>saferes: {_text(report.headline)}</title>
+<title>saferes: {_text(text.headline(report))}</title>
 <style>{style}</style>
-<h1 class="{"leak" if report.leaked else "fine"}">{_text(report.verdict)}</h1>
-<p class="command">{_text(report.headline)}</p>
-{"".join(f'<p class="note">Note: {_text(note)}</p>' for note in notes)}
-{_charts(report)}
+<h1 class="{"leak" if report.leaked else "fine"}">{_text(text.verdict(report))}</h1>
+<p class="command">{_text(text.headline(report))}</p>
+<p class="coverage">{_text(text.coverage(report))}</p>
+{"".join(f'<p class="note">Note: {_text(note)}</p>' for note in text.notes(report))}
 <h2>Lines</h2>
 {_table(report)}
+<h2>Growth</h2>
+{_processes(report)}
 <script>{script}</script>
 </html>
 """

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import contextlib
 import gc
+import itertools
 import os
 import pkgutil
 import runpy
 import signal
 import sys
-import sysconfig
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
+from types import ModuleType, TracebackType
 
-from saferes.lifetime.sites import PACKAGE_FOLDER
+from saferes.lifetime import authors, sites
 
 INTERRUPTED = 128 + signal.SIGINT
+_HOOK = "saferes.leaks.import_hook"
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,7 @@ def execute(program: UserProgram) -> Outcome:
         print(request.code, file=sys.stderr)
         return Outcome(1)
     except BaseException as error:
-        traceback = error.__traceback__
-        while traceback is not None and traceback.tb_frame.f_globals is globals():
-            traceback = traceback.tb_next
+        traceback = _without_watcher(error.__traceback__)
         sys.last_value = error.with_traceback(traceback)
         sys.excepthook(type(error), error, traceback)
         interrupted = isinstance(error, KeyboardInterrupt)
@@ -58,7 +59,23 @@ def execute(program: UserProgram) -> Outcome:
     return Outcome(0)
 
 
+def _without_watcher(traceback: TracebackType | None) -> TracebackType | None:
+    """Plain Python would show neither this module, nor the wrappers around library functions."""
+    entries = []
+    while traceback is not None:
+        name = str(traceback.tb_frame.f_globals.get("__name__"))
+        if not name.startswith(("saferes.leaks.running", "saferes.leaks.observers", _HOOK)):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry, following in itertools.zip_longest(entries, entries[1:]):
+        entry.tb_next = following
+    return entries[0] if entries else None
+
+
 def _start(program: UserProgram) -> None:
+    if launcher := authors.file_of(sys.modules["__main__"]):
+        sites.skip(launcher)
+    sites.skip("<frozen runpy>")
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     sys.argv = [program.target, *program.arguments]
@@ -85,35 +102,36 @@ def _search_first(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def shut_down() -> bool:
-    """Python's first steps at exit: wait for threads, then run exit handlers.
+def shut_down(between: Callable[[], object]) -> bool:
+    """Python's first steps at exit: wait for threads, and after `between` run exit handlers.
 
     Gives whether Ctrl-C cut the wait short.
     """
     try:
         vars(threading)["_shutdown"]()
+        between()
     except KeyboardInterrupt:
         return True
     finally:
         atexit._run_exitfuncs()
+        _flush_streams()
     return False
 
 
 def drop_modules() -> None:
     """Python's next step: let go of the program's own modules, so that `__del__` methods run."""
-    paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    installed = (PACKAGE_FOLDER, *(os.path.join(folder, "") for folder in folders))
     sys.last_value = None
     sys.modules["__main__"] = ModuleType("__main__")
     sys.modules.pop("__mp_main__", None)
     for name in list(sys.modules):
-        file = _source_file(sys.modules.get(name))
-        if file and not file.startswith(installed) and "site-packages" not in file:
+        file = authors.file_of(sys.modules.get(name))
+        if file.endswith(".py") and authors.is_users(file):
             del sys.modules[name]
     gc.collect()
+    _flush_streams()
 
 
-def _source_file(module: object) -> str:
-    file = vars(module).get("__file__") if type(module) is ModuleType else None
-    return file if isinstance(file, str) and file.endswith(".py") else ""
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()

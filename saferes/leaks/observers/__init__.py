@@ -1,0 +1,1 @@
+"""One observer for each library whose objects saferes counts without owning them."""

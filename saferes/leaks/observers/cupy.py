@@ -1,0 +1,73 @@
+"""CuPy: the blocks that its pools hand out. Its own hooks see one thread only, and cost more."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from saferes.backends.cuda import usage
+from saferes.leaks.observers.base import Observer, Opener
+from saferes.leaks.observers.wrapping import Wrapped
+
+
+class WatchedAllocator:
+    def __init__(self, allocate: Callable[[int], Any], observer: Observer) -> None:
+        self.allocate = allocate
+        self._observer = observer
+
+    def __call__(self, size: int) -> Any:
+        pointer = self.allocate(size)
+        observer = self._observer
+        if observer.is_on and size:
+            memory = pointer.mem
+            namespace = getattr(memory, "__dict__", None)
+            if namespace is None:
+                observer.blind_spot = "what CuPy allocates without a pool (add --native)"
+            else:
+                observer.note_inside(namespace, "buffer", memory.size)
+        return pointer
+
+
+class CupyObserver(Observer):
+    title = "CuPy"
+    module = "cupy"
+
+    def install(self, module: Any) -> None:
+        memory = module.cuda.memory
+        choose, chosen = memory.set_allocator, memory.get_allocator
+        choose_for_thread = memory._set_thread_local_allocator
+
+        def set_allocator(allocator: Any = None) -> None:
+            choose(self._watched(allocator or memory._malloc))
+
+        def get_allocator() -> Any:
+            allocator = chosen()
+            return allocator.allocate if type(allocator) is WatchedAllocator else allocator
+
+        if (own := memory._get_thread_local_allocator()) is None:
+            set_allocator(chosen())
+        else:
+            choose_for_thread(self._watched(own))
+        memory._set_thread_local_allocator = lambda new: choose_for_thread(self._watched(new))
+        for home in (memory, module.cuda):
+            home.set_allocator, home.get_allocator = set_allocator, get_allocator
+
+    def _watched(self, allocator: Wrapped | None) -> Wrapped | None:
+        if allocator is None or type(allocator) is WatchedAllocator:
+            return allocator
+        return WatchedAllocator(allocator, self)
+
+    def is_in_use(self, module: Any) -> bool:
+        return usage.has_context() and bool(module.get_default_memory_pool().total_bytes())
+
+    def claims(self) -> list[str]:
+        return [] if self.blind_spot else ["/cupy_backends/"]
+
+    def opener_for(self, cls: type) -> Opener | None:
+        is_memory = issubclass(cls, sys.modules["cupy"].cuda.memory.PooledMemory)
+        return _open_memory if is_memory else None
+
+
+def _open_memory(memory: Any) -> Iterator[tuple[str, object]]:
+    yield "", getattr(memory, "__dict__", None)

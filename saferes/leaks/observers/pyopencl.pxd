@@ -1,0 +1,16 @@
+cimport cython
+
+from saferes.leaks.observers.base cimport Observer
+from saferes.lifetime cimport sites
+from saferes.lifetime.sites cimport StackMemo
+
+
+@cython.final
+cdef class PyopenclCalls:
+    cdef Observer _observer
+    cdef StackMemo _is_ours
+    cdef object _nanny_event, _ledgers
+    cdef tuple _passed_over
+
+    cdef bint _counts(self) except -1
+    cdef _event_log(self)

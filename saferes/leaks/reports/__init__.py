@@ -1,0 +1,1 @@
+"""What `saferes run` found, as data, text and a page."""

@@ -1,0 +1,260 @@
+"""Follows the ledger of a program whose loops it cannot see.
+
+Such a program has no rounds, so growth is judged against the number of resources made so far.
+That gives the same verdict on a fast machine and a slow one. Memory is followed against time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from saferes.leaks import observing, wording
+from saferes.leaks.census import Origin, in_use
+from saferes.leaks.holders import custody
+from saferes.leaks.outside import Gauge, OutsideGrowth, free_bytes
+from saferes.leaks.reports.report import Report, ReportLine
+from saferes.leaks.running import verdicts
+from saferes.leaks.running.piles import Moment, Piles
+from saferes.leaks.running.suspects import Suspect
+from saferes.leaks.timeline import WHOLE_RUN
+from saferes.lifetime import authors, sites
+from saferes.lifetime.ledger import records_below
+from saferes.lifetime.record import AT_EXIT, PROCESS, Account, Record
+from saferes.lifetime.sites import Stack
+
+_SAMPLES_IN_RUN = 16  # The next sample is due once the run is this part longer.
+_PATIENCE_SECONDS = 0.2
+_SHORT_SEARCH_SECONDS = 0.5
+_SHORTEST_OUTSIDE_SECONDS = 3.0  # Imports and compilers make any shorter run look like a leak.
+
+
+class TimeBudget:
+    """Some processor time at once, and then a hundredth of the time that passes."""
+
+    def __init__(self, seconds: float) -> None:
+        self._free_at = time.monotonic() - 100 * seconds
+
+    @property
+    def allows(self) -> bool:
+        return time.monotonic() >= self._free_at
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        self._free_at += 100 * (time.thread_time() - began)
+
+
+def _created(records: list[Record]) -> Counter[str]:
+    accounts = (record for record in (PROCESS, *records) if isinstance(record, Account))
+    return sum((account.created() for account in accounts), Counter())
+
+
+class Monitor:
+    """With `on_news`, it calls that whenever a sample may have changed the verdict."""
+
+    def __init__(self, command: list[str], on_news: Callable[[], object] | None = None) -> None:
+        self._command, self._on_news = command, on_news
+        self._began = time.monotonic()
+        # A forked child starts with its parent's counts.
+        self._made_before, self._created_before = 0, _created(records_below())
+        self._made_before = self._made()
+        self._lock: Any = threading.RLock()
+        self._piles = Piles(self._now())
+        self._first_seconds = 0.0  # When the first resource was seen.
+        self._accused: dict[Origin, verdicts.Accusation] = {}
+        self._suspects: dict[Origin, Suspect] = {}
+        self._gauge = Gauge(for_charts=True)
+        self._for_progress, self._for_timer = TimeBudget(0.2), TimeBudget(0.03)
+        self._for_searches = TimeBudget(1.0)
+        self._last_records: list[Record] = []
+        self._last_report: Report | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self._last_report is not None
+
+    def _made(self) -> int:
+        return sites.stacks_taken() + observing.made_unseen() - self._made_before
+
+    def _now(self) -> Moment:
+        return Moment(self._made(), time.monotonic() - self._began, time.process_time())
+
+    def _stride(self) -> int:
+        return max(1, self._piles.now.made // _SAMPLES_IN_RUN)
+
+    def sample_in_passing(self, stack: Stack) -> int:
+        """For `sites.listen`. A timer alone would miss a loop that is over in a millisecond."""
+        trees = {root.tree for root in (PROCESS, *PROCESS.members())}
+        if self._lock._is_owned() or any(tree.busy_here() for tree in trees):
+            return 1
+        # The thread that is sampling may need a lock that this one holds.
+        if self._for_progress.allows and self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            try:
+                if not self.ended:
+                    self._sample(self._for_progress, authors.call_path(stack)[:2])
+            finally:
+                self._lock.release()
+        return self._stride()
+
+    def sample_by_timer(self) -> bool:
+        """Gives whether the program is moving on fast."""
+        with self._lock:
+            if self.ended:
+                return False
+            progress = self._made() - self._piles.now.made
+            is_due = progress >= self._stride() and self._for_progress.allows
+            if is_due or (progress and self._for_timer.allows):
+                self._sample(self._for_progress if is_due else self._for_timer, None, is_news=True)
+            elif self._for_timer.allows and self._gauge.timeline.wants(self._now().seconds):
+                with self._for_timer.spending():
+                    self._sample_memory(records_below())
+            return is_due
+
+    def _sample(self, budget: TimeBudget, making: object, is_news: bool = False) -> None:
+        with budget.spending():
+            is_news |= bool(self._accused) or not self._first_seconds
+            self._judge(records_below(), making)
+        if self._for_searches.allows:
+            with self._for_searches.spending():
+                self._search_in_time()
+        if self._on_news and (is_news or self._accused):
+            with budget.spending():
+                self._on_news()
+
+    def _judge(self, records: list[Record], making: object = None, last: bool = False) -> None:
+        now = self._now()
+        self._first_seconds = self._first_seconds or (now.seconds if now.made else 0.0)
+        self._piles.sample(now, in_use(records), making)
+        if last or self._gauge.timeline.wants(now.seconds):
+            self._sample_memory(records)
+        self._accused = verdicts.accusations(self._piles)
+        for origin, accusation in self._accused.items():
+            if origin in self._suspects:
+                self._suspects[origin].accuse(accusation)
+            else:
+                self._suspects[origin] = Suspect(origin, accusation)
+        for origin in self._suspects.keys() - self._accused.keys():
+            suspect = self._suspects[origin]
+            if suspect.has_gone(self._piles):
+                suspect.gone_at = suspect.gone_at or now
+            else:
+                del self._suspects[origin]
+
+    def _search_in_time(self) -> None:
+        """A pile may be gone by the end, with the function that held it or with its process."""
+        made = self._piles.now.made
+        due = [origin for origin in self._accused if self._suspects[origin].next_search <= made]
+        piles = [self._accused[origin].records for origin in due]
+        found = custody.search(piles, _SHORT_SEARCH_SECONDS, self._on_news is not None)
+        for origin, holder in zip(due, found, strict=True):
+            self._suspects[origin].note_custody(holder)
+            self._suspects[origin].next_search = 3 * made if holder.held_by else 3 * made // 2
+
+    def _sample_memory(self, records: list[Record]) -> None:
+        # A session may be half open or half closed at this moment, so none is asked.
+        seconds = time.monotonic() - self._began
+        self._gauge.sample(seconds, records, free_bytes(ask_sessions=False))
+
+    def report_so_far(self, *, afresh: bool) -> Report:
+        with self._lock:
+            if afresh:
+                self._judge(records_below())
+                self._search_in_time()
+            return self._report()
+
+    def program_ended(self) -> None:
+        """Take the last sample, while the program's variables still hold what they held."""
+        with self._lock:
+            if self.ended:
+                return
+            self._judge(records_below(), last=True)
+            piles = [accusation.records for accusation in self._accused.values()]
+            for origin, holder in zip(self._accused, custody.explain(piles), strict=True):
+                self._suspects[origin].note_custody(holder)
+            report = self._report()
+            self._add_other_holders(report.lines)
+            self._last_report = report
+
+    def _add_other_holders(self, lines: list[ReportLine]) -> None:
+        piles = {origin: pile.records() for origin, pile in self._piles.occupied()}
+        shown = [
+            line
+            for line in lines
+            if line.held_by is None and line.origin in piles
+            if line.kept or not piles[line.origin][0].self_releasing
+        ]
+        found = custody.search([piles[x.origin] for x in shown], _SHORT_SEARCH_SECONDS, False)
+        for line, holder in zip(shown, found, strict=True):
+            line.held_by = holder.held_by
+
+    def note_what_is_left(self) -> None:
+        self._last_records = [r for r in in_use(records_below()) if not r.self_releasing]
+
+    def unreleased(self) -> list[Record]:
+        """What the program left behind that no `__del__` has released since."""
+        live = set(records_below())
+        return [
+            record
+            for record in self._last_records
+            if record in live or (record.ended is not None and record.ended[1] == AT_EXIT)
+        ]
+
+    def final_report(self, exit_status: int | None) -> Report:
+        self.program_ended()
+        report = self._last_report
+        assert report is not None
+        lines = {line.origin: line for line in report.lines}
+        for origin, records in wording.by_origin(self.unreleased()).items():
+            line = lines.setdefault(origin, ReportLine.of(origin, records))
+            line.never_released = len(records)
+            line.never_released_bytes = sum(record.nbytes for record in records)
+        report.lines, report.exit_status, report.state = list(lines.values()), exit_status, "ended"
+        return report
+
+    def _lines(self) -> list[ReportLine]:
+        accused = {record for each in self._accused.values() for record in each.records}
+        lines = {}
+        for origin, pile in self._piles.occupied():
+            if records := [record for record in pile.records() if record not in accused]:
+                lines[origin] = ReportLine.of(origin, records)
+        for origin, suspect in self._suspects.items():
+            line = suspect.line(self._piles.now)
+            if suspect.gone_at is None or (line.growth and origin not in lines):
+                lines[origin] = line
+            if line.held_by == custody.GARBAGE and gc.isenabled() and gc.get_threshold()[0]:
+                line.growth, line.kept = None, True
+        for line in lines.values():
+            is_large = line.bytes >= verdicts.LARGE_BYTES or line.objects >= verdicts.SHORT_STRETCH
+            line.kept = line.growth is None and (line.kept or is_large)
+        return list(lines.values())
+
+    def _outside(self, seconds: float) -> list[OutsideGrowth]:
+        if seconds - self._first_seconds <= _SHORTEST_OUTSIDE_SECONDS:
+            return []
+        return self._gauge.since(self._first_seconds).growing((*WHOLE_RUN, 1 / 2))
+
+    def _report(self) -> Report:
+        seconds, timeline = time.monotonic() - self._began, list(self._gauge.timeline.points)
+        lines, coverage = self._lines(), observing.coverage()
+        return Report(
+            command=self._command,
+            seconds=seconds,
+            exit_status=None,
+            created=dict(_created(records_below()) - self._created_before),
+            peak_bytes=max([PROCESS.peak, *(reading.ledger_bytes for _, reading in timeline)]),
+            lines=lines,
+            # What grew on a line explains more than its own bytes, such as the driver's for it.
+            outside=[] if any(line.growth for line in lines) else self._outside(seconds),
+            timeline=timeline,
+            process=os.getpid(),
+            watched=coverage.watched,
+            unwatched=coverage.unwatched,
+        )

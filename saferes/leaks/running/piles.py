@@ -1,0 +1,113 @@
+"""The resources of each call path of a whole program, grouped by the sample that first saw them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from saferes.leaks.census import Origin
+from saferes.lifetime.record import Record
+
+_STAY_IS_MISSED_BY = 1.5  # Samples seldom catch a queue or a batch at its largest.
+
+
+class Moment(NamedTuple):
+    made: int  # The program has no rounds, so its progress is the resources that it has made.
+    seconds: float
+    busy_seconds: float  # Of the processor.
+
+
+@dataclass(eq=False)
+class Batch:
+    """What was made between two samples, and is still there."""
+
+    since: Moment
+    seen: Moment
+    records: dict[Record, None] = field(default_factory=dict)
+    pile_then: int = 0
+
+
+class Pile:
+    def __init__(self) -> None:
+        self.batches: list[Batch] = []
+        self.most_gone = 0  # The most that were live together, and have all gone since.
+        self.longest_stay = 0
+        # The largest member, each time that it was larger than any before.
+        self.record_sizes: collections.deque[tuple[Moment, int]] = collections.deque(maxlen=64)
+
+    def records(self) -> list[Record]:
+        return [record for batch in self.batches for record in batch.records]
+
+    def note_losses(self) -> None:
+        left = 0
+        for batch in self.batches:
+            left += len(batch.records)
+            self.most_gone = max(self.most_gone, batch.pile_then - left)
+        self.batches = [batch for batch in self.batches if batch.records]
+
+    def note_batch(self, batch: Batch) -> None:
+        batch.pile_then = sum(len(each.records) for each in self.batches)
+        largest = max(record.nbytes for record in batch.records)
+        if self.record_sizes and largest < self.record_sizes[0][1]:
+            self.record_sizes.clear()
+        if not self.record_sizes or largest > self.record_sizes[-1][1]:
+            self.record_sizes.append((batch.seen, largest))
+
+    def settled(self, now: Moment) -> list[Batch]:
+        """Without the newest, if as many have come and gone before, and stayed as long."""
+        batches, passing = self.batches[:], _STAY_IS_MISSED_BY * self.most_gone
+        while batches and passing > 0 and now.made - batches[-1].seen.made <= 2 * self.longest_stay:
+            if len(batches[-1].records) > 2 * passing:
+                break
+            passing -= len(batches.pop().records)
+        return batches
+
+
+class Piles:
+    """Its size follows the live resources and the call paths, and not the length of the run."""
+
+    def __init__(self, start: Moment) -> None:
+        self.now = start
+        self.by_origin: dict[Origin, Pile] = {}
+        # For each call path, the first and the last sample that saw it make something.
+        self._busy: dict[object, tuple[int, int]] = {}
+        self._homes: dict[Record, tuple[Pile, Batch]] = {}
+
+    def sample(self, now: Moment, records: Iterable[Record], making: object = None) -> None:
+        """`making` is the call path that is about to make a resource."""
+        before, self.now = self.now, now
+        live = dict.fromkeys(records)
+        thinned = set()
+        for record in self._homes.keys() - live.keys():
+            pile, batch = self._homes.pop(record)
+            batch.records.pop(record, None)
+            pile.longest_stay = max(pile.longest_stay, now.made - batch.since.made)
+            thinned.add(pile)
+        for pile in thinned:
+            pile.note_losses()
+
+        fresh: dict[Origin, Batch] = {}
+        for record in [record for record in live if record not in self._homes]:
+            origin = Origin.of(record)
+            pile = self.by_origin.get(origin) or self.by_origin.setdefault(origin, Pile())
+            if origin not in fresh:
+                fresh[origin] = Batch(before, now)
+                pile.batches.append(fresh[origin])
+            fresh[origin].records[record] = None
+            self._homes[record] = pile, fresh[origin]
+        for origin, batch in fresh.items():
+            self.by_origin[origin].note_batch(batch)
+        for path in [origin.path for origin in fresh] + ([making] if making else []):
+            self._busy[path] = self._busy.get(path, (now.made,))[0], now.made
+
+    def has(self, record: Record) -> bool:
+        return record in self._homes
+
+    def occupied(self) -> Iterator[tuple[Origin, Pile]]:
+        return ((origin, pile) for origin, pile in self.by_origin.items() if pile.batches)
+
+    def goes_on(self, before: int, after: int) -> bool:
+        """Whether a call path that was busy `before` one point was so `after` another."""
+        return any(first < before and last > after for first, last in self._busy.values())

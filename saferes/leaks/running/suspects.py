@@ -1,0 +1,77 @@
+"""A pile that looks like a leak, and what becomes of it."""
+
+from __future__ import annotations
+
+import weakref
+from types import CodeType
+from typing import Any
+
+from saferes.leaks.census import Origin, goes_when_dropped, lost_to
+from saferes.leaks.holders.custody import Custody, HeldBy
+from saferes.leaks.reports.report import LineGrowth, ReportLine
+from saferes.leaks.running.piles import Moment, Piles
+from saferes.leaks.running.verdicts import Accusation
+from saferes.lifetime import sites
+
+_EXAMPLES = 9
+
+
+class Suspect:
+    def __init__(self, origin: Origin, accusation: Accusation) -> None:
+        self.origin = origin
+        self.gone_at: Moment | None = None
+        self.next_search = 0
+        self._held_by: HeldBy | None = None
+        self._is_bounded = False
+        # Whether its end is that of a function's variables, rather than the program's choice.
+        self._goes_with_return = False
+        self._member: weakref.ref[Any] | None = None
+        self.accuse(accusation)
+
+    def accuse(self, accusation: Accusation) -> None:
+        records, start, end, objects, nbytes = accusation
+        self._line = ReportLine.of(self.origin, records)
+        seconds = max(end.seconds - start.seconds, 1e-6)
+        self._rates = objects / seconds, nbytes / seconds
+        self._examples = records[:: max(1, len(records) // _EXAMPLES)]
+        self._is_replaced = not objects
+        self.gone_at = None
+
+    def note_custody(self, custody: Custody) -> None:
+        self._held_by = custody.held_by or self._held_by
+        self._is_bounded = custody.room is not None and goes_when_dropped(self._examples[0])
+        self._goes_with_return = custody.function is not None or custody.timed_out
+        self._member = None
+        member = custody.member and custody.member()
+        if member is not None and (function := custody.function) and not self._is_replaced:
+            self._member = weakref.ref(member, lambda _: self._note_death(function))
+
+    def _note_death(self, function: CodeType) -> None:
+        self._goes_with_return = not any(code is function for code, _ in sites.whole_stack())
+
+    def has_gone(self, piles: Piles) -> bool:
+        """Whether it went all at once, and nothing has taken its place."""
+        if 2 * sum(map(piles.has, self._examples)) > len(self._examples):
+            return False
+        successors = piles.by_origin[Origin.of(self._examples[0])].batches
+        return not successors or successors[-1].seen < (self.gone_at or piles.now)
+
+    def _was_released(self, now: Moment) -> bool:
+        """A function that returns as the program ends has not freed its variables in time."""
+        example = self._examples[0]
+        if self.gone_at is None or lost_to(example):
+            return False
+        if example.ended is not None and not isinstance(example.ended[1], str):
+            return True
+        return not self._goes_with_return or now.made - self.gone_at.made > now.made / 16
+
+    def line(self, now: Moment) -> ReportLine:
+        line = ReportLine(**vars(self._line))
+        line.held_by = self._held_by
+        if not self._is_bounded:
+            line.growth = LineGrowth(
+                line.objects, line.bytes, *self._rates, self._was_released(now)
+            )
+        if self.gone_at is not None:
+            line.objects = line.bytes = 0
+        return line

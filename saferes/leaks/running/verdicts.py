@@ -1,0 +1,140 @@
+"""Whether a pile is a leak: whether it grew for as long as its loop ran, and was no set-up."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from saferes.leaks import wording
+from saferes.leaks.census import Origin, stack_of
+from saferes.leaks.cohorts import Curve, is_slowing
+from saferes.leaks.running.piles import Batch, Moment, Pile, Piles
+from saferes.lifetime import authors
+from saferes.lifetime.record import Record
+
+LARGE_BYTES = 8 << 20
+# A stretch in which fewer resources are made than this is short, and may well be set-up.
+SHORT_STRETCH = 100
+_MANY, _FEW = 16, 4
+_MOST_ALIKE_IN_ONE_CALL = 256  # More than a model has weights of one size.
+
+
+class Accusation(NamedTuple):
+    records: list[Record]
+    start: Moment
+    end: Moment
+    gained_objects: int
+    gained_bytes: int
+
+
+def accusations(piles: Piles) -> dict[Origin, Accusation]:
+    found = {}
+    cleared = collections.defaultdict(list)
+    for origin, pile in piles.occupied():
+        batches = pile.settled(piles.now)
+        if accusation := _more_objects(batches, piles) or _larger_objects(pile, piles.now):
+            found[origin] = accusation._replace(records=pile.records())
+        elif batches:
+            cleared[wording.source_of(*origin[:2]) or origin[:2], origin.kind].append(batches)
+    for shares in cleared.values():
+        if accusation := _spread_over_callers(shares, piles):
+            found[Origin.of(accusation.records[-1])._replace(callers=())] = accusation
+    return found
+
+
+def _spread_over_callers(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
+    """One line may leak a little for each of many callers, or in each run of a notebook's cell."""
+    small = [batches for batches in shares if len(_records_in(batches)) < _MANY]
+    if len(small) < _FEW:
+        return None
+    merged: dict[Moment, Batch] = {}
+    for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)))):
+        merged.setdefault(batch.seen, Batch(batch.since, batch.seen)).records |= batch.records
+    return _more_objects([merged[moment] for moment in sorted(merged)], piles)
+
+
+def _records_in(batches: Sequence[Batch]) -> list[Record]:
+    return [record for batch in batches for record in batch.records]
+
+
+def _is_one_call(records: Sequence[Record]) -> bool:
+    return authors.runs_once(stack_of(records[0]))
+
+
+def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
+    """Each batch with the total so far. The last tenth is left out, as it may be stragglers."""
+    total = 0
+    for batch in batches:
+        total += len(batch.records)
+        yield batch, total
+        if total >= 0.9 * count:
+            return
+
+
+def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
+    count = sum(len(batch.records) for batch in batches)
+    if count < _FEW:
+        return None
+    climb = list(_climb(batches, count))
+    start, end, now = batches[0].since, climb[-1][0].seen, piles.now
+    stretch, after = end.made - start.made, now.made - end.made
+    if after > stretch / 2 and (_is_set_up(stretch, after) or _levelled_off(end, stretch, piles)):
+        return None
+    if _levels_off([(batch.seen.made, total) for batch, total in climb]):
+        return None
+    records = _records_in(batches)
+    nbytes = sum(record.nbytes for record in records)
+    if count < _MANY and not _few_still_matter(count, nbytes, len(batches), stretch):
+        return None
+    # A program can also work for long without making anything.
+    busy_after = now.busy_seconds - batches[-1].seen.busy_seconds
+    if stretch < SHORT_STRETCH and busy_after > max(1, 20 * (end.seconds - start.seconds)):
+        return None
+    # One call that keeps much of what it makes builds something. A library's own loop does not.
+    if stretch < 8 * count and _is_one_call(records):
+        alike = max(collections.Counter(record.nbytes for record in records).values())
+        if alike < _MOST_ALIKE_IN_ONE_CALL:
+            return None
+    return Accusation(records, start, batches[-1].seen, count, nbytes)
+
+
+def _few_still_matter(count: int, nbytes: int, batches: int, stretch: int) -> bool:
+    """They must be large, or come one by one all through a long stretch."""
+    if nbytes >= LARGE_BYTES:
+        return count >= 2 * _FEW or (batches >= _FEW and stretch >= 3 * _FEW)
+    return nbytes > 0 and batches >= 2 * _FEW and stretch >= SHORT_STRETCH
+
+
+def _is_set_up(stretch: int, after: int) -> bool:
+    """The longer a stretch is, the more work must follow before it passes for set-up."""
+    return after > stretch * min(stretch / SHORT_STRETCH, 10)
+
+
+def _levelled_off(end: Moment, stretch: int, piles: Piles) -> bool:
+    """Whether its loop went on without it, as after a warm-up or once a cache is full."""
+    return piles.goes_on(end.made, end.made + stretch // 2)
+
+
+def _levels_off(curve: Curve) -> bool:
+    """A cache slows down all the way. A leak that follows a warm-up does so only once."""
+    if len(curve) < _FEW:
+        return False
+    late = [point for point in curve if 3 * point[0] >= 2 * curve[0][0] + curve[-1][0]]
+    return is_slowing(curve, 0.7) and (len(late) < 3 or is_slowing(late, 0.75))
+
+
+def _larger_objects(pile: Pile, now: Moment) -> Accusation | None:
+    """One resource that is replaced by an ever larger one, as by concatenating."""
+    sizes = list(pile.record_sizes)
+    if len(sizes) < 2 * _FEW:
+        return None
+    (start, first), (end, last) = sizes[0], sizes[-1]
+    records = pile.records()
+    has_stopped = now.made - end.made > (end.made - start.made) / 4
+    if has_stopped or max(record.nbytes for record in records) < last:
+        return None
+    if is_slowing([(moment.made, size) for moment, size in sizes], 0.7):
+        return None  # Sizes that vary set new records ever more seldom.
+    return Accusation(records, start, end, 0, last - first)
