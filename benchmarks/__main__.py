@@ -1,4 +1,4 @@
-"""Compare saferes's hot loops with whichever peers are installed, then frameworks and scaling.
+"""Compare saferes's hot loops with whichever peers are installed, then the usual others.
 
 Contenders take turns in one run, each turn ends with the device drained, and a ratio is of medians.
 The exit status is 1 if a contender failed or gave a wrong result; a missed target is no failure.
@@ -33,9 +33,10 @@ OTHERS = {
     "dropin_cl": ("opencl",),
     "dropin_cuda": ("cuda",),
     "watch": ("cuda", "opencl"),
+    "watching": ("cuda", "opencl"),
     "soak": ("cuda", "opencl"),
 }
-USUAL_OTHERS = ("frameworks", "scaling")
+USUAL_OTHERS = ("frameworks", "scaling", "watching")
 
 
 def parse() -> argparse.Namespace:
@@ -49,7 +50,7 @@ def parse() -> argparse.Namespace:
     add(
         "--micro",
         action="store_true",
-        help=f"no large copies, frameworks, scaling, chart, {', '.join(SLOW_TO_IMPORT)}",
+        help=f"no large copies, other benchmarks, chart, {', '.join(SLOW_TO_IMPORT)}",
     )
     add("--no-scaling", action="store_true", help="leave out the scaling benchmark")
     add("--quick", action="store_true", help="few turns and small transfers, for rough figures")
@@ -129,7 +130,7 @@ def run_other(name: str, device: gpu.Device, folder: Path, quick: bool) -> bool:
         command += ["--device", device.name]
     if name in QUICK_SCALES and quick:
         command += ["--scale", QUICK_SCALES[name]]
-    if name == "frameworks" and quick:
+    if name in ("frameworks", "watching") and quick:
         command += ["--quick"]
     environment = {**os.environ, "SAFERES_BACKEND": device.backend, "SAFERES_DEVICE": device.name}
     path = folder / f"{name}-{'-'.join(re.findall('[a-z0-9]+', str(device).lower()))}.md"

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.programs import ROOT
 
-PACKAGES = "errors switches native lifetime structs source backends runtime leaks".split()  # noqa: SIM905
+PACKAGES = "errors switches native lifetime structs source backends runtime cl cuda leaks".split()  # noqa: SIM905
+DROP_INS = {"cl", "cuda"}
 FOLDERS = ["host", "ordering", "memory", "resources", "launch", "scopes"]
 # The way back in each allowed circle: scope, arena and session; kernel and program; `.session`.
 WAYS_BACK = {
@@ -47,14 +48,15 @@ def imports_in_runtime():
     }
 
 
-@pytest.mark.parametrize("package", PACKAGES[2:])
+@pytest.mark.parametrize("package", [name for name in PACKAGES[2:] if name not in DROP_INS])
 def test_a_package_imports_none_above_it(package):
     allowed = {*PACKAGES[: PACKAGES.index(package) + 1], "__version__"}
     for path in sources_in(ROOT / "saferes" / package):
         names = [name.split(".") for name in imported_by(path)]
-        assert {name[1] for name in names if name[0] == "saferes"} <= allowed, path
-        binds = {name[0] for name in names} & {"pyopencl", "cuda"}
-        assert package == "backends" or not binds, path
+        ours = {name[1] for name in names if name[0] == "saferes"}
+        assert ours <= allowed, path
+        binds = {name[0] for name in names} & {"pyopencl", "cuda"} or ours & DROP_INS
+        assert package == "backends" or path.parent.name == "observers" or not binds, path
 
 
 def test_runtime_has_only_its_folders():

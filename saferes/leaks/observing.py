@@ -38,7 +38,7 @@ _lock = threading.RLock()
 _installed: list[Observer] = []
 _observations: list[Observation] = []
 _importers: tuple[int, set[str]] = (0, set())
-_warned: dict[Any, Any] = {}
+_warned: set[tuple[str, int]] = set()
 
 
 def _claims() -> list[str]:
@@ -197,6 +197,8 @@ def has_blind_spot() -> bool:
 
 def warn_if_blind(check: str, site: sites.Site) -> None:
     """Once for each line, if `check` misses a library that the program uses."""
+    if (line := sites.locate(site)) in _warned:
+        return
     missed = [o.title for o in _LIBRARIES if not o.is_on and not o.blind_spot and _is_in_use(o)]
     advice = "gpu.observe()"
     if not _NATIVE.is_on and (others := _unobservable()):
@@ -206,9 +208,8 @@ def warn_if_blind(check: str, site: sites.Site) -> None:
             f"{check} does not see what {' or '.join(missed)} makes, so a leak there would pass. "
             f"Put `with {advice}:` around it."
         )
-        file, line = sites.locate(site)
-        registry = _warned.setdefault(file, {})
-        warnings.warn_explicit(message, UnwatchedWarning, file, line, registry=registry)
+        warnings.warn_explicit(message, UnwatchedWarning, *line)
+        _warned.add(line)
 
 
 def _forget_parent() -> None:

@@ -145,7 +145,7 @@ def entry(title: str, finding: Sequence[Holding], pace: str = "") -> str:
     lines += [f"    {called_from(caller)}" for caller in first.origin.callers[:_CALLERS_SHOWN]]
     holders = {each.held_by.path: each.held_by for each in reversed(finding) if each.held_by}
     lines += [f"  held by  {holder(held_by)}" for held_by in reversed(holders.values())]
-    return "\n".join(printable(line.rstrip()) for line in lines)
+    return "\n".join(printable(line.rstrip(" ")) for line in lines)
 
 
 def listing(entries: Sequence[str], most: int = _FINDINGS_SHOWN) -> str:

@@ -95,6 +95,8 @@ def _read(stack: Stack) -> CallPath:
     lines = [sites.locate(site) for site in reversed(stack)]
     python = [line for line in lines if line[1]] or [sites.locate(sites.NO_LINE)]
     own = [line for line in python if is_users(line[0])] or _outermost_package(python)
+    # Beside real files, a command given with -c is only what launched them.
+    own = [line for line in own if line[0] != "<string>"] or own
     innermost, *callers = dict.fromkeys(own or python[:1])
     deeper = itertools.takewhile(lambda line: line != innermost, lines)
     inside = next((line for line in deeper if not line[0].startswith("<")), None)

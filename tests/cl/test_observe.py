@@ -9,8 +9,8 @@ from tests.support import programs
 START = """
 import weakref
 import numpy as np, pyopencl as cl
-from saferes.cl.observe import install
-install(), install()
+from saferes.leaks import observe
+observe(), observe()
 import pyopencl.array as cla, pyopencl.tools as tools
 from saferes.lifetime.ledger import records_below, stats
 devices = [d for p in cl.get_platforms() for d in p.get_devices()]

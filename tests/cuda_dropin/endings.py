@@ -5,13 +5,12 @@ from types import ModuleType
 
 import pytest
 
-from saferes.cuda import observe
 from saferes.errors import DeviceError, ReleasedError
 from saferes.lifetime.ledger import records_below
 from saferes.lifetime.owner import owner
 from saferes.lifetime.record import PROCESS
 from saferes.lifetime.release import release
-from tests.cuda_dropin.rig import Rig, ok
+from tests.cuda_dropin.rig import Rig, observe, ok
 from tests.cuda_dropin.samples import SAMPLES, array_resource
 
 OUTLIVE_A_CONTEXT = {"pool", "library", "graph"}
@@ -139,8 +138,8 @@ def observing_counts_and_changes_nothing(cuda):
     driver, runtime = ModuleType("driver"), ModuleType("runtime")
     for module, source in ((driver, cuda.raw), (runtime, cuda.bindings.runtime)):
         vars(module).update(vars(source))
-        observe.install(module, cuda.tracker)
-        observe.install(module, cuda.tracker)
+        observe(module, cuda.tracker)
+        observe(module, cuda.tracker)
     earlier = set(PROCESS.children)
     with owner():
         freed = ok(runtime.cudaMalloc(size=64))

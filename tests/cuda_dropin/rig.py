@@ -17,6 +17,7 @@ from cuda.bindings import driver, runtime
 from saferes.cuda.intercept import drop_in
 from saferes.cuda.pairs import DESTROYS
 from saferes.cuda.tracker import ObjectTracker
+from saferes.leaks.observers.cuda_bindings import BindingsObserver
 from tests.cuda_dropin.simulator import Simulator
 
 ROOT = Path(__file__).parents[2]
@@ -47,6 +48,12 @@ def run_python(*arguments):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def observe(module, tracker):
+    observer = BindingsObserver()
+    observer.switch(True)
+    observer.patch(module, tracker)
 
 
 class Rig:

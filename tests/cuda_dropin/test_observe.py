@@ -1,21 +1,20 @@
-"""`observe.install`, where it needs no GPU. See also endings.py."""
+"""The observer of `cuda.bindings`, where it needs no GPU. See also endings.py."""
 
 import os
 
 import pytest
 
-from saferes.cuda import observe
 from saferes.lifetime.ledger import stats
 from saferes.lifetime.owner import owner
 from saferes.lifetime.record import call_once
 from saferes.lifetime.sites import PACKAGE_FOLDER
-from tests.cuda_dropin.rig import Rig, ok, run_python
+from tests.cuda_dropin.rig import Rig, observe, ok, run_python
 
 
 @pytest.fixture
 def rig():
     with Rig("simulator").primary_context() as rig:
-        observe.install(rig.raw, rig.tracker)
+        observe(rig.raw, rig.tracker)
         yield rig
 
 
@@ -52,12 +51,12 @@ def test_a_failure_to_count_does_not_reach_the_program(rig):
 def test_the_real_modules_are_patched_in_place_and_only_once():
     script = """
 import inspect, sys
-from saferes.cuda import observe
+from saferes.leaks import observe
+observe(), observe()
 assert "cuda.bindings.driver" not in sys.modules
 from cuda.bindings import driver, runtime
-raw = driver.cuMemAlloc
-for module in (driver, runtime, driver):
-    observe.install(module)
+raw = driver.cuMemAlloc.__wrapped__
+assert not hasattr(raw, "__wrapped__")
 import saferes.cuda.driver
 print(driver.cuMemAlloc.__wrapped__ is raw, saferes.cuda.driver.cuMemAlloc.__wrapped__ is raw)
 print(inspect.signature(runtime.cudaFree))

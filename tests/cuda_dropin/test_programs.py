@@ -13,9 +13,7 @@ from tests.cuda_dropin.typical import PROGRAMS
 OBSERVED = """
 from cuda.bindings import driver, runtime
 from saferes import gpu
-from saferes.cuda import observe
-observe.install(driver)
-observe.install(runtime)
+gpu.observe()
 with gpu.session(backend="cuda") as s:
     s.zeros(16, "float32").download()
     runtime.cudaMalloc(64)

@@ -28,6 +28,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in missing]
 
 
+@pytest.fixture(autouse=True)
+def _no_warning_of_unwatched_libraries(monkeypatch):
+    """The suite itself uses them all. test_observe.py covers the warning."""
+    monkeypatch.setattr("saferes.leaks.observing.warn_if_blind", lambda *_: None)
+
+
 @pytest.fixture
 def root():
     with owner() as root:

@@ -84,7 +84,7 @@ def test_child_processes_run_and_do_not_report(folder):
 def test_the_report_survives_a_change_of_folder_and_a_closed_stderr(folder):
     report = folder.report("import os, sys; os.chdir('/'); sys.stderr.close(); os.close(2)")
     assert report["exit_status"] == 0
-    assert "No pyopencl, cuda.bindings or saferes resource was made" in report["stderr"]
+    assert "Nothing that was watched made a resource" in report["stderr"]
 
 
 def test_a_report_that_cannot_be_written_fails_the_run_but_loses_no_other(folder):
@@ -108,6 +108,10 @@ def test_a_report_that_cannot_be_written_fails_the_run_but_loses_no_other(folder
         (["--html", "no/such.html", "p.py"], "there is no folder"),
         (["--html", ".", "p.py"], "is a folder"),
         (["--html", "r", "--json", "r", "p.py"], "the same file"),
+        (["--ignore", "kind:", "p.py"], "cannot read the ignore entry 'kind:'"),
+        (["--ignore", "type:kernel", "p.py"], "'type:kernel'"),
+        (["--ignore", "p.py:0", "p.py"], "'p.py:0'"),
+        (["--ignore", "", "p.py"], "ignore entry ''"),
         (["--fail", "p.py"], "--fail"),
     ],
 )
@@ -140,7 +144,7 @@ def test_every_reports_and_rewrites_the_files_while_the_program_runs(folder):
     report = folder.report(source, "--every", "0.05")
     assert json.loads(report["stdout"])["exit_status"] is None
     assert "main.py is running" in report["stderr"]
-    assert "main.py:4  decoder: 1 object, 2.0 KiB" in report["stderr"]
+    assert "Live: 1 decoder, 2.0 KiB\n  made at  main.py:4 " in report["stderr"]
     assert (report["exit_status"], report["leaked"]) == (0, False)
 
 

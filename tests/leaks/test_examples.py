@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 
@@ -16,7 +17,7 @@ def place(example, text):
 def test_which_objects_were_not_released(folder, device):
     output = folder.python(EXAMPLES / "leak_unreleased.py", device=device).stdout
     where = place("leak_unreleased.py", "Kept by mistake")
-    assert f"{where}  buffer: 1 object, 3.9 KiB, named 'result'" in output
+    assert re.search(rf"Left: 1 buffer, 3.9 KiB, named 'result'\n  made at  \S*{where} ", output)
     assert output.count(where) == 2
     assert output.endswith(f"no leak, and the squares add up to {999 * 1000 * 1999 // 6}.\n")
 
@@ -24,7 +25,7 @@ def test_which_objects_were_not_released(folder, device):
 def test_a_leak_inside_a_long_loop(folder, device):
     output = folder.python(EXAMPLES / "leak_in_loop.py", device=device).stdout
     line = re.escape(place("leak_in_loop.py", "s.empty("))
-    rates = re.search(rf"{line}  buffer: \+([\d.]+) objects, ([\d.]+) KiB per", output)
+    rates = re.search(rf"\+([\d.]+) objects, ([\d.]+) KiB per round\n.*{line} ", output)
     assert rates, output
     assert tuple(map(float, rates.groups())) == pytest.approx((0.1, 1.6), rel=0.15)
     assert output.endswith("no leak, and the newest is of step 1990.\n")
@@ -33,16 +34,43 @@ def test_a_leak_inside_a_long_loop(folder, device):
 def test_decoders_restarted_by_threads(folder):
     output = folder.python(EXAMPLES / "leak_in_threads.py").stdout
     assert "LeakWarning: this process's host memory grows by 1." in output
-    assert f"{place('leak_in_threads.py', 'nbytes=')}  decoder: +1 object, 1.0 MiB per" in output
+    line = place("leak_in_threads.py", "nbytes=")
+    assert re.search(rf"decoders, .* \+1 object, 1.0 MiB per round\n.*{line} ", output)
     assert output.endswith("no leak, and 0 more decoders are open.\n")
 
 
 def test_a_plain_pyopencl_program(folder):
     example = EXAMPLES / "leak_plain_pyopencl.py"
     leaky = folder.run("--fail-on-leak", example, status=1)
-    assert f"{place(example.name, 'frame + 1')}  buffer: +" in leaky.stderr
+    assert "Grew: 300 buffers, 75.0 MiB, +256.0 KiB each time\n" in leaky.stderr
+    assert f"{place(example.name, 'frame + 1')}   frame = frame + 1\n" in leaky.stderr
+    assert "  held by  history[…]   (a list of 300)\n" in leaky.stderr
     mended = folder.run("--fail-on-leak", example, "--mended")
     assert leaky.stdout == mended.stdout == "last frame: 300.0\n"
+
+
+@pytest.mark.cuda
+def test_a_pytorch_loop_that_keeps_its_graphs(folder):
+    example = EXAMPLES / "leak_pytorch.py"
+    leaky = folder.run("--fail-on-leak", example, status=1)
+    assert place(example.name, "loss_of(model(") in leaky.stderr
+    assert "held by  total.grad_fn   (an autograd graph, local to validate())" in leaky.stderr
+    assert leaky.stdout == folder.run("--fail-on-leak", example, "--mended").stdout
+
+
+@pytest.mark.cuda
+@pytest.mark.compiled
+def test_a_c_library_that_keeps_its_scratch_memory(folder):
+    example = EXAMPLES / "leak_c_library.py"
+    build = ["nvcc", "-shared", "-Xcompiler=-fPIC", "-o", "libblur.so", example.with_suffix(".cu")]
+    subprocess.run(build, cwd=folder.path, check=True)
+    unseen = folder.run("--fail-on-leak", example).stderr
+    assert "Not watched: C libraries (add --native)" in unseen
+    assert "No leak" not in unseen
+    leaky = folder.run("--fail-on-leak", "--native", example, status=1).stderr
+    assert "Grew: 150 buffers, 150.0 MiB, +1.0 MiB each time" in leaky
+    assert re.search(rf"{place(example.name, 'library.blur(')} .*\(in libblur.so\)", leaky)
+    folder.run("--fail-on-leak", "--native", example, "--mended")
 
 
 @pytest.mark.needs("dask")

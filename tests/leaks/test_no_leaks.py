@@ -14,8 +14,9 @@ def test_names_the_line_the_kind_and_the_bytes(s):
     with pytest.raises(gpu.LeakError) as caught, gpu.no_leaks():
         kept = [s.empty(1024, np.uint8, name="tile") for _ in range(3)]  # leaks
     message = str(caught.value)
-    assert f"{line_of('leaks')}  buffer: 3 objects, 3.0 KiB, named 'tile'" in message
-    assert 'kept = [s.empty(1024, np.uint8, name="tile")' in message
+    assert "Left: 3 buffers, 3.0 KiB, named 'tile'" in message
+    assert "held by  kept[…]   (a list of 3, local to test_names_" in message
+    assert f"{line_of('leaks')}   kept = [s.empty(1024, np.uint8" in message
     assert message.startswith("the block made 3 resources")
     assert not any(buffer.released for buffer in [older, *kept])
 
@@ -40,7 +41,7 @@ def test_a_whole_session_inside_the_block_is_no_leak(device):
 def test_a_buffer_of_a_frame_that_is_still_open_counts(s):
     with s.arena().frame() as frame:
         frame.empty(4, np.uint8)
-        with pytest.raises(gpu.LeakError, match="buffer: 1 object, 16 B"), gpu.no_leaks():
+        with pytest.raises(gpu.LeakError, match="Left: 1 buffer, 16 B"), gpu.no_leaks():
             frame.empty(16, np.uint8)
 
 
@@ -67,7 +68,7 @@ def test_garbage_in_a_cycle_is_no_leak(root):
 
 
 def test_an_adopted_object_leaks_even_if_nothing_refers_to_it(root):
-    with pytest.raises(gpu.LeakError, match="decoder: 1 object, 7 B"), gpu.no_leaks():
+    with pytest.raises(gpu.LeakError, match="Left: 1 decoder, 7 B"), gpu.no_leaks():
         root.adopt(object(), id, kind="decoder", nbytes=7)
 
 
@@ -76,7 +77,7 @@ def test_a_pools_idle_objects_are_no_leak_but_an_open_lease_is(root):
     with gpu.no_leaks(), pool.lease(1):
         pass
     lease = pool.lease(2)
-    with pytest.raises(gpu.LeakError, match="decoder: 1 object"), gpu.no_leaks():
+    with pytest.raises(gpu.LeakError, match="Left: 1 decoder"), gpu.no_leaks():
         lease.__enter__()
 
 
@@ -112,7 +113,7 @@ def test_decorates_an_async_function_and_checks_its_body(root):
         return thing if keep else 7
 
     assert asyncio.run(make(keep=False)) == 7
-    with pytest.raises(gpu.LeakError, match="event: 1 object"):
+    with pytest.raises(gpu.LeakError, match="Left: 1 event"):
         asyncio.run(make(keep=True))
 
 
@@ -128,16 +129,16 @@ def test_refuses_to_decorate_a_generator():
             gpu.no_leaks()(function)
 
 
-def test_debug_shows_the_callers(device):
+def test_shows_the_callers(device):
     def helper(s):
         return s.empty(4, np.uint8)  # inner
 
     kept = []
-    with gpu.session(device, debug=True) as s, pytest.raises(gpu.LeakError) as caught:  # noqa: SIM117
+    with gpu.session(device) as s, pytest.raises(gpu.LeakError) as caught:  # noqa: SIM117
         with gpu.no_leaks():
             kept.append(helper(s))  # outer
     lines = str(caught.value).splitlines()
-    assert line_of("inner") in lines[1]
+    assert line_of("inner") in lines[2]
     assert "called from" in lines[3]
     assert line_of("outer") in lines[3]
 
@@ -145,4 +146,4 @@ def test_debug_shows_the_callers(device):
 def test_control_characters_are_spelled_out(root):
     with pytest.raises(gpu.LeakError) as caught, gpu.no_leaks():
         root.adopt(1, id, kind="a\x1b[2Jb\n")
-    assert r"a\x1b[2Jb\n: 1 object" in str(caught.value)
+    assert r"Left: 1 a\x1b[2Jb\n" in str(caught.value)

@@ -124,7 +124,7 @@ def test_a_leak_that_the_ledger_names_is_not_also_blamed_on_the_driver(root, car
         root.adopt(index, id, kind="decoder", nbytes=nbytes)
 
     (message,) = warnings_from(step, on_leak="warn")
-    assert "decoder: +1 object" in message
+    assert "Grew: 486 decoders" in message
 
 
 def test_a_device_that_has_failed_does_not_stop_the_loop(root):

@@ -78,6 +78,37 @@ def test_the_charts_rise_with_the_leak(show):
         assert chart.locator("circle title").last.text_content().startswith(f"{top} at")
 
 
+FAMILY = f"""
+    import multiprocessing, os, time
+    from saferes.lifetime.owner import owner
+    def work():
+        scope, kept = owner(), globals().setdefault("jobs", {{{MARKUP!r}: []}})[{MARKUP!r}]
+        for _ in range(100):
+            kept.append(scope.adopt(1, id, kind="decoder", nbytes=1024))
+        os.kill(os.getpid(), 9)
+    if __name__ == "__main__":
+        child = multiprocessing.get_context("spawn").Process(target=work)
+        child.start()
+        child.join()
+"""
+
+
+def test_a_child_has_its_own_charts_and_its_line_has_a_holder(show):
+    page = show("p.py", FAMILY)
+    row = page.locator("tr.leak")
+    assert row.locator(".source code").text_content().startswith("kept.append(scope.adopt(")
+    assert row.locator(".holder code").text_content() == f"jobs[{MARKUP!r}][…]"
+    assert page.locator("img").count() == 0
+    main, child = page.locator("details").all()
+    assert f"{row.locator('td').last.text_content()} was killed" in child.inner_text()
+    heights = [
+        part.get_by_role("img", name="Live objects").locator("polyline").bounding_box()["height"]
+        for part in (main, child)
+    ]
+    assert heights[0] < 5 and heights[1] > 50
+    assert "1 child process. Not watched: C libraries" in page.inner_text(".coverage")
+
+
 def test_a_program_without_resources_still_gets_a_page(show):
     page = show("p.py", "pass")
     assert "No line holds any resource" in page.inner_text("body")

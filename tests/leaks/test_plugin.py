@@ -1,6 +1,8 @@
 import re
 import tomllib
 
+import pytest
+
 from tests.support import devices
 from tests.support.programs import ROOT
 
@@ -90,10 +92,90 @@ def test_the_flag_fails_just_the_tests_that_leaked(folder):
         "test_fails_by_itself",
     }
     assert "4 failed, 7 passed" in output
-    assert "test_it.py:31  buffer: 1 object, 16 B" in output
-    assert "test_it.py:37  buffer: 1 object, 64 B" in output
-    assert "test_it.py:22  decoder: 1 object" in output
-    assert "test_it.py:44  buffer" not in output
+    assert re.search(
+        r"Left: 1 buffer, 16 B\n  made at  test_it.py:31 .*\n  held by  test_it.kept", output
+    )
+    assert "Left: 1 buffer, 64 B\n  made at  test_it.py:37 " in output
+    assert "Left: 1 decoder\n  made at  test_it.py:22 " in output
+    assert "made at  test_it.py:44 " not in output
+    assert "saferes: Watched: pyopencl. Not watched: C libraries (add --saferes-native)." in output
+
+
+CACHES = """
+    import collections, functools, unittest
+    import numpy as np, pyopencl as cl, pyopencl.array as cla, pytest
+
+    current, recent, kept, runs = {}, collections.deque(maxlen=50), [], []
+
+    @functools.cache
+    def queue():
+        return cl.CommandQueue(cl.create_some_context(False))
+
+    def make(size=64):
+        return cl.Buffer(queue().context, cl.mem_flags.READ_WRITE, size)
+
+    @pytest.fixture(scope="module")
+    def lazy():
+        print("lazy starts")
+        yield functools.cache(lambda: cla.zeros(queue(), 4, np.float32))
+        print("lazy ends")
+
+    @pytest.mark.parametrize("n", range(3))
+    def test_replaces(n):
+        current["kernel"] = cl.Program(queue().context, "__kernel void k() {}").build().k
+
+    def test_keeps_the_last_two():
+        current["before"], current["now"] = current.get("now"), make()
+
+    def test_fills_a_bounded_queue():
+        recent.append(make())
+
+    def test_cannot_run_twice():
+        runs.append(make())
+        assert len(runs) == 1
+
+    class TestCase(unittest.TestCase):
+        def test_fills_a_cache(self):
+            current.setdefault("case", make())
+
+        def test_leaks(self):
+            kept.append(make())
+
+    def test_leaks_ever_more():
+        current["log"] = make(64 + getattr(current.get("log"), "size", 0))
+
+    def test_last_fills_a_fixtures_cache(lazy):
+        lazy().fill(1).finish()
+        lazy().fill(2)
+        queue().finish()
+"""
+
+
+@pytest.mark.parametrize("workers", [[], ["-p", "xdist.plugin", "-n", "1"]], ids=["plain", "xdist"])
+def test_only_what_grows_on_each_run_fails(folder, workers):
+    _, output = outcomes(folder, CACHES, "--saferes-leaks", "-rfP", *workers, status=1)
+    assert re.findall(r"^FAILED test_it.py::(\S+)", output, re.M) == [
+        "TestCase::test_leaks",
+        "test_leaks_ever_more",
+    ]
+    assert "2 failed, 8 passed" in output
+    assert "no verdict on test_it.py::test_cannot_run_twice" in output
+    assert (output.count("lazy starts"), output.count("lazy ends")) == (1, 1)
+
+
+def test_ignore_lists_silence_tests_and_are_counted(folder):
+    folder.write("pyproject.toml", '[tool.saferes]\nignore = ["kind:decoder"]')
+    options = ["--saferes-leaks", "--saferes-ignore", "test_it.py:31"]
+    results, output = outcomes(folder, SUITE, *options, status=1)
+    assert failed(results) == {"test_keeps_a_plain_buffer", "test_fails_by_itself"}
+    assert "saferes: ignored what 2 tests left." in output
+
+
+def test_a_bad_ignore_list_stops_the_run_before_any_test(folder):
+    folder.write("pyproject.toml", '[tool.saferes]\nignore = ["kind:"]')
+    arguments = ["-p", PLUGIN, "--saferes-leaks", folder.write("test_it.py", SUITE)]
+    result = folder.python("-m", "pytest", *arguments, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", status=4)
+    assert "pyproject.toml: cannot read the ignore entry 'kind:'" in result.stderr
 
 
 def test_without_the_flag_a_leak_passes(folder):

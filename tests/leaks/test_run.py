@@ -1,16 +1,13 @@
 """What `saferes run` reports."""
 
+import re
 import signal
 import textwrap
 
 import pytest
 
-OPENCL = """\
-import numpy as np, {module} as cl, pyopencl.array as cla
-ctx = cl.create_some_context(interactive=False)
-queue = cl.CommandQueue(ctx)
-def make(): return cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 1024)
-"""
+from tests.leaks.reports import leaks, opencl
+
 OWNER = """\
 from saferes.lifetime.owner import owner
 scope = owner()
@@ -19,14 +16,6 @@ CUDA = """\
 from cuda.bindings import driver, runtime
 assert not runtime.cudaFree(0)[0]
 """
-
-
-def opencl(source, module="pyopencl"):
-    return OPENCL.format(module=module) + textwrap.dedent(source).lstrip("\n")
-
-
-def leaks(report):
-    return {(line["line"], line["kind"]): line for line in report["lines"] if line["leak"]}
 
 
 @pytest.mark.parametrize("module", ["pyopencl", "saferes.cl"])
@@ -44,6 +33,7 @@ def test_a_list_that_grows_is_a_leak_even_if_python_frees_it_before_the_exit(fol
     assert line["source"].startswith("def make()")
     assert [number for _, number in line["stack"]] == [9, 8, 4]
     assert "called from main.py:8  kept.append(make())" in report["stderr"]
+    assert line["held_by"]["path"] == "kept[…]"
     growth = line["growth"]
     assert 170 <= growth["objects"] <= 200
     assert growth["bytes_per_second"] == pytest.approx(1024 * growth["objects_per_second"])
@@ -91,7 +81,9 @@ def test_a_pile_that_the_program_releases_is_shown_but_is_no_leak(folder):
             buffer.release()
     """
     report = folder.report(opencl(source), "--fail-on-leak")
-    assert "Grew, and was then released:\n  main.py:4  buffer" in report["stderr"]
+    assert re.search(
+        r"Grew, and was then freed: \d+ buffers.*\n  made at  main.py:4 ", report["stderr"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +101,7 @@ def test_what_only_the_exit_releases_was_never_released(folder):
     report = folder.report(OWNER + "scope.adopt(1, print, kind='decoder', nbytes=5, name='cam')")
     assert (report["format"], report["version"], report["leaked"]) == ("saferes-run", 1, True)
     assert set(leaks(report)) == {(2, "owner"), (3, "decoder")}
-    assert "main.py:3  decoder: 1 object, 5 B, named 'cam'" in report["stderr"]
+    assert "Never released: 1 decoder, 5 B, named 'cam'\n  made at  main.py:3 " in report["stderr"]
     assert report["stdout"] == "1\n"
 
 

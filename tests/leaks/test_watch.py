@@ -49,7 +49,8 @@ def test_finds_one_event_leaked_every_tenth_round_within_500_rounds(s):
 
     rounds, error = first_alarm(step, itertools.count())
     assert rounds <= 500
-    assert f"{line_of('leaks')}  event: +" in str(error)
+    assert "events, +" in str(error) and f"{line_of('leaks')}   event = " in str(error)
+    assert "held by  kept[…]" in str(error)
     assert "buffer" not in str(error)
     assert rates(error)[0] == pytest.approx(0.1, rel=0.1)
 

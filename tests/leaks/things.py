@@ -20,6 +20,7 @@ class Thing(Resource):
         attach(record, scope._record, name)
         caller = sys._getframe(1)
         record.made = caller.f_code, caller.f_lasti
+        record.stack = record.stack and record.stack[:-1]
 
 
 def line_of(marker):

@@ -15,7 +15,7 @@ cdef class ObservedRecord(Record):
 
 
 @cython.final
-cdef class Token(Zeroed):
+cdef class LifeToken(Zeroed):
     cdef object __weakref__
 
 

@@ -24,7 +24,7 @@ class ObservedRecord(Record):
     cached: bool
 
 
-class Token(Zeroed):
+class LifeToken(Zeroed):
     """Lives in an object's `__dict__`, and takes the weak reference that the object refuses."""
 
 
@@ -85,7 +85,7 @@ class Observer(Account):
 
     def note_inside(self, namespace: dict[str, Any], kind: str, nbytes: int) -> ObservedRecord:
         """`note`, for the object with this `__dict__`."""
-        token = namespace[TOKEN] = Token()
+        token = namespace[TOKEN] = LifeToken()
         return self.note(token, kind, nbytes)
 
     def record_of(self, value: object) -> ObservedRecord | None:

@@ -24,7 +24,7 @@ def _load() -> ctypes.CDLL:
         return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cupti").abs_path)
     except (ImportError, OSError, RuntimeError, ValueError):
         raise UnsupportedError(
-            'CUPTI is not installed: pip install "cuda-pathfinder>=1.5" nvidia-cuda-cupti, '
+            'CUPTI is not installed: pip install "cuda-pathfinder>=1.8" nvidia-cuda-cupti, '
             "or nvidia-cuda-cupti-cu12 for a CUDA 12 driver"
         ) from None
 

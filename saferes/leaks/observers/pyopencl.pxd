@@ -2,6 +2,7 @@ cimport cython
 
 from saferes.leaks.observers.base cimport Observer
 from saferes.lifetime cimport sites
+from saferes.lifetime.record cimport Record
 from saferes.lifetime.sites cimport StackMemo
 
 
@@ -10,7 +11,9 @@ cdef class PyopenclCalls:
     cdef Observer _observer
     cdef StackMemo _is_ours
     cdef object _nanny_event, _ledgers
+    cdef Record _log
     cdef tuple _passed_over
 
     cdef bint _counts(self) except -1
+    @cython.locals(log=Record)
     cdef _event_log(self)

@@ -14,7 +14,7 @@ from saferes.leaks.import_hook import after_import
 from saferes.leaks.observers.base import TOKEN, Observer
 from saferes.leaks.observers.wrapping import CallObserver, followed_by
 from saferes.lifetime import sites
-from saferes.lifetime.record import PROCESS
+from saferes.lifetime.record import PROCESS, Record
 from saferes.lifetime.sites import Stack, StackMemo
 
 _MEMORY_KINDS = {"Buffer": "buffer", "Pipe": "buffer", "GLBuffer": "buffer"}
@@ -35,6 +35,7 @@ class PyopenclCalls:
         self._observer = observer
         self._nanny_event, self._ledgers = pyopencl.NannyEvent, ledgers
         self._passed_over = (ledgers.PYOPENCL_FOLDER, ledgers.PYTOOLS_FOLDER, *_OWN_CODE)
+        self._log: Record | None = None
         self._is_ours = StackMemo(self._is_called_by_saferes)
 
     def _is_called_by_saferes(self, stack: Stack) -> bool:
@@ -67,7 +68,10 @@ class PyopenclCalls:
             self._event_log().add((event, code, offset, stack))
 
     def _event_log(self) -> Any:
-        return (self._ledgers.by_scope.get(PROCESS) or self._ledgers.open_ledger(PROCESS)).log
+        log: Record | None = self._log
+        if log is None or log.owner is None:  # A forked child needs one of its own.
+            log = self._log = self._ledgers.open_ledger(PROCESS).log
+        return log
 
     def mapped(self, _: object, result: Any) -> None:
         self.constructed("map", False, result[0].base, None)

@@ -132,6 +132,8 @@ class Monitor:
     def _judge(self, records: list[Record], making: object = None, last: bool = False) -> None:
         now = self._now()
         self._first_seconds = self._first_seconds or (now.seconds if now.made else 0.0)
+        if making:  # That resource is counted already, and is not in the ledger yet.
+            now = now._replace(made=now.made - 1)
         self._piles.sample(now, in_use(records), making)
         if last or self._gauge.timeline.wants(now.seconds):
             self._sample_memory(records)

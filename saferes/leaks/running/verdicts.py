@@ -40,8 +40,14 @@ def accusations(piles: Piles) -> dict[Origin, Accusation]:
             cleared[wording.source_of(*origin[:2]) or origin[:2], origin.kind].append(batches)
     for shares in cleared.values():
         if accusation := _spread_over_callers(shares, piles):
-            found[Origin.of(accusation.records[-1])._replace(callers=())] = accusation
+            found[_common_origin(accusation.records)] = accusation
     return found
+
+
+def _common_origin(records: Sequence[Record]) -> Origin:
+    steps = zip(*(Origin.of(record).callers for record in records), strict=False)
+    shared = itertools.takewhile(lambda step: len(set(step)) == 1, steps)
+    return Origin.of(records[0])._replace(callers=tuple(step[0] for step in shared))
 
 
 def _spread_over_callers(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
@@ -90,7 +96,8 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
         return None
     # A program can also work for long without making anything.
     busy_after = now.busy_seconds - batches[-1].seen.busy_seconds
-    if stretch < SHORT_STRETCH and busy_after > max(1, 20 * (end.seconds - start.seconds)):
+    growing = end.seconds - batches[0].seen.seconds
+    if stretch < SHORT_STRETCH and busy_after > max(1, 20 * growing):
         return None
     # One call that keeps much of what it makes builds something. A library's own loop does not.
     if stretch < 8 * count and _is_one_call(records):
@@ -101,9 +108,11 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
 
 
 def _few_still_matter(count: int, nbytes: int, batches: int, stretch: int) -> bool:
-    """They must be large, or come one by one all through a long stretch."""
-    if nbytes >= LARGE_BYTES:
-        return count >= 2 * _FEW or (batches >= _FEW and stretch >= 3 * _FEW)
+    """They must be large, or come one by one with work between: the smaller, the more of that."""
+    if count >= 2 * _FEW and nbytes >= LARGE_BYTES:
+        return True
+    if nbytes >= LARGE_BYTES // 8:
+        return batches >= _FEW and stretch >= 3 * count
     return nbytes > 0 and batches >= 2 * _FEW and stretch >= SHORT_STRETCH
 
 

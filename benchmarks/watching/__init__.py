@@ -1,0 +1,1 @@
+"""What `saferes run` costs a program."""

@@ -1,0 +1,189 @@
+"""What a finding says holds the memory."""
+
+import functools
+import gc
+import re
+import sys
+import textwrap
+import types
+import weakref
+
+import pytest
+
+from saferes import gpu
+from saferes.leaks.holders import custody
+from saferes.leaks.observers.pytorch import PyTorchObserver
+from tests.leaks.things import Thing
+
+# Each calls `make()` nine times, and keeps the results.
+HOLDERS = {
+    "kept = nine()": "job.kept[…]   (a list of 9)",
+    "config = {'gpu': dict(enumerate(nine()))}": "job.config['gpu'][…]   (a dict of 9)",
+    "rows = [{'n': 1, 'loss': x} for x in nine()]": "job.rows[…]['loss']   (a list of 9)",
+    "pairs = {(1, x) for x in nine()}": "job.pairs[…][1]   (a set of 9)",
+    "class Registry: seen = nine()": "job.Registry.seen[…]   (a list of 9)",
+    "class A: pass\na = A(); a.b = A(); a.b.results = nine()": "job.a.b.results[…]   (a list of 9)",
+    "class A: __slots__ = ['s']\na = A(); a.s = nine()": "job.a.s[…]   (a list of 9)",
+    "def f(seen=nine()): pass": "job.f.__defaults__[0][…]   (a list of 9)",
+    "def outer(x): return lambda: x\nhooks = list(map(outer, nine()))": (
+        "job.hooks[…] → <lambda>(): x   (a list of 9)"
+    ),
+    "import functools\nplan = functools.cache(lambda n: make())\nfor n in range(9): plan(n)": (
+        "job.plan[…]   (a functools cache of 9)"
+    ),
+    "import functools\nplan = functools.lru_cache(50)(lambda n: make())\n"
+    "for n in range(9): plan(n)": "job.plan[…]   (a functools cache of 9, at most 50)",
+    "import functools\ncalls = [functools.partial(print, x) for x in nine()]": (
+        "job.calls[…].args[0]   (a list of 9)"
+    ),
+    "from concurrent.futures import ThreadPoolExecutor\nwith ThreadPoolExecutor(1) as pool:\n"
+    " futures = [pool.submit(make) for _ in range(9)]": "job.futures[…]._result   (a list of 9)",
+    """
+errors = []
+def handle():
+    frame = make()
+    raise KeyError
+for _ in range(9):
+    try: handle()
+    except KeyError as error: errors.append(error)
+""": "job.errors[…].__traceback__ → handle(): frame   (a list of 9)",
+    "def g(seen):\n yield\nstream = g(nine())": "job.stream → g(): seen[…]   (a list of 9)",
+    "import numpy\nfields = numpy.empty(9, object); fields[:] = nine()": "job.fields[…]",
+    """
+class State:
+    def __init__(self, before): self.data, self.before = make(), before
+state = None
+for _ in range(9): state = State(state)
+""": "job.state.before.before….data",
+    "import gc; gc.disable()\ncycle = nine(); cycle.append(cycle); del cycle": (
+        "only a garbage cycle   (break the cycle, or call gc.collect())"
+    ),
+}
+
+
+@pytest.fixture
+def job(root, monkeypatch, tmp_path):
+    """Runs source in a module of the user's, and gives the holder of what it made."""
+    module = types.ModuleType("job")
+    module.__file__ = str(tmp_path / "job.py")
+    monkeypatch.setitem(sys.modules, "job", module)
+    make = functools.partial(Thing, root)
+
+    def run(source):
+        vars(module).update(make=make, nine=lambda: [make() for _ in range(9)])
+        exec(compile(textwrap.dedent(source), module.__file__, "exec"), vars(module))
+        (found,) = custody.explain([root._record.members()])
+        return f"{found.held_by.path}   ({found.held_by.detail})".removesuffix("   ()")
+
+    yield run
+    gc.enable()
+    vars(module).get("stop", int)()
+
+
+@pytest.mark.parametrize(("source", "holder"), HOLDERS.items(), ids=HOLDERS.values())
+def test_the_path(job, source, holder):
+    assert job(source) == holder
+
+
+def test_a_live_thread(job):
+    holder = job("""
+        import threading
+        ready, done = threading.Event(), threading.Event()
+        def serve():
+            answers = nine()
+            ready.set(), done.wait()
+        thread = threading.Thread(target=serve, name="server")
+        thread.start(), ready.wait()
+        def stop(): done.set(), thread.join()
+    """)
+    assert holder == "answers[…]   (a list of 9, local to serve() in the thread server)"
+
+
+def test_native_code(job):
+    source = """
+        import ctypes
+        for thing in nine():
+            thing._record.self_releasing = True
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+        del thing
+    """
+    assert job(source) == "native code   (no Python object leads to it)"
+
+
+def test_none_of_the_programs_code_runs(job):
+    holder = job("""
+        calls = []
+        def spy(name): return lambda *_: calls.append(name) or 1 / 0
+        NAMES = "repr str eq len iter getitem bool getattr getattribute dir".split()
+        SPIES = {f"__{name}__": spy(name) for name in NAMES} | {"__hash__": spy("hash")}
+        SPIES |= {name: property(spy(name)) for name in ("__class__", "maxlen", "maxsize")}
+        Meta = type("Meta", (type,), SPIES | {"__instancecheck__": spy("isinstance")})
+        import collections
+        Box = Meta("Box", (), SPIES | {"items": property(spy("items"))})
+        Shelf, Line = Meta("Shelf", (dict,), SPIES), Meta("Line", (collections.deque,), SPIES)
+        Key = Meta("Key", (), SPIES | {"__hash__": lambda _: 1})
+        box = Box()
+        box.shelf = Shelf({Key(): Line(nine())})
+        def stop(): assert not calls; globals().clear()
+    """)
+    assert holder == "job.box.shelf[…][…]   (a Line of 9)"
+
+
+def test_the_search_ends_on_time(job, root):
+    kept = [Thing(root)]
+    (found,) = custody.search([[kept[0]._record]], seconds=0)
+    assert (found.held_by, found.timed_out) == (None, True)
+
+
+def test_the_search_keeps_nothing_alive(root):
+    gc.disable()
+    try:
+        things, bystander = [Thing(root)], Thing(root)
+        references = [weakref.ref(things[0]), weakref.ref(bystander)]
+        assert custody.search([[things[0]._record]])[0].held_by.path == "things[…]"
+        del things, bystander
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_handle_that_the_program_has_lost(root):
+    with pytest.raises(gpu.LeakError, match="held by  nothing in Python"), gpu.no_leaks():
+        root.adopt(1, id, kind="decoder")
+
+
+AUTOGRAD = {
+    "total = 0\nfor _ in range(9): total = total + (w * seen(torch.ones(4))).sum()": (
+        r"total\.grad_fn   \(an autograd graph\)"
+    ),
+    "losses = [(w * seen(torch.ones(4))).sum() for _ in range(9)]": (
+        r"losses\[…\]\.grad_fn   \(a list of 9\)"
+    ),
+    "rows = [seen(torch.ones(4, 4))[0].detach() for _ in range(9)]": r"rows\[…\]   \(a list of 9\)",
+    """
+class Keep(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, w, x: ctx.save_for_backward(x) or w * x)
+with torch.autograd.graph.saved_tensors_hooks(lambda x: [x], lambda _: 1 / 0):
+    outputs = [Keep.apply(w, seen(torch.ones(4))) for _ in range(9)]
+""": r"outputs\[…\]\.grad_fn   \(a list of 9\)",
+    "w.sum().backward(); seen(w.grad)": r"w\.grad",
+}
+
+
+@pytest.mark.parametrize(("source", "holder"), AUTOGRAD.items(), ids=range(len(AUTOGRAD)))
+def test_tensors_and_their_graphs(job, monkeypatch, source, holder):
+    """On the processor. test_libraries.py has the same with the CUDA allocator's own records."""
+    import torch
+
+    observer = PyTorchObserver()
+    observer._torch = torch
+    monkeypatch.setattr("saferes.leaks.observing._installed", [observer])
+
+    def seen(tensor):
+        thing = sys.modules["job"].make()
+        observer.records[tensor.data_ptr()] = thing._record
+        thing._record.watch = None  # The record stays, and only the tensor leads to it.
+        return tensor
+
+    vars(sys.modules["job"]).update(torch=torch, seen=seen, w=torch.ones(4, requires_grad=True))
+    assert re.fullmatch(rf"job\.{holder}", job(source))

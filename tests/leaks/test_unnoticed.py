@@ -1,0 +1,80 @@
+"""Watching changes nothing for the program."""
+
+import signal
+
+import pytest
+
+from tests.leaks.reports import opencl
+
+PROGRAMS = {
+    "descriptors": "import os\nprint(sorted(os.listdir('/proc/self/fd')), os.open('.', 0))",
+    "handlers": "import signal\nprint([signal.getsignal(n) for n in (1, 2, 10, 14, 15, 17)])",
+    "a blocked signal": """
+        import os, signal, time
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.1)
+        print(signal.sigwait([signal.SIGUSR1]), signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    """,
+    "a fork without threads": """
+        import os, warnings
+        warnings.simplefilter("error")
+        for _ in range(5):
+            print(os.waitstatus_to_exitcode(os.wait()[1])) if os.fork() else os._exit(3)
+    """,
+    "its temporary folder": (
+        "import os, tempfile\nos.environ['TMPDIR'] = os.getcwd()\nprint(tempfile.gettempdir())"
+    ),
+    "a library's error": opencl("cl.Buffer(ctx, 1, 0)"),
+    "a failed import": "import pyopencl.array, subprocess\nsubprocess.run(['/no/such'])",
+    "when objects die": opencl("""
+        import gc
+        gc.disable()
+        class Frame:
+            def __init__(self): self.buffer = make()
+            def __del__(self): died.append(1)
+        def main():
+            kept, other = [], Frame()
+            for _ in range(300): kept.append(Frame())
+            kept = other = None
+            print(len(died))
+        died = []
+        main()
+    """),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_output_is_that_of_python(folder, name):
+    program, status = folder.write("p.py", PROGRAMS[name]), int("error" in name or "fail" in name)
+    plain, watched = folder.python(program, status=status), folder.run(program, status=status)
+    assert plain.stdout or plain.stderr
+    assert watched.stdout == plain.stdout
+    assert watched.stderr.startswith(plain.stderr + "saferes: p.py ended")
+
+
+@pytest.mark.parametrize(
+    "daemonize",
+    ["os.closerange(3, 1000)", "os.close(2)", "os.dup2(os.open('log', os.O_CREAT | 1), 2)"],
+)
+def test_the_report_never_lands_in_a_file_of_the_program(folder, daemonize):
+    source = f"import builtins, os\n{daemonize}\nbuiltins.f = open('data', 'w'); f.write('mine')"
+    assert "saferes: p.py ended" in folder.run(folder.write("p.py", source + "; f.flush()")).stderr
+    assert "".join(file.read_text() for file in folder.path.glob("[dl]*")) == "mine"
+
+
+def test_not_even_if_that_file_takes_the_number_of_the_standard_error(folder):
+    source = "import builtins, os\nos.closerange(2, 1000)\nbuiltins.f = open('data', 'w')"
+    assert folder.report(source + "\nassert f.fileno() == 2")["exit_status"] == 0
+    assert (folder.path / "data").read_text() == ""
+
+
+def test_an_abrupt_exit_keeps_its_status_and_gets_a_report(folder):
+    source = "import os\nkept = [make() for _ in range(99)]\nprint('unflushed')\nos._exit(5)"
+    report = folder.report(opencl(source), status=5, PYTHONUNBUFFERED="")
+    assert (report["leaked"], report["exit_status"], report["stdout"]) == (True, 5, "")
+
+
+def test_a_signal_still_ends_the_program(folder):
+    program = folder.write("p.py", "import os, time; os.kill(os.getpid(), 15); time.sleep(9)")
+    folder.run(program, status=-signal.SIGTERM, TMPDIR=str(folder.path))
