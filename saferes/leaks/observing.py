@@ -140,6 +140,10 @@ def made_unseen() -> int:
     return sum(observer.made_unseen() for observer in (*_installed, _NATIVE))
 
 
+def peak_bytes() -> int:
+    return max((observer.roster.peak for observer in _installed), default=0)
+
+
 def opener_for(cls: type) -> Opener | None:
     return next(filter(None, (observer.opener_for(cls) for observer in _installed)), None)
 

@@ -43,6 +43,11 @@ def is_installed(file: str) -> bool:
     return file.startswith((_STANDARD_LIBRARY, _SCRIPTS)) or bool(_INSTALLED.search(file))
 
 
+def is_ours_or_standard(file: str) -> bool:
+    is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _INSTALLED.search(file)
+    return is_standard or file.startswith((sites.PACKAGE_FOLDER, "saferes/"))  # Or compiled.
+
+
 @functools.lru_cache(_MAX_STACKS)
 def is_users(file: str) -> bool:
     """Whether `file` is neither a library's nor generated."""

@@ -21,3 +21,4 @@ cdef StackMemo _callers
 cpdef bint stacks_wanted() noexcept
 cpdef tuple caller()
 cpdef tuple callers()
+cpdef tuple count_stack(tuple stack)

@@ -104,8 +104,12 @@ def caller() -> Site:
 
 def callers() -> Stack:
     """Every line on the stack that is not skipped."""
+    return count_stack(_callers.here())
+
+
+def count_stack(stack: Stack) -> Stack:
+    """For a stack that was read for a new resource."""
     global _stacks_taken, _listener_due
-    stack: Stack = _callers.here()
     _stacks_taken += 1
     if _listener is not None and _stacks_taken >= _listener_due:
         _listener_due = _stacks_taken + _listener(stack)

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from saferes.leaks.holders import objects
+from saferes.leaks.observers.base import MARK
 
 _ANY = "[…]"
 _ARRAY_PACKAGES = ("saferes", "pyopencl", "torch", "cupy", "numba", "cuda")
-_OUR_ATTRIBUTES = ("_saferes_token", "_sr_sentinel", "_record")
+_OUR_ATTRIBUTES = (MARK, "_sr_sentinel", "_record")
 # Other computed fields may change their object, or run the program's code.
 _SAFE_FIELDS = ("__traceback__", "__context__", "__cause__", "args", "__defaults__")
 _FRAME_FIELDS = ("gi_frame", "cr_frame", "ag_frame")

@@ -7,25 +7,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from saferes.lifetime import sites
-from saferes.lifetime.record import PROCESS, Account, Record
+from saferes.lifetime.record import Account, Record
 from saferes.lifetime.sites import Stack
-from saferes.native.zeroed import Zeroed
+from saferes.native.roster import Mark, Roster
 
 # What an object keeps alive, each with its spelling in a path, if it has one.
 Opener = Callable[[Any], Iterable[tuple[str, object]]]
 
-TOKEN = "_saferes_token"
-_weak_reference = weakref.ref
+MARK = "_saferes_mark"
 
 
 class ObservedRecord(Record):
     self_releasing = True
     kind: str
     cached: bool
-
-
-class LifeToken(Zeroed):
-    """Lives in an object's `__dict__`, and takes the weak reference that the object refuses."""
 
 
 class Observer(Account):
@@ -39,9 +34,7 @@ class Observer(Account):
 
     def __init__(self) -> None:
         self.set_up("")
-        self._live: dict[int, ObservedRecord] = {}
-        self._dead: list[object] = []
-        self._bury = self._dead.append  # No Python code runs in a finalizer.
+        self.roster = Roster()
 
     def install(self, module: Any) -> None:
         """Patch the library. This happens once, and stays."""
@@ -72,46 +65,24 @@ class Observer(Account):
         record.owner, record.tree = self, self.tree
         return record
 
-    def note(self, value: object, kind: str, nbytes: int) -> ObservedRecord:
-        """Count `value`, which has just been made, for as long as it lives."""
-        record = self.new_record(kind, nbytes, sites.callers())
-        self._forget_dead()
-        watch: Any = _weak_reference(value, self._bury)
-        record.watch = watch
-        self._live[id(watch)] = record
+    def note(self, kind: str, nbytes: int, stack: Stack) -> Mark:
+        """Count what has just been made, for as long as the mark lives.
+
+        Most things die before anybody reads the ledger, so they get their records only then.
+        """
         self.count(kind, 1)
-        PROCESS.charge(nbytes)
-        return record
-
-    def note_inside(self, namespace: dict[str, Any], kind: str, nbytes: int) -> ObservedRecord:
-        """`note`, for the object with this `__dict__`."""
-        token = namespace[TOKEN] = LifeToken()
-        return self.note(token, kind, nbytes)
-
-    def record_of(self, value: object) -> ObservedRecord | None:
-        for watch in weakref.getweakrefs(value):
-            if id(watch) in self._live:
-                return self._live[id(watch)]
-        return None
-
-    def forget(self, value: object) -> None:
-        """For an object that was freed by a call, and lives on."""
-        self._dead.extend(weakref.getweakrefs(value))
-
-    def _forget_dead(self) -> None:
-        while self._dead:
-            try:
-                record = self._live.pop(id(self._dead.pop()), None)
-            except IndexError:  # Another thread took the last one.
-                return
-            if record is not None:
-                PROCESS.charge(-record.nbytes)
+        return self.roster.add(kind, nbytes, stack)
 
     def members(self) -> list[Record]:
-        self._forget_dead()
-        return list(self._live.values())
+        records: list[Record] = []
+        for mark in self.roster.marks():
+            if mark.record is None:
+                mark.record = self.new_record(mark.kind, mark.nbytes, mark.stack)
+                mark.record.watch = weakref.ref(mark)
+            mark.record.cached = mark.cached
+            records.append(mark.record)
+        return records
 
     def forget_parent(self) -> None:
         """In a forked child."""
-        self._live.clear()
-        self._dead.clear()
+        self.roster = Roster()

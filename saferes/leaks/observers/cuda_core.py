@@ -6,18 +6,27 @@ import ctypes
 import functools
 import gc
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from saferes.backends.cuda import usage
 from saferes.leaks.observers import cuda_bindings
-from saferes.leaks.observers.base import Observer
+from saferes.leaks.observers.base import Observer, Opener
 from saferes.leaks.observers.wrapping import CallObserver, followed_by
+from saferes.lifetime import sites
+from saferes.native.roster import Mark
 
 
 class CudaCoreObserver(Observer):
     title = "cuda.core"
     module = "cuda.core"
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Its objects have no `__dict__`, and compare by their handles.
+        self._marks: dict[int, tuple[weakref.ref[Any], Mark]] = {}
+        self._classes: tuple[type, ...] = ()
 
     def install(self, module: Any) -> None:
         if not hasattr(module, "MemoryResource") or not module.Buffer.__weakrefoffset__:
@@ -28,13 +37,22 @@ class CudaCoreObserver(Observer):
         makers += [(module.Device, f"create_{kind}", kind) for kind in ("stream", "event")]
         for cls, name, kind in [*makers, (module.Stream, "record", "event")]:
             _patch(cls, name, functools.partial(self._made, kind))
-        for cls in (module.Buffer, module.Stream, module.Event):
-            _patch(cls, "close", lambda value, _: self.forget(value))
-            _patch(cls, "__exit__", lambda value, _: self.forget(value))
+        self._classes = module.Buffer, module.Stream, module.Event
+        for cls in self._classes:
+            for name in ("close", "__exit__"):
+                _patch(cls, name, lambda value, _: self._marks.pop(id(value), None))
 
     def _made(self, kind: str, _: object, value: Any) -> None:
-        if self.is_on and self.record_of(value) is None:  # One resource may call another.
-            self.note(value, kind, value.size if kind == "buffer" else 0)
+        if self.is_on and id(value) not in self._marks:  # One resource may call another.
+            mark = self.note(kind, value.size if kind == "buffer" else 0, sites.callers())
+            forget = functools.partial(self._marks.pop, id(value))
+            self._marks[id(value)] = weakref.ref(value, forget), mark
+
+    def opener_for(self, cls: type) -> Opener | None:
+        return self._open if issubclass(cls, self._classes) else None
+
+    def _open(self, value: object) -> Iterator[tuple[str, object]]:
+        yield "", self._marks.get(id(value))
 
     def is_in_use(self, module: Any) -> bool:
         return usage.has_context()

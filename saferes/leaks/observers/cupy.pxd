@@ -1,6 +1,7 @@
 cimport cython
 
 from saferes.leaks.observers.base cimport Observer
+from saferes.lifetime cimport sites
 
 
 @cython.final

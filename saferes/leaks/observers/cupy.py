@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from saferes.backends.cuda import usage
-from saferes.leaks.observers.base import Observer, Opener
+from saferes.leaks.observers.base import MARK, Observer, Opener
 from saferes.leaks.observers.wrapping import Wrapped
+from saferes.lifetime import sites
 
 
 class WatchedAllocator:
@@ -25,7 +26,7 @@ class WatchedAllocator:
             if namespace is None:
                 observer.blind_spot = "what CuPy allocates without a pool (add --native)"
             else:
-                observer.note_inside(namespace, "buffer", memory.size)
+                namespace[MARK] = observer.note("buffer", memory.size, sites.callers())
         return pointer
 
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from saferes.leaks.observers import cuda_bindings
-from saferes.leaks.observers.base import Observer, Opener
+from saferes.leaks.observers.base import MARK, Observer, Opener
 from saferes.leaks.observers.wrapping import followed_by
+from saferes.lifetime import sites
 
 _KINDS = {"memalloc": "buffer", "memallocmanaged": "buffer", "memhostalloc": "pinned"}
 _KINDS |= {"mempin": "pinned", "create_stream": "stream", "create_event": "event"}
@@ -30,7 +31,9 @@ class NumbaObserver(Observer):
 
     def _made(self, kind: str, _: object, value: Any) -> None:
         if self.is_on:
-            self.note_inside(_shared_fields(value), kind, getattr(value, "size", 0))
+            _shared_fields(value)[MARK] = self.note(
+                kind, getattr(value, "size", 0), sites.callers()
+            )
 
     def is_in_use(self, module: Any) -> bool:
         return bool(getattr(getattr(module, "driver", None), "is_initialized", False))

@@ -9,11 +9,11 @@ from saferes.lifetime.sites cimport StackMemo
 @cython.final
 cdef class PyopenclCalls:
     cdef Observer _observer
-    cdef StackMemo _is_ours
+    cdef StackMemo _stacks
     cdef object _nanny_event, _ledgers
     cdef Record _log
     cdef tuple _passed_over
 
-    cdef bint _counts(self) except -1
+    cdef tuple _stack(self)
     @cython.locals(log=Record)
     cdef _event_log(self)

@@ -11,7 +11,7 @@ import os
 from typing import Any
 
 from saferes.leaks.import_hook import after_import
-from saferes.leaks.observers.base import TOKEN, Observer
+from saferes.leaks.observers.base import MARK, Observer
 from saferes.leaks.observers.wrapping import CallObserver, followed_by
 from saferes.lifetime import sites
 from saferes.lifetime.record import PROCESS, Record
@@ -36,23 +36,26 @@ class PyopenclCalls:
         self._nanny_event, self._ledgers = pyopencl.NannyEvent, ledgers
         self._passed_over = (ledgers.PYOPENCL_FOLDER, ledgers.PYTOOLS_FOLDER, *_OWN_CODE)
         self._log: Record | None = None
-        self._is_ours = StackMemo(self._is_called_by_saferes)
+        self._stacks = StackMemo(self._unless_called_by_saferes)
 
-    def _is_called_by_saferes(self, stack: Stack) -> bool:
+    def _unless_called_by_saferes(self, stack: Stack) -> Stack | None:
         """Sessions and the drop-in count their own objects."""
-        for code, _ in reversed(stack):
-            file = code.co_filename
-            if not file.startswith(self._passed_over):
-                return file.startswith((sites.PACKAGE_FOLDER, "<saferes"))
-        return False
+        files = (code.co_filename for code, _ in reversed(stack))
+        caller = next((file for file in files if not file.startswith(self._passed_over)), "")
+        is_ours = caller.startswith((sites.PACKAGE_FOLDER, "<saferes"))
+        return None if is_ours else sites.without_skipped(stack)
 
-    def _counts(self) -> bool:
-        return self._observer.is_on and not self._is_ours.here()
+    def _stack(self) -> Stack | None:
+        """None if this call is not counted."""
+        stack = self._stacks.here() if self._observer.is_on else None
+        return None if stack is None else sites.count_stack(stack)
 
     def constructed(self, kind: str, is_sized: bool, value: Any, _: object) -> None:
-        if self._counts():
-            record = self._observer.note_inside(value.__dict__, kind, value.size if is_sized else 0)
-            record.cached = kind in ("kernel", "program") and self._ledgers.called_by_cache()
+        if (stack := self._stack()) is not None:
+            nbytes = value.size if is_sized else 0
+            mark = value.__dict__[MARK] = self._observer.note(kind, nbytes, stack)
+            if not is_sized and kind in ("kernel", "program"):
+                mark.cached = self._ledgers.called_by_cache()
 
     def returned(self, kind: str, is_sized: bool, _: object, result: Any) -> None:
         for value in result if isinstance(result, list) else [result]:
@@ -62,8 +65,7 @@ class PyopenclCalls:
     def enqueued(self, _: object, event: Any) -> None:
         if type(event) is self._nanny_event:  # Dropping one waits for its copy, so none is kept.
             self.constructed("event", False, event, None)
-        elif event is not None and self._counts():
-            stack = sites.callers()
+        elif event is not None and (stack := self._stack()) is not None:
             code, offset = stack[-1] if stack else sites.NO_LINE
             self._event_log().add((event, code, offset, stack))
 
@@ -78,7 +80,7 @@ class PyopenclCalls:
         self.enqueued(None, result[1])
 
     def released(self, value: Any, event: object) -> None:
-        vars(value).pop(TOKEN, None)
+        vars(value).pop(MARK, None)
         self.enqueued(None, event)
 
     def added_to_array(self, array: Any, _: object) -> None:
@@ -88,8 +90,8 @@ class PyopenclCalls:
         event = array.events[-1]
         if type(event) is not self._nanny_event:
             self._event_log().in_arrays.add(id(event))
-        elif (record := self._observer.record_of(vars(event).get(TOKEN))) is not None:
-            record.cached = True
+        elif (mark := vars(event).get(MARK)) is not None:
+            mark.cached = True
 
 
 class PyopenclObserver(Observer):

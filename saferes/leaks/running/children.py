@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import shlex
@@ -21,6 +22,7 @@ from saferes.leaks.running.watcher import ProcessWatcher
 from saferes.lifetime.record import PROCESS
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+_REPORTING_SECONDS = 0.1
 _IGNORES_STARTUP = re.compile(r"-[bBdiOPqsuvx]*[EIS]\w*")
 
 
@@ -102,6 +104,7 @@ def pass_on(folder: RunFolder) -> None:
     if is_first:
         after_import("subprocess", _patch_subprocess)
         after_import("multiprocessing.util", _patch_spawn)
+        after_import("multiprocessing.process", _patch_terminate)
 
 
 def _export(*_: object) -> None:
@@ -113,6 +116,21 @@ def _export(*_: object) -> None:
 
 def _patch_spawn(util: Any) -> None:
     util.spawnv_passfds = preceded_by(util.spawnv_passfds, _export)
+
+
+def _patch_terminate(process: Any) -> None:
+    """A pool ends its workers right after their last result, and they report by a timer."""
+    waited_at = -math.inf
+
+    def wait_for_reports(_: object) -> None:
+        nonlocal waited_at
+        assert _folder is not None
+        is_same_pool = time.monotonic() < waited_at + _REPORTING_SECONDS
+        if not is_same_pool and any(_folder.path.glob("*.json")):
+            time.sleep(_REPORTING_SECONDS)
+            waited_at = time.monotonic()
+
+    process.BaseProcess.terminate = preceded_by(process.BaseProcess.terminate, wait_for_reports)
 
 
 def _patch_subprocess(subprocess: Any) -> None:

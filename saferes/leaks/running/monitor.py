@@ -11,6 +11,7 @@ import gc
 import os
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -72,8 +73,9 @@ class Monitor:
         self._accused: dict[Origin, verdicts.Accusation] = {}
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
-        self._for_progress, self._for_timer = TimeBudget(0.2), TimeBudget(0.03)
+        self._for_progress, self._for_timer = TimeBudget(0.12), TimeBudget(0.03)
         self._for_searches = TimeBudget(1.0)
+        self._fault = ""
         self._last_records: list[Record] = []
         self._last_report: Report | None = None
 
@@ -88,7 +90,7 @@ class Monitor:
         return Moment(self._made(), time.monotonic() - self._began, time.process_time())
 
     def _stride(self) -> int:
-        return max(1, self._piles.now.made // _SAMPLES_IN_RUN)
+        return max(1, int(self._piles.now.made) // _SAMPLES_IN_RUN)
 
     def sample_in_passing(self, stack: Stack) -> int:
         """For `sites.listen`. A timer alone would miss a loop that is over in a millisecond."""
@@ -98,7 +100,7 @@ class Monitor:
         # The thread that is sampling may need a lock that this one holds.
         if self._for_progress.allows and self._lock.acquire(timeout=_PATIENCE_SECONDS):
             try:
-                if not self.ended:
+                with self._containing_faults():
                     self._sample(self._for_progress, authors.call_path(stack)[:2])
             finally:
                 self._lock.release()
@@ -106,21 +108,34 @@ class Monitor:
 
     def sample_by_timer(self) -> bool:
         """Gives whether the program is moving on fast."""
-        with self._lock:
-            if self.ended:
-                return False
+        is_due = False
+        with self._lock, self._containing_faults():
             progress = self._made() - self._piles.now.made
             is_due = progress >= self._stride() and self._for_progress.allows
-            if is_due or (progress and self._for_timer.allows):
+            if is_due or (progress > 0 and self._for_timer.allows):
                 self._sample(self._for_progress if is_due else self._for_timer, None, is_news=True)
             elif self._for_timer.allows and self._gauge.timeline.wants(self._now().seconds):
                 with self._for_timer.spending():
                     self._sample_memory(records_below())
-            return is_due
+        return is_due
+
+    @contextlib.contextmanager
+    def _containing_faults(self) -> Iterator[None]:
+        """A fault of ours must not end a long job. What a signal handler raises must pass."""
+        try:
+            yield
+        except Exception as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            if not all(authors.is_ours_or_standard(f.f_code.co_filename) for f, _ in frames):
+                raise
+            if not isinstance(error, RecursionError):  # The program was close to the limit.
+                self._fault = f"part of the run, since saferes failed with {error!r}"
 
     def _sample(self, budget: TimeBudget, making: object, is_news: bool = False) -> None:
+        if self.ended:
+            return
         with budget.spending():
-            is_news |= bool(self._accused) or not self._first_seconds
+            is_news |= bool(self._accused) or not self._piles.by_origin
             self._judge(records_below(), making)
         if self._for_searches.allows:
             with self._for_searches.spending():
@@ -144,10 +159,7 @@ class Monitor:
             else:
                 self._suspects[origin] = Suspect(origin, accusation)
         for origin in self._suspects.keys() - self._accused.keys():
-            suspect = self._suspects[origin]
-            if suspect.has_gone(self._piles):
-                suspect.gone_at = suspect.gone_at or now
-            else:
+            if self._suspects[origin].is_cleared(self._piles):
                 del self._suspects[origin]
 
     def _search_in_time(self) -> None:
@@ -158,7 +170,7 @@ class Monitor:
         found = custody.search(piles, _SHORT_SEARCH_SECONDS, self._on_news is not None)
         for origin, holder in zip(due, found, strict=True):
             self._suspects[origin].note_custody(holder)
-            self._suspects[origin].next_search = 3 * made if holder.held_by else 3 * made // 2
+            self._suspects[origin].next_search = made * (3 if holder.held_by else 1.5)
 
     def _sample_memory(self, records: list[Record]) -> None:
         # A session may be half open or half closed at this moment, so none is asked.
@@ -228,6 +240,8 @@ class Monitor:
             if records := [record for record in pile.records() if record not in accused]:
                 lines[origin] = ReportLine.of(origin, records)
         for origin, suspect in self._suspects.items():
+            if origin not in self._accused and suspect.gone_at is None:
+                continue
             line = suspect.line(self._piles.now)
             if suspect.gone_at is None or (line.growth and origin not in lines):
                 lines[origin] = line
@@ -246,17 +260,18 @@ class Monitor:
     def _report(self) -> Report:
         seconds, timeline = time.monotonic() - self._began, list(self._gauge.timeline.points)
         lines, coverage = self._lines(), observing.coverage()
+        peaks = PROCESS.peak, observing.peak_bytes()
         return Report(
             command=self._command,
             seconds=seconds,
             exit_status=None,
             created=dict(_created(records_below()) - self._created_before),
-            peak_bytes=max([PROCESS.peak, *(reading.ledger_bytes for _, reading in timeline)]),
+            peak_bytes=max([*peaks, *(reading.ledger_bytes for _, reading in timeline)]),
             lines=lines,
             # What grew on a line explains more than its own bytes, such as the driver's for it.
             outside=[] if any(line.growth for line in lines) else self._outside(seconds),
             timeline=timeline,
             process=os.getpid(),
             watched=coverage.watched,
-            unwatched=coverage.unwatched,
+            unwatched=[*coverage.unwatched, *filter(None, [self._fault])],
         )

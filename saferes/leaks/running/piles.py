@@ -14,7 +14,7 @@ _STAY_IS_MISSED_BY = 1.5  # Samples seldom catch a queue or a batch at its large
 
 
 class Moment(NamedTuple):
-    made: int  # The program has no rounds, so its progress is the resources that it has made.
+    made: float  # The program has no rounds, so its progress is the resources that it has made.
     seconds: float
     busy_seconds: float  # Of the processor.
 
@@ -33,7 +33,7 @@ class Pile:
     def __init__(self) -> None:
         self.batches: list[Batch] = []
         self.most_gone = 0  # The most that were live together, and have all gone since.
-        self.longest_stay = 0
+        self.longest_stay = 0.0
         # The largest member, each time that it was larger than any before.
         self.record_sizes: collections.deque[tuple[Moment, int]] = collections.deque(maxlen=64)
 
@@ -72,12 +72,14 @@ class Piles:
         self.now = start
         self.by_origin: dict[Origin, Pile] = {}
         # For each call path, the first and the last sample that saw it make something.
-        self._busy: dict[object, tuple[int, int]] = {}
+        self._busy: dict[object, tuple[float, float]] = {}
         self._homes: dict[Record, tuple[Pile, Batch]] = {}
 
     def sample(self, now: Moment, records: Iterable[Record], making: object = None) -> None:
         """`making` is the call path that is about to make a resource."""
-        before, self.now = self.now, now
+        before = self.now
+        # Threads can leave two samples with one count, and a slope needs two positions.
+        now = self.now = now._replace(made=max(now.made, before.made + 1 / 64))
         live = dict.fromkeys(records)
         thinned = set()
         for record in self._homes.keys() - live.keys():
@@ -108,6 +110,6 @@ class Piles:
     def occupied(self) -> Iterator[tuple[Origin, Pile]]:
         return ((origin, pile) for origin, pile in self.by_origin.items() if pile.batches)
 
-    def goes_on(self, before: int, after: int) -> bool:
+    def goes_on(self, before: float, after: float) -> bool:
         """Whether a call path that was busy `before` one point was so `after` another."""
         return any(first < before and last > after for first, last in self._busy.values())

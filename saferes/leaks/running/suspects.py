@@ -20,7 +20,8 @@ class Suspect:
     def __init__(self, origin: Origin, accusation: Accusation) -> None:
         self.origin = origin
         self.gone_at: Moment | None = None
-        self.next_search = 0
+        self._cleared_at: Moment | None = None
+        self.next_search = 0.0
         self._held_by: HeldBy | None = None
         self._is_bounded = False
         # Whether its end is that of a function's variables, rather than the program's choice.
@@ -35,12 +36,15 @@ class Suspect:
         self._rates = objects / seconds, nbytes / seconds
         self._examples = records[:: max(1, len(records) // _EXAMPLES)]
         self._is_replaced = not objects
-        self.gone_at = None
+        self.gone_at = self._cleared_at = None
 
     def note_custody(self, custody: Custody) -> None:
-        self._held_by = custody.held_by or self._held_by
+        if custody.held_by is None:
+            self._goes_with_return |= custody.timed_out
+            return
+        self._held_by = custody.held_by
         self._is_bounded = custody.room is not None and goes_when_dropped(self._examples[0])
-        self._goes_with_return = custody.function is not None or custody.timed_out
+        self._goes_with_return = custody.function is not None
         self._member = None
         member = custody.member and custody.member()
         if member is not None and (function := custody.function) and not self._is_replaced:
@@ -49,7 +53,15 @@ class Suspect:
     def _note_death(self, function: CodeType) -> None:
         self._goes_with_return = not any(code is function for code, _ in sites.whole_stack())
 
-    def has_gone(self, piles: Piles) -> bool:
+    def is_cleared(self, piles: Piles) -> bool:
+        """For a sample that has not accused it. One may come while the pile is half freed."""
+        if self._has_gone(piles):
+            self.gone_at = self.gone_at or piles.now
+            return False
+        self.gone_at, self._cleared_at = None, self._cleared_at or piles.now
+        return piles.now.made >= self._cleared_at.made + 1
+
+    def _has_gone(self, piles: Piles) -> bool:
         """Whether it went all at once, and nothing has taken its place."""
         if 2 * sum(map(piles.has, self._examples)) > len(self._examples):
             return False

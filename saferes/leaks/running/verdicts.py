@@ -107,7 +107,7 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
     return Accusation(records, start, batches[-1].seen, count, nbytes)
 
 
-def _few_still_matter(count: int, nbytes: int, batches: int, stretch: int) -> bool:
+def _few_still_matter(count: int, nbytes: int, batches: int, stretch: float) -> bool:
     """They must be large, or come one by one with work between: the smaller, the more of that."""
     if count >= 2 * _FEW and nbytes >= LARGE_BYTES:
         return True
@@ -116,14 +116,14 @@ def _few_still_matter(count: int, nbytes: int, batches: int, stretch: int) -> bo
     return nbytes > 0 and batches >= 2 * _FEW and stretch >= SHORT_STRETCH
 
 
-def _is_set_up(stretch: int, after: int) -> bool:
+def _is_set_up(stretch: float, after: float) -> bool:
     """The longer a stretch is, the more work must follow before it passes for set-up."""
     return after > stretch * min(stretch / SHORT_STRETCH, 10)
 
 
-def _levelled_off(end: Moment, stretch: int, piles: Piles) -> bool:
+def _levelled_off(end: Moment, stretch: float, piles: Piles) -> bool:
     """Whether its loop went on without it, as after a warm-up or once a cache is full."""
-    return piles.goes_on(end.made, end.made + stretch // 2)
+    return piles.goes_on(end.made, end.made + stretch / 2)
 
 
 def _levels_off(curve: Curve) -> bool:
