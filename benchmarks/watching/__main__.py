@@ -22,6 +22,7 @@ TURN_SECONDS = 0.1
 ROWS = {
     "cuda": {
         "pytorch_training": ("PyTorch: training a transformer", "torch", 1.15),
+        "pytorch_tiny_training": ("PyTorch: the same, bound by the host", "torch", 1.15),
         "pytorch_allocations": ("PyTorch: small allocations only", "torch", 3),
         "cupy_loop": ("CuPy: array arithmetic", "cupy", 1.15),
         "cupy_allocations": ("CuPy: small allocations only", "cupy", 3),
@@ -33,7 +34,7 @@ ROWS = {
     },
 }
 TABLE = Table(
-    {"Loop": -34, "Plain, µs": 9, "Watched": 7, "--native": 8, "Target": 6, "Memory, KiB": 11}
+    {"Loop": -36, "Plain, µs": 9, "Watched": 7, "--native": 8, "Target": 6, "Memory, KiB": 11}
 )
 
 

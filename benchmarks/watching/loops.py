@@ -11,14 +11,14 @@ import time
 import numpy as np
 
 
-def pytorch_training():
+def pytorch_training(width=768, tokens=256):
     import torch
 
     torch.manual_seed(0)
-    block = torch.nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True)
+    block = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True)
     model = torch.nn.TransformerEncoder(block, 4).cuda()
     optimizer = torch.optim.Adam(model.parameters())
-    x = torch.randn(32, 64, 256, device="cuda")
+    x = torch.randn(32, tokens, width, device="cuda")
 
     def step():
         optimizer.zero_grad()
@@ -26,6 +26,11 @@ def pytorch_training():
         optimizer.step()
 
     return step, lambda: int(next(model.parameters()).isfinite().all())
+
+
+def pytorch_tiny_training():
+    """The device waits for the host, so every microsecond there shows."""
+    return pytorch_training(width=256, tokens=64)
 
 
 def pytorch_allocations():

@@ -13,7 +13,7 @@ from saferes.backends.cuda import usage
 from saferes.errors import UnwatchedWarning
 from saferes.leaks.holders import objects
 from saferes.leaks.import_hook import after_import
-from saferes.leaks.observers.base import Observer, Opener
+from saferes.leaks.observers.base import Observer, Opener, blind_spot_listeners
 from saferes.leaks.observers.cuda_bindings import BindingsObserver
 from saferes.leaks.observers.cuda_core import CudaCoreObserver
 from saferes.leaks.observers.cupy import CupyObserver
@@ -42,10 +42,11 @@ _warned: set[tuple[str, int]] = set()
 
 
 def _claims() -> list[str]:
-    return [claim for observer in _LIBRARIES for claim in observer.claims()]
+    return [claim for o in _LIBRARIES if not o.blind_spot for claim in o.claims()]
 
 
 _NATIVE = NativeObserver(_claims)
+blind_spot_listeners.append(_NATIVE.update_claims)
 
 
 class Coverage(NamedTuple):
@@ -118,7 +119,7 @@ def _installer(observer: Observer) -> Any:
             observer.install(module)
             observer.switch(bool(_observations))
         except Exception as error:  # The program's import must still work.
-            observer.blind_spot = f"this version of {observer.title} ({error!r})"
+            observer.miss(f"this version of {observer.title} ({error!r})")
         else:
             _installed.append(observer)
             _join_ledger(observer)
@@ -186,12 +187,13 @@ def _unobservable() -> list[str]:
 
 def coverage() -> Coverage:
     """Of the libraries that the program has used. saferes's own resources are always counted."""
-    watched = [o.title for o in _LIBRARIES if o.is_on and not o.blind_spot and _is_in_use(o)]
+    watched = [o.title for o in _LIBRARIES if o.is_on and _is_in_use(o)]
     unwatched = [str(observer.blind_spot) for observer in _LIBRARIES if observer.blind_spot]
     unwatched += [f"single arrays of {title}" for title in _unobservable()]
     if not any(observation.native for observation in _observations):
         return Coverage(watched, [*unwatched, "C libraries (add --native)"])
     seen, missed = _NATIVE.coverage()
+    unwatched = [each for each in unwatched if missed or not each.endswith("(add --native)")]
     return Coverage(watched + seen, unwatched + missed)
 
 

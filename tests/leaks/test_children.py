@@ -24,7 +24,7 @@ WORKER = """
         """
 STARTS = {
     "subprocess": "subprocess.run(AGAIN)",
-    "own environment": "subprocess.run(AGAIN, env={**os.environ, 'PYTHONPATH': '/nowhere'})",
+    "own environment": "subprocess.run(AGAIN, env=dict(os.environ, PYTHONPATH=':'.join(sys.path)))",
     "shell": "os.system(' '.join(AGAIN))",
     "grandchild": "subprocess.run([sys.executable, '-c', f'import os; os.spawnv(0, {AGAIN}[0], {AGAIN})'])",  # noqa: E501
     "fork": "os.wait() if os.fork() else work()",

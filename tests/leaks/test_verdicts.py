@@ -50,6 +50,12 @@ def main():
     for i in range(1, 200): log = cl.Buffer(ctx, 1, 1000 * i)  # leaks
 main()
 """,
+    "in a function, beside something that stays": """
+def main():
+    own = []
+    for i in range(200): (own if i else kept).append(make())  # leaks
+main()
+""",
     "a little for each of many callers": "\n".join(
         ["def remember(): kept.append(make())  # leaks", "for _ in range(5):"]
         + [" remember()"] * 20

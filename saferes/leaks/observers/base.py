@@ -15,6 +15,7 @@ from saferes.native.roster import Mark, Roster
 Opener = Callable[[Any], Iterable[tuple[str, object]]]
 
 MARK = "_saferes_mark"
+blind_spot_listeners: list[Callable[[], object]] = []
 
 
 class ObservedRecord(Record):
@@ -38,6 +39,13 @@ class Observer(Account):
 
     def install(self, module: Any) -> None:
         """Patch the library. This happens once, and stays."""
+
+    def miss(self, what: str) -> None:
+        """Note something that it cannot see. It then makes no `claims`."""
+        if not self.blind_spot:
+            self.blind_spot = what
+            for listener in blind_spot_listeners:
+                listener()
 
     def switch(self, on: bool) -> None:
         self.is_on = on

@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from saferes.backends.cuda import usage
 from saferes.leaks.observers import cuda_bindings
 from saferes.leaks.observers.base import Observer, Opener
 from saferes.leaks.observers.wrapping import CallObserver, followed_by
@@ -21,6 +20,7 @@ from saferes.native.roster import Mark
 class CudaCoreObserver(Observer):
     title = "cuda.core"
     module = "cuda.core"
+    needs_importer = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class CudaCoreObserver(Observer):
 
     def install(self, module: Any) -> None:
         if not hasattr(module, "MemoryResource") or not module.Buffer.__weakrefoffset__:
-            self.blind_spot = "this old version of cuda.core (upgrade it)"
+            self.miss("this old version of cuda.core (upgrade it)")
             return
         cuda_bindings.leave_alone(os.path.dirname(module.__file__))
         makers = [(cls, "allocate", "buffer") for cls in _family(module.MemoryResource)]
@@ -53,9 +53,6 @@ class CudaCoreObserver(Observer):
 
     def _open(self, value: object) -> Iterator[tuple[str, object]]:
         yield "", self._marks.get(id(value))
-
-    def is_in_use(self, module: Any) -> bool:
-        return usage.has_context()
 
 
 def _family(cls: Any) -> Iterator[type]:

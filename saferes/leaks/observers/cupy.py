@@ -24,7 +24,7 @@ class WatchedAllocator:
             memory = pointer.mem
             namespace = getattr(memory, "__dict__", None)
             if namespace is None:
-                observer.blind_spot = "what CuPy allocates without a pool (add --native)"
+                observer.miss("what CuPy allocates without a pool (add --native)")
             else:
                 namespace[MARK] = observer.note("buffer", memory.size, sites.callers())
         return pointer
@@ -63,7 +63,7 @@ class CupyObserver(Observer):
         return usage.has_context() and bool(module.get_default_memory_pool().total_bytes())
 
     def claims(self) -> list[str]:
-        return [] if self.blind_spot else ["/cupy_backends/"]
+        return ["/cupy_backends/"]
 
     def opener_for(self, cls: type) -> Opener | None:
         is_memory = issubclass(cls, sys.modules["cupy"].cuda.memory.PooledMemory)

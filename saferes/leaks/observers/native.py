@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import collections
+import ctypes
+import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -28,12 +31,29 @@ def why_unavailable() -> str:
     return ""
 
 
+def _loaders_in_use() -> int:
+    """All that are in the process, once one of them has started and loaded a driver."""
+    lines = Path("/proc/self/maps").read_bytes().splitlines()
+    paths = {os.fsdecode(line[line.index(b"/") :]) for line in lines if b"/" in line}
+    loaders = {path for path in paths if "/libOpenCL" in path}
+    return len(loaders) if loaders and any(map(_is_driver, paths - loaders)) else 0
+
+
+@functools.cache
+def _is_driver(path: str) -> bool:
+    if not re.search("ocl|opencl", os.path.basename(path), re.IGNORECASE):
+        return False
+    try:
+        return hasattr(ctypes.CDLL(path, os.RTLD_NOLOAD), "clGetExtensionFunctionAddress")
+    except OSError:
+        return False
+
+
 class NativeObserver(PollingObserver):
     def __init__(self, claims: Callable[[], list[str]]) -> None:
         super().__init__()
         self._log: Any = None
         self._claims = claims
-        self._claimed: list[str] | None = None
         self._subscription: cupti.Subscription | None = None
         self._no_cuda = ""
 
@@ -84,8 +104,8 @@ class NativeObserver(PollingObserver):
             self._log.start(PACKAGE_FOLDER)
 
     def update_claims(self) -> None:
-        if self.is_on and (claims := self._claims()) != self._claimed:
-            self._claimed = claims
+        if self.is_on:
+            claims = self._claims()
             roles = [(text, _PASSES_ON) for text in _GO_BETWEENS]
             roles += [(t, _MEMORY_CLAIMED if t in _POOLS else _ALL_CLAIMED) for t in claims]
             roles.append((PACKAGE_FOLDER, _ALL_CLAIMED))
@@ -97,7 +117,7 @@ class NativeObserver(PollingObserver):
             return [], [f"C libraries ({reason})"]
         watched = ["CUDA"] if self._subscription else []
         missed = [f"C libraries on CUDA ({self._no_cuda})"] if self._no_cuda else []
-        if self._loaders_in_use() > self._log.loaders_attached():
+        if _loaders_in_use() > self._log.loaders_attached():
             missed.append(
                 "C libraries on OpenCL (a loader started before saferes, or takes no layers: "
                 "observe before the first OpenCL call, with ocl-icd 2.3 or Khronos's loader)"
@@ -106,26 +126,7 @@ class NativeObserver(PollingObserver):
             watched.append("OpenCL")
         return [f"C libraries on {' and '.join(watched)}"] if watched else [], missed
 
-    def _loaders_in_use(self) -> int:
-        """A loader has started once it has loaded a driver, which exports this function."""
-        import ctypes
-
-        lines = Path("/proc/self/maps").read_bytes().splitlines()
-        paths = {os.fsdecode(line[line.index(b"/") :]) for line in lines if b"/" in line}
-        loaders = {path for path in paths if "/libOpenCL" in path}
-
-        def is_driver(path: str) -> bool:
-            try:
-                return hasattr(ctypes.CDLL(path, os.RTLD_NOLOAD), "clIcdGetPlatformIDsKHR")
-            except OSError:
-                return False
-
-        names = ("ocl", "opencl")
-        drivers = (p for p in paths - loaders if any(n in Path(p).name.lower() for n in names))
-        return len(loaders) if loaders and any(map(is_driver, drivers)) else 0
-
     def version(self) -> object:
-        self.update_claims()
         return self._log.change_count()
 
     def poll(self) -> Iterator[tuple[Hashable, str, int, Stack]]:

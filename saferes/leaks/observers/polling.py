@@ -38,7 +38,7 @@ class PollingObserver(Observer):
         try:
             yield
         except (AttributeError, LookupError, RuntimeError, TypeError) as error:
-            self.blind_spot = f"this version of {self.title} ({error!r})"
+            self.miss(f"this version of {self.title} ({error!r})")
 
     def members(self) -> list[Record]:
         with self.giving_up_on_failure():

@@ -61,7 +61,7 @@ class PyTorchObserver(PollingObserver):
         cuda = self._torch.cuda
         with self.giving_up_on_failure():
             if (backend := cuda.get_allocator_backend()) != "native":
-                self.blind_spot = f"PyTorch's {backend} allocator (add --native)"
+                self.miss(f"PyTorch's {backend} allocator (add --native)")
             elif self.is_on and not self._torch._C._cuda_isHistoryEnabled():
                 options = {"context": "state", "stacks": "python", "max_entries": 1}
                 cuda.memory._record_memory_history("state", **options)
@@ -114,7 +114,7 @@ class PyTorchObserver(PollingObserver):
                 yield address, "buffer", block["size"], stack
 
     def claims(self) -> list[str]:
-        return [] if self.blind_spot else ["/libc10_cuda."]
+        return ["/libc10_cuda."]
 
     def opener_for(self, cls: type) -> Opener | None:
         if issubclass(cls, self._torch._C.TensorBase):

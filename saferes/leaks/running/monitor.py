@@ -74,7 +74,7 @@ class Monitor:
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
         self._for_progress, self._for_timer = TimeBudget(0.12), TimeBudget(0.03)
-        self._for_searches = TimeBudget(1.0)
+        self._for_searches, self._for_memory = TimeBudget(0.6), TimeBudget(0.2)
         self._fault = ""
         self._last_records: list[Record] = []
         self._last_report: Report | None = None
@@ -114,9 +114,8 @@ class Monitor:
             is_due = progress >= self._stride() and self._for_progress.allows
             if is_due or (progress > 0 and self._for_timer.allows):
                 self._sample(self._for_progress if is_due else self._for_timer, None, is_news=True)
-            elif self._for_timer.allows and self._gauge.timeline.wants(self._now().seconds):
-                with self._for_timer.spending():
-                    self._sample_memory(records_below())
+            else:
+                self._sample_memory_if_due()
         return is_due
 
     @contextlib.contextmanager
@@ -136,7 +135,8 @@ class Monitor:
             return
         with budget.spending():
             is_news |= bool(self._accused) or not self._piles.by_origin
-            self._judge(records_below(), making)
+            self._judge(making)
+        self._sample_memory_if_due()
         if self._for_searches.allows:
             with self._for_searches.spending():
                 self._search_in_time()
@@ -144,20 +144,18 @@ class Monitor:
             with budget.spending():
                 self._on_news()
 
-    def _judge(self, records: list[Record], making: object = None, last: bool = False) -> None:
+    def _judge(self, making: object = None) -> None:
         now = self._now()
         self._first_seconds = self._first_seconds or (now.seconds if now.made else 0.0)
         if making:  # That resource is counted already, and is not in the ledger yet.
             now = now._replace(made=now.made - 1)
-        self._piles.sample(now, in_use(records), making)
-        if last or self._gauge.timeline.wants(now.seconds):
-            self._sample_memory(records)
+        self._piles.sample(now, in_use(records_below()), making)
         self._accused = verdicts.accusations(self._piles)
         for origin, accusation in self._accused.items():
             if origin in self._suspects:
                 self._suspects[origin].accuse(accusation)
             else:
-                self._suspects[origin] = Suspect(origin, accusation)
+                self._suspects[origin] = Suspect(origin, accusation, self._made)
         for origin in self._suspects.keys() - self._accused.keys():
             if self._suspects[origin].is_cleared(self._piles):
                 del self._suspects[origin]
@@ -165,22 +163,27 @@ class Monitor:
     def _search_in_time(self) -> None:
         """A pile may be gone by the end, with the function that held it or with its process."""
         made = self._piles.now.made
-        due = [origin for origin in self._accused if self._suspects[origin].next_search <= made]
+        due = [origin for origin in self._accused if self._suspects[origin].wants_search(made)]
         piles = [self._accused[origin].records for origin in due]
         found = custody.search(piles, _SHORT_SEARCH_SECONDS, self._on_news is not None)
         for origin, holder in zip(due, found, strict=True):
             self._suspects[origin].note_custody(holder)
             self._suspects[origin].next_search = made * (3 if holder.held_by else 1.5)
 
-    def _sample_memory(self, records: list[Record]) -> None:
+    def _sample_memory_if_due(self) -> None:
+        if self._for_memory.allows and self._gauge.timeline.wants(time.monotonic() - self._began):
+            with self._for_memory.spending():
+                self._sample_memory()
+
+    def _sample_memory(self) -> None:
         # A session may be half open or half closed at this moment, so none is asked.
         seconds = time.monotonic() - self._began
-        self._gauge.sample(seconds, records, free_bytes(ask_sessions=False))
+        self._gauge.sample(seconds, records_below(), free_bytes(ask_sessions=False))
 
     def report_so_far(self, *, afresh: bool) -> Report:
         with self._lock:
             if afresh:
-                self._judge(records_below())
+                self._judge()
                 self._search_in_time()
             return self._report()
 
@@ -189,7 +192,8 @@ class Monitor:
         with self._lock:
             if self.ended:
                 return
-            self._judge(records_below(), last=True)
+            self._judge()
+            self._sample_memory()
             piles = [accusation.records for accusation in self._accused.values()]
             for origin, holder in zip(self._accused, custody.explain(piles), strict=True):
                 self._suspects[origin].note_custody(holder)
@@ -243,7 +247,10 @@ class Monitor:
             if origin not in self._accused and suspect.gone_at is None:
                 continue
             line = suspect.line(self._piles.now)
-            if suspect.gone_at is None or (line.growth and origin not in lines):
+            if suspect.gone_at is not None:
+                left = lines.get(origin, ReportLine(origin))
+                line.objects, line.bytes = left.objects, left.bytes
+            if suspect.gone_at is None or line.growth:
                 lines[origin] = line
             if line.held_by == custody.GARBAGE and gc.isenabled() and gc.get_threshold()[0]:
                 line.growth, line.kept = None, True

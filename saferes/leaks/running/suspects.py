@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -17,8 +18,11 @@ _EXAMPLES = 9
 
 
 class Suspect:
-    def __init__(self, origin: Origin, accusation: Accusation) -> None:
+    def __init__(self, origin: Origin, accusation: Accusation, made: Callable[[], int]) -> None:
         self.origin = origin
+        self._made = made
+        self._accusations = 0
+        self._died_at: float | None = None  # Unlike `gone_at`, this is exact.
         self.gone_at: Moment | None = None
         self._cleared_at: Moment | None = None
         self.next_search = 0.0
@@ -36,7 +40,13 @@ class Suspect:
         self._rates = objects / seconds, nbytes / seconds
         self._examples = records[:: max(1, len(records) // _EXAMPLES)]
         self._is_replaced = not objects
+        self._accusations += 1
         self.gone_at = self._cleared_at = None
+
+    def wants_search(self, made: float) -> bool:
+        """Much that looks like a leak at one sample, as a first forward pass does, is gone soon."""
+        is_serious = self._accusations > 1 or 8 * self._line.objects > made
+        return is_serious and made >= self.next_search
 
     def note_custody(self, custody: Custody) -> None:
         if custody.held_by is None:
@@ -45,13 +55,14 @@ class Suspect:
         self._held_by = custody.held_by
         self._is_bounded = custody.room is not None and goes_when_dropped(self._examples[0])
         self._goes_with_return = custody.function is not None
-        self._member = None
+        self._member = self._died_at = None
         member = custody.member and custody.member()
         if member is not None and (function := custody.function) and not self._is_replaced:
             self._member = weakref.ref(member, lambda _: self._note_death(function))
 
     def _note_death(self, function: CodeType) -> None:
         self._goes_with_return = not any(code is function for code, _ in sites.whole_stack())
+        self._died_at = self._made()
 
     def is_cleared(self, piles: Piles) -> bool:
         """For a sample that has not accused it. One may come while the pile is half freed."""
@@ -75,7 +86,8 @@ class Suspect:
             return False
         if example.ended is not None and not isinstance(example.ended[1], str):
             return True
-        return not self._goes_with_return or now.made - self.gone_at.made > now.made / 16
+        afterwards = now.made - (self._died_at or self.gone_at.made)
+        return not self._goes_with_return or afterwards > now.made / 16
 
     def line(self, now: Moment) -> ReportLine:
         line = ReportLine(**vars(self._line))
@@ -84,6 +96,4 @@ class Suspect:
             line.growth = LineGrowth(
                 line.objects, line.bytes, *self._rates, self._was_released(now)
             )
-        if self.gone_at is not None:
-            line.objects = line.bytes = 0
         return line
