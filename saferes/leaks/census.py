@@ -38,11 +38,6 @@ def stack_of(record: Record) -> list[SourceLine]:
     return [sites.locate(site) for site in record.stack or ()]
 
 
-def goes_when_dropped(record: Record) -> bool:
-    """Otherwise it needs a call, which a container that evicts it does not make."""
-    return record.self_releasing or record.watch is not None
-
-
 def lost_to(record: Record) -> str:
     """The call, such as a device reset, that took `record` from the program. Empty if none did."""
     return getattr(record, "lost_to", None) or ""

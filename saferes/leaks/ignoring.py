@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from saferes.errors import ArgumentError
+from saferes.leaks import wording
 from saferes.leaks.census import Origin
 from saferes.lifetime.authors import SourceLine
 
@@ -21,14 +23,15 @@ class IgnoreEntry(NamedTuple):
     kind: str = ""
     path: str = ""
     line: int = 0
+    root: str = ""
 
     @classmethod
-    def parse(cls, text: object) -> IgnoreEntry:
+    def parse(cls, text: object, root: Path | None = None) -> IgnoreEntry:
         found = isinstance(text, str) and _ENTRY.fullmatch(text.strip().replace("\\", "/"))
         if not found or not (found["kind"] or found["path"].strip("./ ")):
             raise ArgumentError(f"cannot read the ignore entry {text!r}; {_FORMS}")
-        path = (found["path"] or "").removeprefix("./").strip("/")
-        return cls(found["kind"] or "", path, int(found["line"] or 0))
+        path = (found["path"] or "").removeprefix("./").rstrip("/")
+        return cls(found["kind"] or "", path, int(found["line"] or 0), str(root or Path.cwd()))
 
     def covers(self, origin: Origin, stack: Sequence[SourceLine]) -> bool:
         """A file stands for its own lines and, in a library, for all that go through it."""
@@ -41,8 +44,11 @@ class IgnoreEntry(NamedTuple):
         return any(line == self.line and self._has(file) for file, line in (*inner, *stack))
 
     def _has(self, file: str) -> bool:
-        file = "/{}/".format(file.replace("\\", "/"))
-        return f"/{self.path}/" in file or fnmatch.fnmatchcase(file, f"*/{self.path}/*")
+        """The folders above the project and above a library's package are not part of its name."""
+        if not os.path.isabs(self.path):
+            file = wording.within_library(file).removeprefix(os.path.join(self.root, ""))
+        file, path = "/{}/".format(file.replace("\\", "/").lstrip("/")), self.path.lstrip("/")
+        return f"/{path}/" in file or fnmatch.fnmatchcase(file, f"*/{path}/*")
 
 
 def is_ignored(entries: Iterable[IgnoreEntry], origin: Origin, stack: Sequence[SourceLine]) -> bool:
@@ -55,13 +61,13 @@ def configured(*folders: Path) -> list[IgnoreEntry]:
         for place in (folder, *folder.parents):
             if (file := place / "pyproject.toml").is_file():
                 try:
-                    return _entries_in(tomllib.loads(file.read_text("utf-8-sig")))
+                    return _entries_in(tomllib.loads(file.read_text("utf-8-sig")), place)
                 except (OSError, ValueError) as error:
                     raise ArgumentError(f"{file}: {error}") from None
     return []
 
 
-def _entries_in(document: dict[str, object]) -> list[IgnoreEntry]:
+def _entries_in(document: dict[str, object], root: Path) -> list[IgnoreEntry]:
     tools = document.get("tool")
     table = tools.get("saferes", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
@@ -71,4 +77,4 @@ def _entries_in(document: dict[str, object]) -> list[IgnoreEntry]:
     entries = table.get("ignore", [])
     if not isinstance(entries, list):
         raise ArgumentError(f'ignore must be a list, such as ["kind:kernel"], not {entries!r}')
-    return [IgnoreEntry.parse(entry) for entry in entries]
+    return [IgnoreEntry.parse(entry, root) for entry in entries]

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 import warnings
-from types import ModuleType
+from collections.abc import Iterable
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Self
 
 from saferes.backends.cuda import usage
@@ -155,7 +156,14 @@ def _is_imported_by_program(name: str) -> bool:
     if _importers[0] != len(sys.modules):
         modules = [m for n, m in list(sys.modules.items()) if n.split(".")[0] not in _GO_BETWEENS]
         _importers = len(sys.modules), set().union(*map(_bindings_in, modules))
-    return name in _importers[1] or name in _bindings_in(sys.modules.get("__main__"))
+    if name in _importers[1] or name in _bindings_in(sys.modules.get("__main__")):
+        return True
+    return name in _bindings_among(_imports_in(code for code, _ in sites.whole_stack()))
+
+
+def _imports_in(codes: Iterable[CodeType]) -> set[str]:
+    """With other names too. A library's function may import what it never uses."""
+    return {name for code in codes if authors.is_users(code.co_filename) for name in code.co_names}
 
 
 def _bindings_in(module: object) -> set[str]:
@@ -165,6 +173,12 @@ def _bindings_in(module: object) -> set[str]:
             found.add(objects.module_of(value))
         elif type(name := authors.globals_of(value).get("__name__")) is str:
             found.add(name)
+        elif type(value) is FunctionType:
+            found |= _imports_in([value.__code__])
+    return _bindings_among(found)
+
+
+def _bindings_among(found: set[str]) -> set[str]:
     bindings = (observer.module for observer in _LIBRARIES if observer.needs_importer)
     return {name for name in bindings if any(f"{n}.".startswith(f"{name}.") for n in found)}
 

@@ -12,7 +12,7 @@ from _pytest.logging import caplog_records_key
 from _pytest.runner import runtestprotocol
 
 from saferes.leaks import observing, wording
-from saferes.leaks.census import Baseline, Origin, goes_when_dropped, stack_of
+from saferes.leaks.census import Baseline, Origin, stack_of
 from saferes.leaks.holders import custody
 from saferes.leaks.ignoring import IgnoreEntry, is_ignored
 from saferes.lifetime import authors
@@ -76,6 +76,7 @@ class _Trial:
         if not self.has_passed:  # Its traceback holds its variables.
             self.outcome = "unrepeatable" if self._runs > 1 else ""
             return
+        self.outcome = "repeated" if self._runs > 1 else ""
         if self._item.get_closest_marker("saferes_may_leak") or not self.baseline.added():
             return
         _let_go(self._item)
@@ -84,7 +85,8 @@ class _Trial:
             grown = {kind for kind, _ in _totals(left) - _totals(self.baseline.removed())}
             left = [record for record in left if record.kind in grown]
         counted = [r for r in left if not is_ignored(self._ignore, Origin.of(r), stack_of(r))]
-        self.outcome = "ignored" if left and not counted else ""
+        if left and not counted:
+            self.outcome = "ignored"
         self._left += counted
         self.runs_again = bool(counted) and self._runs < _RUNS
         if counted and self._runs == _RUNS:
@@ -95,7 +97,7 @@ class _Trial:
         holders = custody.explain([of_all_runs[origin] for origin in piles])
         holdings = []
         for (origin, records), holder in zip(piles.items(), holders, strict=True):
-            if holder.room is None or not goes_when_dropped(records[0]):
+            if not holder.evicts:
                 holdings.append(wording.Holding.of(origin, records))
                 holdings[-1].held_by = holder.held_by
         if holdings:
@@ -159,10 +161,16 @@ class LeakCheck:
                 known.update(dict.fromkeys(names))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        summary = wording.describe_coverage(*map(list, self._coverage))
+        watched, unwatched = self._coverage
+        summary = wording.describe_coverage([*watched], [*unwatched, "child processes"])
         lines = [f"saferes: {summary.replace('--native', '--saferes-native')}"]
         if ignored := self._outcomes["ignored"]:
             lines.append(f"saferes: ignored what {wording.counted(len(ignored), 'test')} left.")
+        if (repeated := self._outcomes["repeated"]) and terminalreporter.stats.get("failed"):
+            lines.append(
+                f"saferes: ran again, to tell a leak from a cache: {', '.join(repeated)}. If that "
+                "upsets a later test, mark the one that ran again with saferes_may_leak."
+            )
         lines += [
             f"saferes: no verdict on {test}, which left resources and failed when it ran again."
             for test in self._outcomes["unrepeatable"]

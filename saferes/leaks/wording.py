@@ -110,11 +110,15 @@ def called_from(line: SourceLine) -> str:
     return f"called from {place(line)}  {source_of(*line)}"
 
 
+def within_library(file: str) -> str:
+    return re.split(r"(?:site|dist)-packages[/\\]", file)[-1]
+
+
 def library_place(line: SourceLine) -> str:
     file, number = line
     if not number:
         return os.path.basename(file)
-    return place((re.split(r"(?:site|dist)-packages[/\\]", file)[-1], number))
+    return place((within_library(file), number))
 
 
 def amount(finding: Sequence[Holding]) -> str:

@@ -11,7 +11,6 @@ import re
 import sys
 import sysconfig
 import threading
-import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -24,8 +23,10 @@ SourceLine = tuple[str, int]
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\][^/\\]+")
-# What prompts and notebooks call the text that is typed into them.
-_TYPED_IN = re.compile(r"<(stdin|console|i?python-input|.*\bcell\b).*>|.*ipykernel_\d+.\d+\.py")
+# What prompts and notebooks call the text that is typed into them, and cloudpickle what it sends.
+_TYPED_IN = re.compile(
+    r"<(stdin|console|dynamic-code|i?python-input|.*\bcell\b).*>|.*ipykernel_\d+.\d+\.py"
+)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp)
 _MAX_STACKS = 4096
 
@@ -43,9 +44,8 @@ def is_installed(file: str) -> bool:
     return file.startswith((_STANDARD_LIBRARY, _SCRIPTS)) or bool(_INSTALLED.search(file))
 
 
-def is_ours_or_standard(file: str) -> bool:
-    is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _INSTALLED.search(file)
-    return is_standard or file.startswith((sites.PACKAGE_FOLDER, "saferes/"))  # Or compiled.
+def is_standard(file: str) -> bool:
+    return file.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _INSTALLED.search(file)
 
 
 @functools.lru_cache(_MAX_STACKS)
@@ -122,10 +122,10 @@ def runs_once(lines: Sequence[SourceLine]) -> bool:
     if len({lines[index] for index in own}) < len(own):
         return False
     leading = [line for line in lines[: own[-1] + 1] if not line[0].startswith("<frozen ")]
-    return not any(_may_be_in_loop(*line) for line in leading)
+    return not any(may_be_in_loop(*line) for line in leading)
 
 
-def _may_be_in_loop(file: str, number: int) -> bool:
+def may_be_in_loop(file: str, number: int) -> bool:
     loops = _loops_in("".join(linecache.getlines(file)))
     return loops is None or any(number in loop for loop in loops)
 
@@ -133,8 +133,7 @@ def _may_be_in_loop(file: str, number: int) -> bool:
 @functools.lru_cache(64)
 def _loops_in(source: str) -> list[range] | None:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python has given them already.
-            tree = ast.parse(source)
+        tree = ast.parse(re.sub(r"\\.", "__", source))  # Unknown escapes would warn again.
     except (SyntaxError, ValueError, RecursionError):
         return None
     loops = [node for node in ast.walk(tree) if isinstance(node, (*_LOOPS, ast.GeneratorExp))]

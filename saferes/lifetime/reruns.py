@@ -42,6 +42,7 @@ def _name_of(stack: Stack) -> str:
 def _is_rerun(stack: Stack, earlier: Stack) -> bool:
     lines = [sites.locate(site) for site in stack]
     if stack[0][0] is earlier[0][0]:
-        return stack == earlier and authors.runs_once(lines)
+        # A function could also have been called twice by `map`.
+        return stack == earlier and len(stack) == 1 and authors.runs_once(lines)
     numbers = [sites.locate(site)[1] for site in earlier]
     return _name_of(stack) == _name_of(earlier) and numbers == [number for _, number in lines]

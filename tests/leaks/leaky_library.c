@@ -10,6 +10,10 @@ int filter(void *context, int forgets) {
     return forgets ? !scratch : clReleaseMemObject(scratch);
 }
 
+void serve(void *context) {
+    while (!filter(context, 0)) continue;
+}
+
 int inspect(void *event, int forgets) {
     return clRetainEvent(event) || (!forgets && clReleaseEvent(event));
 }

@@ -1,7 +1,6 @@
 """`saferes run` follows child processes."""
 
 import os
-import sys
 
 import pytest
 
@@ -25,7 +24,7 @@ WORKER = """
 STARTS = {
     "subprocess": "subprocess.run(AGAIN)",
     "own environment": "subprocess.run(AGAIN, env=dict(os.environ, PYTHONPATH=':'.join(sys.path)))",
-    "shell": "os.system(' '.join(AGAIN))",
+    "shell": "os.environ['PYTHONPATH'] = ':'.join(sys.path); os.system(' '.join(AGAIN))",
     "grandchild": "subprocess.run([sys.executable, '-c', f'import os; os.spawnv(0, {AGAIN}[0], {AGAIN})'])",  # noqa: E501
     "fork": "os.wait() if os.fork() else work()",
     "executor": "with ProcessPoolExecutor(1) as pool: pool.submit(work).result()",
@@ -46,6 +45,12 @@ def test_a_leak_in_a_child_has_its_line_and_its_holder(folder, start):
     assert report["stderr"].count("saferes: ") == 1
     clean = folder.report(WORKER + STARTS[start], "--fail-on-leak", MENDED="1")
     assert len(clean["children"]) == 1
+
+
+def test_the_interpreted_build_finds_the_same(folder):
+    report = folder.report(WORKER + STARTS["fork"], SAFERES_PURE="1")
+    (line,) = marked(report)
+    assert (line["held_by"]["path"], line["objects"], line["bytes"]) == ("kept[…]", 100, 102_400)
 
 
 def test_a_child_that_is_killed_is_reported_with_what_was_seen(folder):
@@ -76,9 +81,17 @@ def test_the_workers_of_a_pool_are_one_finding(folder):
     assert "Grew: 200 buffers" in output and "in       2 processes together" in output
 
 
-def test_a_child_that_cannot_be_watched_is_named(folder):
-    report = folder.report(WORKER + "subprocess.run([sys.executable, '-I', '-c', 'pass'])")
-    assert f"a child started as {sys.executable} -I (leave out" in report["unwatched"][-1]
+@pytest.mark.parametrize(
+    ("start", "note"),
+    [
+        ("subprocess.run([sys.executable, '-X', 'utf8', '-uI', '-c', 'pass'])", "-X utf8 -uI`"),
+        ("os.system(f'PYTHONPATH=. {sys.executable} -c pass')", "`PYTHONPATH=. "),
+        ("subprocess.run(f'{sys.executable} -E -c pass', shell=True)", " -E`"),
+        ("os.spawnve(os.P_WAIT, sys.executable, ['python', '-c', 'pass'], {})", "os.execve"),
+    ],
+)
+def test_a_child_that_cannot_be_watched_is_named(folder, start, note):
+    assert note in folder.report(WORKER + start)["unwatched"][-1]
 
 
 def test_a_child_sees_its_own_environment_path_and_sitecustomize(folder):

@@ -99,6 +99,15 @@ def test_a_live_thread(job):
     assert holder == "answers[…]   (a list of 9, local to serve() in the thread server)"
 
 
+def test_a_variable_that_a_closure_shares(root):
+    shared = [Thing(root), Thing(root)]
+    (found,) = custody.search([(lambda: [thing._record for thing in shared])()])
+    assert (found.held_by.path, found.function.co_name) == (
+        "shared[…]",
+        "test_a_variable_that_a_closure_shares",
+    )
+
+
 def test_native_code(job):
     source = """
         import ctypes
@@ -132,7 +141,7 @@ def test_none_of_the_programs_code_runs(job):
 def test_the_search_ends_on_time(job, root):
     kept = [Thing(root)]
     (found,) = custody.search([[kept[0]._record]], seconds=0)
-    assert (found.held_by, found.timed_out) == (None, True)
+    assert (found.held_by, found.is_unsure) == (None, True)
 
 
 def test_the_search_keeps_nothing_alive(root):

@@ -29,6 +29,7 @@ def folder(folder):
         ("main.py:4", [9, 10]),
         ("main.py", [9, 10, 11]),
         ("ache.py", []),
+        ("pytest-*", []),  # A folder above the project.
     ],
 )
 def test_an_entry_silences_its_findings_and_they_are_counted(folder, entry, silenced):

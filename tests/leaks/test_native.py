@@ -82,6 +82,18 @@ def test_nothing_is_counted_twice(folder, device):
     assert folder.report(opencl(source), "--native", device=device)["created"] == plain["created"]
 
 
+@pytest.mark.compiled
+def test_a_daemon_thread_may_be_in_the_library_at_the_exit(folder):
+    build(folder, pyopencls_loader())
+    source = """
+import threading, time
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(ctx))
+threading.Thread(target=library.serve, args=[pointer(ctx.int_ptr)], daemon=True).start()
+time.sleep(0.1)
+"""
+    folder.run("--native", folder.write("p.py", opencl(START + source)), PYTHONMALLOC="debug")
+
+
 def test_the_interpreted_build_says_why_it_cannot(folder):
     report = folder.report(opencl("make()"), "--native", SAFERES_PURE="1")
     assert report["unwatched"] == [

@@ -29,6 +29,17 @@ def test_a_check_warns_once_of_what_it_cannot_see_and_the_advice_works(folder, c
     assert "Warning" not in seeing
 
 
+def test_a_binding_that_only_a_function_imports_is_in_use_too(folder):
+    source = """
+        from saferes import gpu
+        def start():
+            import pyopencl
+        start()
+        with gpu.no_leaks(): pass
+    """
+    assert "does not see what pyopencl makes" in output_of(folder, source)
+
+
 def test_a_session_alone_gives_no_warning(folder, device):
     source = """
         from saferes import gpu
@@ -88,6 +99,7 @@ def test_sessions_that_are_closed_or_meant_to_be_many_get_none(folder, opencl_de
         from saferes import gpu
         for _ in range(3): runpy.run_path("script.py")
         def start(): return gpu.session()
+        first, second = map(lambda _: start(), [1, 2])
         many = [gpu.session() for _ in range(2)], start(), start(), *map(gpu.session, [None] * 2)
     """
     assert output_of(folder, source, device=opencl_device) == ""

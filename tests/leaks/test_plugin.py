@@ -98,7 +98,8 @@ def test_the_flag_fails_just_the_tests_that_leaked(folder):
     assert "Left: 1 buffer, 64 B\n  made at  test_it.py:37 " in output
     assert "Left: 1 decoder\n  made at  test_it.py:22 " in output
     assert "made at  test_it.py:44 " not in output
-    assert "saferes: Watched: pyopencl. Not watched: C libraries (add --saferes-native)." in output
+    assert "Watched: pyopencl. Not watched: C libraries (add --saferes-native); child" in output
+    assert "ran again, to tell a leak from a cache: test_it.py::test_keeps_a_buffer," in output
 
 
 CACHES = """

@@ -27,6 +27,37 @@ PROGRAMS = {
     ),
     "a library's error": opencl("cl.Buffer(ctx, 1, 0)"),
     "a failed import": "import pyopencl.array, subprocess\nsubprocess.run(['/no/such'])",
+    "a traceback that it prints": opencl(
+        "import traceback\ntry: cl.Buffer(ctx, 1, 0)\nexcept cl.Error: traceback.print_exc()"
+    ),
+    "patched functions": """
+        import os, pickle
+        class File: close = os.close
+        File().close(os.open(".", 0))
+        print(pickle.loads(pickle.dumps(os.close)), os._exit.__name__, os.dup2.__doc__)
+    """,
+    "an empty environment": "import subprocess; print(subprocess.run(['/usr/bin/env'], env={}))",
+    "a mocked clock": """
+        import time, unittest.mock
+        with unittest.mock.patch("time.monotonic", side_effect=[1, 2]):
+            print(time.monotonic(), time.sleep(0.2), time.monotonic())
+    """,
+    "the thread of its finalizers": """
+        import gc, threading, time
+        class Cycle:
+            def __del__(self): threads.add(threading.get_ident())
+        threads = set()
+        gc.set_threshold(20)
+        for _ in range(40):
+            cycle = Cycle(); cycle.itself = cycle
+            time.sleep(0.01)
+        print(threads - {threading.get_ident()})
+    """,
+    "a warning that is given once": opencl("""
+        import warnings
+        kept = []
+        for _ in range(99): warnings.warn("\\d"), kept.append(make())
+    """),
     "when objects die": opencl("""
         import gc
         gc.disable()
@@ -44,6 +75,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.compiled  # Interpreted, the wrappers have frames.
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_output_is_that_of_python(folder, name):
     program, status = folder.write("p.py", PROGRAMS[name]), int("error" in name or "fail" in name)
@@ -73,6 +105,20 @@ def test_an_abrupt_exit_keeps_its_status_and_gets_a_report(folder):
     source = "import os\nkept = [make() for _ in range(99)]\nprint('unflushed')\nos._exit(5)"
     report = folder.report(opencl(source), status=5, PYTHONUNBUFFERED="")
     assert (report["leaked"], report["exit_status"], report["stdout"]) == (True, 5, "")
+
+
+def test_its_own_module_wins_over_one_that_saferes_imports(folder):
+    folder.write("queue.py", "MINE = 1")
+    source = "import os, queue, sys\nprint(queue.MINE, flush=True)\n"
+    again = "sys.argv[1:] or os.system(f'{sys.executable} {__file__} child')"
+    assert folder.run(folder.write("p.py", source + again)).stdout == "1\n1\n"
+
+
+def test_a_program_that_replaces_itself_gets_its_report_first(folder):
+    source = "import os\nkept = [make() for _ in range(99)]\nos.execvp('echo', ['echo', 'next'])"
+    report = folder.report(opencl(source))
+    assert (report["leaked"], report["stdout"]) == (True, "next\n")
+    assert "replaced itself with a program that is not watched" in report["stderr"]
 
 
 def test_a_signal_still_ends_the_program(folder):

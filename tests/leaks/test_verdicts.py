@@ -56,6 +56,36 @@ def main():
     for i in range(200): (own if i else kept).append(make())  # leaks
 main()
 """,
+    "a few huge": "for _ in range(6): kept.append(large())  # leaks",
+    "a short early phase": "for _ in range(90): kept.append(make())  # leaks\nwork(300)",
+    "through map": "list(map(lambda _: kept.append(make()), range(100)))  # leaks",
+    "around a burst of other work": """
+for i in range(2000):
+    work(20_000 if i == 1000 else 1)
+    if i % 20 == 0: kept.append(make())  # leaks
+""",
+    "beside an attribute called maxsize": """
+class Service:
+    def __init__(self): self.request_maxsize, self.responses = 1 << 20, []
+service = Service()
+for _ in range(200): service.responses.append(make())  # leaks
+""",
+    "in a function, and in a bounded queue too": """
+recent = collections.deque(maxlen=999)
+def main():
+    own = []
+    for _ in range(200):
+        own.append(make())  # leaks
+        recent.append(own[-1])
+main()
+""",
+    "in a function that calls locals": """
+def main():
+    own, config = [], locals()
+    for _ in range(200): own.append(make())  # leaks
+    assert list(config) == ["own"]
+main()
+""",
     "a little for each of many callers": "\n".join(
         ["def remember(): kept.append(make())  # leaks", "for _ in range(5):"]
         + [" remember()"] * 20
@@ -105,6 +135,7 @@ def main():
     for _ in range(300): recent.append(make())
 main()
 """,
+    "a cache that just evicts": "for _ in range(260):\n kept.append(make())\n del kept[:-200]",
     "recent results": "for _ in range(700):\n kept.append(make())\n del kept[:-200]",
     "batches": "for i in range(499):\n if i % 100 == 0: kept.clear()\n kept.append(make())",
     "a pool": """

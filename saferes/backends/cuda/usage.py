@@ -10,7 +10,7 @@ import ctypes
 import functools
 import os
 import sys
-import time
+from time import monotonic
 
 _NVML_NOT_AVAILABLE = 2**64 - 1
 _MOST_PROCESSES = 256
@@ -34,9 +34,9 @@ class _DriverSearch:
         self._next_try = 0.0
 
     def __call__(self, at_once: bool = False) -> ctypes.CDLL | None:
-        is_due = at_once or time.monotonic() >= self._next_try
+        is_due = at_once or monotonic() >= self._next_try
         if self._found is None and sys.platform == "linux" and is_due:
-            self._next_try = time.monotonic() + _RETRY_SECONDS
+            self._next_try = monotonic() + _RETRY_SECONDS
             with contextlib.suppress(OSError):
                 self._found = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
         return self._found

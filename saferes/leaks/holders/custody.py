@@ -30,7 +30,9 @@ class HeldBy:
 GARBAGE = HeldBy("only a garbage cycle", "break the cycle, or call gc.collect()")
 _NATIVE = HeldBy("native code", "no Python object leads to it")
 _NOTHING = HeldBy("nothing in Python", "it stays until a call or its scope releases it")
-_UNKNOWN = HeldBy("unknown", "the search ran out of time")
+_UNKNOWN = HeldBy(
+    "unknown", "the search ran out of time, or left out a function that calls locals()"
+)
 
 
 @dataclass
@@ -40,7 +42,12 @@ class Custody:
     room: int | None = None  # How much more the holder takes, if it is bounded.
     function: CodeType | None = None  # If a local variable is the root.
     member: weakref.ref[Any] | None = None  # Something that dies with one of the pile.
-    timed_out: bool = False
+    is_unsure: bool = False  # Whether the search left anything out.
+
+    @property
+    def evicts(self) -> bool:
+        """Whether the holder is bounded, and what it drops needs no call to be released."""
+        return self.room is not None and all(r.self_releasing or r.watch for r in self.held)
 
 
 def search(
@@ -67,7 +74,7 @@ def explain(piles: Sequence[Sequence[Record]]) -> list[Custody]:
                 custody.held_by = GARBAGE
             elif isinstance(pile[0].owner, NativeObserver):
                 custody.held_by = _NATIVE
-            elif custody.timed_out:
+            elif custody.is_unsure:
                 custody.held_by = _UNKNOWN
             else:
                 custody.held_by = _NATIVE if pile[0].self_releasing else _NOTHING
@@ -107,7 +114,7 @@ class _Branches:
 def _custody(heap: HeapSearch, pile: Sequence[Record]) -> Custody:
     branches = _Branches(heap, pile)
     if 2 * len(branches.records) < len(pile):
-        return Custody(timed_out=heap.timed_out)
+        return Custody(is_unsure=heap.timed_out or heap.skipped_a_frame)
     chain = branches.heaviest_chain()
     weights = [branches.weights[id(item)] for item in chain]
     # The last object that holds most of what its variable does. One resource has no such object.

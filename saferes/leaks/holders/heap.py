@@ -7,9 +7,9 @@ import gc
 import queue
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterable, Iterator
+from time import monotonic
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Root(NamedTuple):
 
 class HeapSearch:
     def __init__(self, records: Iterable[Record], seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._deadline = monotonic() + seconds
         self._targets: dict[int, Record] = {}
         self._missing = set(records)
         self._kept: list[object] = []  # An id stands for an object only while that lives.
@@ -55,6 +55,7 @@ class HeapSearch:
         self.spellings: dict[int, str] = {}  # Of the steps that an opener has named.
         self.found: dict[Record, object] = {}
         self.timed_out = False
+        self.skipped_a_frame = False
 
     def run(self, *, into_libraries: bool) -> None:
         """What lasts comes first, so that a parameter is not named in place of its source."""
@@ -94,7 +95,9 @@ class HeapSearch:
     def _spread_from_frames(self, frames: list[tuple[FrameType, str]]) -> None:
         for frame, thread in frames:
             if self._missing and not self.timed_out:
-                namespace = objects.locals_of(frame)
+                if (namespace := objects.locals_of(frame)) is None:
+                    self.skipped_a_frame |= authors.is_users(frame.f_code.co_filename)
+                    continue
                 self._add_root(namespace, Root("", frame.f_code, thread))
                 self._spread([namespace])
 
@@ -105,7 +108,7 @@ class HeapSearch:
         self._kept.append(pending)
         parents, targets, rules = self.parents, self._targets, self._rules
         for index, item in enumerate(pending):
-            if not index % _BETWEEN_LOOKS_AT_CLOCK and time.monotonic() > self._deadline:
+            if not index % _BETWEEN_LOOKS_AT_CLOCK and monotonic() > self._deadline:
                 self.timed_out = True
             if self.timed_out or not self._missing:
                 return

@@ -7,9 +7,11 @@ import functools
 import gc
 import inspect
 import sys
-import threading
 import types
 from typing import Any
+
+from saferes.lifetime import authors
+from saferes.native.variables import variables_of
 
 LRU_CACHE: Any = type(functools.lru_cache(len))
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -47,20 +49,9 @@ def namespace_of(value: Any) -> dict[Any, Any]:
     return found if issubclass(type(found), dict) else {}
 
 
-def locals_of(frame: types.FrameType) -> dict[str, object]:
-    code = frame.f_code
-    if not code.co_flags & inspect.CO_OPTIMIZED:
-        return {}
-    snapshot = frame.f_locals
-    found = dict(snapshot)
-    # Before Python 3.13 the frame keeps the snapshot, and with it what the function drops later.
-    # A tracer would write an emptied one back, and the program may hold it too.
-    is_traced = frame.f_trace or sys.getprofile() or threading.getprofile()
-    holders = sys.getrefcount(snapshot) - sys.getrefcount(found)
-    if type(snapshot) is dict and not is_traced and holders <= 1:
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            snapshot.pop(name, None)
-    return found
+def locals_of(frame: types.FrameType) -> dict[str, object] | None:
+    """None if they cannot be read. Top-level code has only its globals."""
+    return variables_of(frame) if frame.f_code.co_flags & inspect.CO_OPTIMIZED else {}
 
 
 def length_of(value: Any) -> int | None:
@@ -80,6 +71,8 @@ def limit_of(value: Any) -> int | None:
     elif issubclass(type(value), collections.deque):
         limits = [vars(collections.deque)["maxlen"].__get__(value)]
     else:
-        fields = list(dict.items(namespace_of(value)))
+        # A class of the user's may have a `maxsize` that means anything.
+        is_librarys = authors.is_installed(authors.file_of(sys.modules.get(module_of(type(value)))))
+        fields = list(dict.items(namespace_of(value))) if is_librarys else []
         limits = [limit for name, limit in fields if type(name) is str and name.endswith("maxsize")]
     return next((limit for limit in limits if type(limit) is int and limit > 0), None)

@@ -68,7 +68,8 @@ def _step(chain: Sequence[Any], index: int, is_one_of_many: bool) -> str:
         name = _key_of(zip(above.__code__.co_freevars, chain[index - 1], strict=True), child)
         return f" → {above.__code__.co_name}(): {name}"
     if (frame := _frame_of(parent)) is not None:
-        name = _key_of(objects.locals_of(frame).items(), _contents(child))
+        variables = (objects.locals_of(frame) or {}).items()
+        name = _key_of(variables, child) or _key_of(variables, _contents(child))
         return f" → {frame.f_code.co_name}(): {name}" if name else ""
     if child is objects.namespace_of(parent) or cls is types.TracebackType:
         return ""

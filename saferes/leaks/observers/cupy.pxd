@@ -5,6 +5,5 @@ from saferes.lifetime cimport sites
 
 
 @cython.final
-cdef class WatchedAllocator:
-    cdef public object allocate
+cdef class CupyCalls:
     cdef Observer _observer

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from saferes.backends.cuda import usage
 from saferes.leaks.observers.base import MARK, Observer, Opener
-from saferes.leaks.observers.wrapping import Wrapped
+from saferes.leaks.observers.wrapping import WatchedFunction, Wrapped
 from saferes.lifetime import sites
 
 
-class WatchedAllocator:
-    def __init__(self, allocate: Callable[[int], Any], observer: Observer) -> None:
-        self.allocate = allocate
+class CupyCalls:
+    def __init__(self, observer: Observer) -> None:
         self._observer = observer
 
-    def __call__(self, size: int) -> Any:
-        pointer = self.allocate(size)
+    def allocated(self, size: int, pointer: Any) -> None:
         observer = self._observer
         if observer.is_on and size:
             memory = pointer.mem
@@ -27,7 +25,6 @@ class WatchedAllocator:
                 observer.miss("what CuPy allocates without a pool (add --native)")
             else:
                 namespace[MARK] = observer.note("buffer", memory.size, sites.callers())
-        return pointer
 
 
 class CupyObserver(Observer):
@@ -44,26 +41,26 @@ class CupyObserver(Observer):
 
         def get_allocator() -> Any:
             allocator = chosen()
-            return allocator.allocate if type(allocator) is WatchedAllocator else allocator
+            return allocator.__wrapped__ if type(allocator) is WatchedFunction else allocator
 
-        if (own := memory._get_thread_local_allocator()) is None:
-            set_allocator(chosen())
-        else:
-            choose_for_thread(self._watched(own))
+        own = memory._get_thread_local_allocator()
+        choose_for_thread(None)  # It hides the global one.
+        set_allocator(chosen())
+        choose_for_thread(self._watched(own))
         memory._set_thread_local_allocator = lambda new: choose_for_thread(self._watched(new))
         for home in (memory, module.cuda):
             home.set_allocator, home.get_allocator = set_allocator, get_allocator
 
     def _watched(self, allocator: Wrapped | None) -> Wrapped | None:
-        if allocator is None or type(allocator) is WatchedAllocator:
+        if allocator is None or type(allocator) is WatchedFunction:
             return allocator
-        return WatchedAllocator(allocator, self)
+        return WatchedFunction(allocator, None, CupyCalls(self).allocated)
 
     def is_in_use(self, module: Any) -> bool:
         return usage.has_context() and bool(module.get_default_memory_pool().total_bytes())
 
     def claims(self) -> list[str]:
-        return ["/cupy_backends/"]
+        return ["/cupy/cuda/memory."]
 
     def opener_for(self, cls: type) -> Opener | None:
         is_memory = issubclass(cls, sys.modules["cupy"].cuda.memory.PooledMemory)

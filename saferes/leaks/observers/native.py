@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import ctypes
 import functools
@@ -19,8 +20,16 @@ from saferes.lifetime.sites import PACKAGE_FOLDER, Stack
 from saferes.native import compiled
 
 _MEMORY_CLAIMED, _ALL_CLAIMED, _PASSES_ON = 1, 2, 3  # As in places.h.
-_GO_BETWEENS = ("/driver_log.", "/libcuda.", "/libcupti", "/libcudart", "/libOpenCL")
-_POOLS = ("/cupy_backends/", "/libc10_cuda.")  # Their observers do not count events or streams.
+_GO_BETWEENS = (
+    "/driver_log.",
+    "/libcuda.",
+    "/libcupti",
+    "/libcudart",
+    "/cupy_backends/",
+    "/libOpenCL",
+)
+_CALLS_FOR_PYTHON = re.compile(r"libffi|_cffi_backend|_ctypes|(lib)?python")
+_POOLS = ("/cupy/cuda/memory.", "/libc10_cuda.")  # Their observers do not count events or streams.
 
 
 def why_unavailable() -> str:
@@ -75,6 +84,7 @@ class NativeObserver(PollingObserver):
         from saferes.native.observers import driver_log
 
         self._log = driver_log
+        atexit.register(driver_log.stop)  # Python then frees the frames of its daemon threads.
         for slot, call in driver_calls.OPENCL.items():
             driver_log.describe_call(False, slot, call.fields())
         # A loader reads this at its first call. `os.environ` stays as the program expects it.
@@ -100,8 +110,7 @@ class NativeObserver(PollingObserver):
         if subscription is not None:
             subscription.end()
             self._no_cuda = reason
-            self._log.stop()  # Frees would go unseen from now on.
-            self._log.start(PACKAGE_FOLDER)
+            self._log.forget_cuda()  # Frees would go unseen from now on.
 
     def update_claims(self) -> None:
         if self.is_on:
@@ -133,7 +142,7 @@ class NativeObserver(PollingObserver):
         stacks: dict[int, Stack] = {}
         for serial, (kind, nbytes, lines) in self._log.live().items():
             if id(lines) not in stacks:
-                is_direct = "ffi" in os.path.basename(lines[-1][0])  # A call through ctypes.
+                is_direct = _CALLS_FOR_PYTHON.match(os.path.basename(lines[-1][0]))
                 stacks[id(lines)] = stack_from(lines[:-1] if is_direct else lines)
             yield serial, driver_calls.KINDS[kind], nbytes, stacks[id(lines)]
 

@@ -25,6 +25,7 @@ _OTHER_KINDS |= {"Kernel": "kernel", "Sampler": "sampler", "UserEvent": "event"}
 _OWN_CODE = (
     os.path.join(sites.PACKAGE_FOLDER, "leaks", "observers"),
     os.path.join(sites.PACKAGE_FOLDER, "lifetime", "sites.py"),
+    os.path.join(sites.PACKAGE_FOLDER, "native", "wrapped_call.py"),
 )
 
 
@@ -162,7 +163,6 @@ def _patch(pyopencl: Any, path: str, observer: CallObserver) -> None:
     if holder is None or original is None:
         return
     watched = followed_by(original, observer)
-    is_static = holder is not compiled and not hasattr(original, "__get__")
-    setattr(holder, name, staticmethod(watched) if is_static else watched)
+    setattr(holder, name, watched)
     if holder is compiled and getattr(pyopencl, name, None) is original:
         setattr(pyopencl, name, watched)

@@ -1,30 +1,56 @@
-"""Putting a callback after another library's function. Compiled, it adds no frame to the stack."""
+"""Standing in for another library's function, so that a program cannot tell."""
 
 from __future__ import annotations
 
 import functools
+import operator
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
+
+from saferes.native.wrapped_call import WrappedCall, called_directly
 
 Wrapped = Callable[..., Any]
 # Called with a call's first argument and its result.
 CallObserver = Callable[[Any, Any], object]
 
 
-def followed_by(function: Wrapped, observer: CallObserver) -> Wrapped:
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        observer(args[0] if args else None, result)
-        return result
+class WatchedFunction(WrappedCall):
+    def __reduce__(self) -> Any:
+        name = vars(self).get("__name__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return operator.getitem, ([self.__wrapped__], 0)
 
-    return functools.wraps(function)(watched)
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
 
 
-def preceded_by(function: Wrapped, observer: Wrapped) -> Wrapped:
+class WatchedMethod(WatchedFunction):
+    """For what binds to an instance. A built-in function does not."""
+
+    def __get__(self, instance: object, cls: object = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
+called_directly(WatchedFunction, False)
+called_directly(WatchedMethod, True)
+
+
+def _watched(function: Wrapped, before: Wrapped | None, after: CallObserver | None) -> Any:
+    binds = hasattr(type(function), "__get__") and not isinstance(function, types.MethodType)
+    watched = (WatchedMethod if binds else WatchedFunction)(function, before, after)
+    for name in functools.WRAPPER_ASSIGNMENTS:
+        if hasattr(function, name):
+            setattr(watched, name, getattr(function, name))
+    return watched
+
+
+def followed_by(function: Wrapped, observer: CallObserver) -> Any:
+    return _watched(function, None, observer)
+
+
+def preceded_by(function: Wrapped, observer: Wrapped) -> Any:
     """`observer` gets the same arguments."""
-
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        observer(*args, **kwargs)
-        return function(*args, **kwargs)
-
-    return functools.wraps(function)(watched)
+    return _watched(function, observer, None)

@@ -15,6 +15,8 @@ _OTHERS_SHOWN = 3  # Of what is no leak.
 
 def headline(report: Report) -> str:
     state = "is running" if report.state == "running" else f"ended with status {report.exit_status}"
+    if report.state == "ended" and report.exit_status is None:
+        state = "replaced itself with a program that is not watched,"
     return f"{shlex.join(report.command)} {state} after {report.seconds:.1f} s"
 
 
@@ -58,6 +60,8 @@ def verdict(report: Report) -> str:
         finding += ", but other memory grew"
     if not leaks and (kept := sum(x.bytes for x in report.lines if x.kept and not x.ignored)):
         finding += f"; {show_bytes(kept)} is kept"
+    if not leaks and (freed := {x.origin.path for x in report.lines if x.growth and not x.ignored}):
+        finding += f"; {wording.counted(len(freed), 'line')} grew until the memory was freed"
     ignored = f"; {wording.counted(report.ignored, 'finding')} ignored" if report.ignored else ""
     peak = show_bytes(max(process.peak_bytes for process in processes))
     return f"{finding}{ignored}. Resources made: {made:,}; peak {peak}."

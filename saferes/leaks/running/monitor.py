@@ -10,10 +10,10 @@ import contextlib
 import gc
 import os
 import threading
-import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from time import monotonic, process_time, thread_time
 from typing import Any
 
 from saferes.leaks import observing, wording
@@ -40,17 +40,17 @@ class TimeBudget:
     """Some processor time at once, and then a hundredth of the time that passes."""
 
     def __init__(self, seconds: float) -> None:
-        self._free_at = time.monotonic() - 100 * seconds
+        self._free_at = monotonic() - 100 * seconds
 
     @property
     def allows(self) -> bool:
-        return time.monotonic() >= self._free_at
+        return monotonic() >= self._free_at
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
-        began = time.thread_time()
+        began = thread_time()
         yield
-        self._free_at += 100 * (time.thread_time() - began)
+        self._free_at += 100 * (thread_time() - began)
 
 
 def _created(records: list[Record]) -> Counter[str]:
@@ -63,7 +63,7 @@ class Monitor:
 
     def __init__(self, command: list[str], on_news: Callable[[], object] | None = None) -> None:
         self._command, self._on_news = command, on_news
-        self._began = time.monotonic()
+        self._began = monotonic()
         # A forked child starts with its parent's counts.
         self._made_before, self._created_before = 0, _created(records_below())
         self._made_before = self._made()
@@ -87,7 +87,7 @@ class Monitor:
         return sites.stacks_taken() + observing.made_unseen() - self._made_before
 
     def _now(self) -> Moment:
-        return Moment(self._made(), time.monotonic() - self._began, time.process_time())
+        return Moment(self._made(), monotonic() - self._began, process_time())
 
     def _stride(self) -> int:
         return max(1, int(self._piles.now.made) // _SAMPLES_IN_RUN)
@@ -125,7 +125,9 @@ class Monitor:
             yield
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
-            if not all(authors.is_ours_or_standard(f.f_code.co_filename) for f, _ in frames):
+            files = [frame.f_code.co_filename for frame, _ in frames]
+            ours = sites.PACKAGE_FOLDER, "saferes/"  # The second is that of compiled code.
+            if not all(file.startswith(ours) or authors.is_standard(file) for file in files):
                 raise
             if not isinstance(error, RecursionError):  # The program was close to the limit.
                 self._fault = f"part of the run, since saferes failed with {error!r}"
@@ -171,20 +173,21 @@ class Monitor:
             self._suspects[origin].next_search = made * (3 if holder.held_by else 1.5)
 
     def _sample_memory_if_due(self) -> None:
-        if self._for_memory.allows and self._gauge.timeline.wants(time.monotonic() - self._began):
+        if self._for_memory.allows and self._gauge.timeline.wants(monotonic() - self._began):
             with self._for_memory.spending():
                 self._sample_memory()
 
     def _sample_memory(self) -> None:
         # A session may be half open or half closed at this moment, so none is asked.
-        seconds = time.monotonic() - self._began
+        seconds = monotonic() - self._began
         self._gauge.sample(seconds, records_below(), free_bytes(ask_sessions=False))
 
     def report_so_far(self, *, afresh: bool) -> Report:
         with self._lock:
             if afresh:
-                self._judge()
-                self._search_in_time()
+                with self._containing_faults():
+                    self._judge()
+                    self._search_in_time()
             return self._report()
 
     def program_ended(self) -> None:
@@ -192,14 +195,15 @@ class Monitor:
         with self._lock:
             if self.ended:
                 return
-            self._judge()
-            self._sample_memory()
-            piles = [accusation.records for accusation in self._accused.values()]
-            for origin, holder in zip(self._accused, custody.explain(piles), strict=True):
-                self._suspects[origin].note_custody(holder)
-            report = self._report()
-            self._add_other_holders(report.lines)
-            self._last_report = report
+            with self._containing_faults():
+                self._judge()
+                self._sample_memory()
+                piles = [accusation.records for accusation in self._accused.values()]
+                for origin, holder in zip(self._accused, custody.explain(piles), strict=True):
+                    self._suspects[origin].note_custody(holder)
+            self._last_report = self._report()
+            with self._containing_faults():
+                self._add_other_holders(self._last_report.lines)
 
     def _add_other_holders(self, lines: list[ReportLine]) -> None:
         piles = {origin: pile.records() for origin, pile in self._piles.occupied()}
@@ -265,7 +269,7 @@ class Monitor:
         return self._gauge.since(self._first_seconds).growing((*WHOLE_RUN, 1 / 2))
 
     def _report(self) -> Report:
-        seconds, timeline = time.monotonic() - self._began, list(self._gauge.timeline.points)
+        seconds, timeline = monotonic() - self._began, list(self._gauge.timeline.points)
         lines, coverage = self._lines(), observing.coverage()
         peaks = PROCESS.peak, observing.peak_bytes()
         return Report(

@@ -34,6 +34,7 @@ class Pile:
         self.batches: list[Batch] = []
         self.most_gone = 0  # The most that were live together, and have all gone since.
         self.longest_stay = 0.0
+        self.turnovers = 0  # The samples in a row at which old members made way for the new.
         # The largest member, each time that it was larger than any before.
         self.record_sizes: collections.deque[tuple[Moment, int]] = collections.deque(maxlen=64)
 
@@ -47,7 +48,8 @@ class Pile:
             self.most_gone = max(self.most_gone, batch.pile_then - left)
         self.batches = [batch for batch in self.batches if batch.records]
 
-    def note_batch(self, batch: Batch) -> None:
+    def note_batch(self, batch: Batch, old_ones_gone: int) -> None:
+        self.turnovers = self.turnovers + 1 if old_ones_gone >= 0.8 * len(batch.records) else 0
         batch.pile_then = sum(len(each.records) for each in self.batches)
         largest = max(record.nbytes for record in batch.records)
         if self.record_sizes and largest < self.record_sizes[0][1]:
@@ -81,13 +83,13 @@ class Piles:
         # Threads can leave two samples with one count, and a slope needs two positions.
         now = self.now = now._replace(made=max(now.made, before.made + 1 / 64))
         live = dict.fromkeys(records)
-        thinned = set()
+        old_ones_gone: collections.Counter[Pile] = collections.Counter()
         for record in self._homes.keys() - live.keys():
             pile, batch = self._homes.pop(record)
             batch.records.pop(record, None)
             pile.longest_stay = max(pile.longest_stay, now.made - batch.since.made)
-            thinned.add(pile)
-        for pile in thinned:
+            old_ones_gone[pile] += 2 * batch.seen.made < pile.batches[0].seen.made + before.made
+        for pile in old_ones_gone:
             pile.note_losses()
 
         fresh: dict[Origin, Batch] = {}
@@ -100,7 +102,8 @@ class Piles:
             fresh[origin].records[record] = None
             self._homes[record] = pile, fresh[origin]
         for origin, batch in fresh.items():
-            self.by_origin[origin].note_batch(batch)
+            pile = self.by_origin[origin]
+            pile.note_batch(batch, old_ones_gone[pile])
         for path in [origin.path for origin in fresh] + ([making] if making else []):
             self._busy[path] = self._busy.get(path, (now.made,))[0], now.made
 

@@ -21,7 +21,7 @@ from types import ModuleType, TracebackType
 from saferes.lifetime import authors, sites
 
 INTERRUPTED = 128 + signal.SIGINT
-_HOOK = "saferes.leaks.import_hook"
+_WATCHER = ("saferes.leaks.running", "saferes.leaks.import_hook", "saferes.native.wrapped_call")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _without_watcher(traceback: TracebackType | None) -> TracebackType | None:
     entries = []
     while traceback is not None:
         name = str(traceback.tb_frame.f_globals.get("__name__"))
-        if not name.startswith(("saferes.leaks.running", "saferes.leaks.observers", _HOOK)):
+        if not name.startswith(_WATCHER):
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry, following in itertools.zip_longest(entries, entries[1:]):
@@ -100,6 +100,16 @@ def _start(program: UserProgram) -> None:
 def _search_first(folder: str) -> None:
     if not sys.flags.safe_path:
         sys.path.insert(0, folder)
+        unshadow(folder)
+
+
+def unshadow(folder: str) -> None:
+    """The program's own `queue.py` must win over the module that saferes has imported."""
+    for module in pkgutil.iter_modules([folder]):
+        spec = authors.globals_of(sys.modules.get(module.name)).get("__spec__")
+        if spec is not None and spec.has_location and authors.is_standard(spec.origin):
+            for name in [name for name in sys.modules if name.split(".")[0] == module.name]:
+                del sys.modules[name]
 
 
 def shut_down(between: Callable[[], object]) -> bool:

@@ -13,7 +13,7 @@ from saferes.leaks import observing
 from saferes.leaks.ignoring import IgnoreEntry, is_ignored
 from saferes.leaks.reports import page, text
 from saferes.leaks.reports.report import Report
-from saferes.leaks.running import children
+from saferes.leaks.running import children, starting
 from saferes.leaks.running.output import FirstStderr, replace_file
 from saferes.leaks.running.program import INTERRUPTED, UserProgram, execute, shut_down
 from saferes.leaks.running.watcher import ProcessWatcher
@@ -34,9 +34,9 @@ class MainWatcher(ProcessWatcher):
         super().__init__(command, options.every, keeps_up=False)
         self._command, self._options = command, options
         self._stderr = FirstStderr()
-        self._folder = children.RunFolder(Path(tempfile.mkdtemp("", "saferes-")), options.native)
+        self._folder = starting.RunFolder(Path(tempfile.mkdtemp("", "saferes-")), options.native)
         tempfile.tempdir = None  # The program may still set TMPDIR.
-        children.pass_on(self._folder)
+        starting.pass_on(self._folder)
 
     def for_forked_child(self) -> ProcessWatcher:
         self._stderr.forget_in_child()
@@ -44,7 +44,7 @@ class MainWatcher(ProcessWatcher):
 
     def publish(self, report: Report) -> int:
         options = self._options
-        report.take_in(self._folder.reports(), self._folder.unwatched())
+        report.take_in(children.reports_in(self._folder), children.unwatched_in(self._folder))
         if report.state != "running":
             shutil.rmtree(self._folder.path, ignore_errors=True)
         for line in report.lines:

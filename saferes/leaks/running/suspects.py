@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from saferes.leaks.census import Origin, goes_when_dropped, lost_to
+from saferes.leaks.census import Origin, lost_to
 from saferes.leaks.holders.custody import Custody, HeldBy
 from saferes.leaks.reports.report import LineGrowth, ReportLine
 from saferes.leaks.running.piles import Moment, Piles
@@ -50,10 +50,11 @@ class Suspect:
 
     def note_custody(self, custody: Custody) -> None:
         if custody.held_by is None:
-            self._goes_with_return |= custody.timed_out
+            self._goes_with_return |= custody.is_unsure
             return
-        self._held_by = custody.held_by
-        self._is_bounded = custody.room is not None and goes_when_dropped(self._examples[0])
+        if custody.evicts and self._held_by and not self._is_bounded:
+            return  # It has outlived an unbounded holder, which was the leak.
+        self._held_by, self._is_bounded = custody.held_by, custody.evicts
         self._goes_with_return = custody.function is not None
         self._member = self._died_at = None
         member = custody.member and custody.member()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
+import gc
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable
+from time import monotonic, sleep
 
 _LONGEST_WAIT = 5.0
+_NEVER = 2**31 - 2
 
 
 class Ticker:
@@ -17,12 +20,13 @@ class Ticker:
 
     def __init__(self, tick: Callable[[], float]) -> None:
         self._tick = tick
-        self._stopped = self._done = threading.Event()
+        self._stopped, self._done = threading.Lock(), threading.Event()
         self._done.set()
         self._task = ""
 
     def start(self) -> None:
-        self._stopped, self._done = threading.Event(), threading.Event()
+        self._stopped, self._done = threading.Lock(), threading.Event()
+        self._stopped.acquire()
         # It inherits the mask, and so never takes a signal that the program has blocked.
         block = getattr(signal, "pthread_sigmask", lambda *_: ())
         blocked = block(getattr(signal, "SIG_BLOCK", 0), signal.valid_signals())
@@ -34,19 +38,30 @@ class Ticker:
         finally:
             block(getattr(signal, "SIG_SETMASK", 0), blocked)
 
-    def _run(self, stopped: threading.Event, done: threading.Event) -> None:
+    def _run(self, stopped: threading.Lock, done: threading.Event) -> None:
         self._task = f"/proc/self/task/{threading.get_native_id()}"
         try:
             pause = 0.0
-            while not stopped.wait(pause):
-                pause = self._tick()
+            while not stopped.acquire(timeout=pause):  # Unlike an event, this allocates nothing.
+                pause = self._tick_without_collection()
         finally:
             done.set()
 
+    def _tick_without_collection(self) -> float:
+        """A collection that began on this thread would run the program's finalizers on it."""
+        usual = gc.get_threshold()[0]
+        gc.set_threshold(_NEVER)
+        try:
+            return self._tick()
+        finally:
+            if gc.get_threshold()[0] == _NEVER:  # Else the program has just set its own.
+                gc.set_threshold(usual)
+
     def stop(self) -> None:
         """Returns once the system counts it no more, since Python warns of a fork with threads."""
-        self._stopped.set()
-        deadline = time.monotonic() + _LONGEST_WAIT
+        with contextlib.suppress(RuntimeError):  # It was stopped before.
+            self._stopped.release()
+        deadline = monotonic() + _LONGEST_WAIT
         self._done.wait(_LONGEST_WAIT)
-        while os.path.exists(self._task) and time.monotonic() < deadline:
-            time.sleep(0.0001)
+        while os.path.exists(self._task) and monotonic() < deadline:
+            sleep(0.0001)

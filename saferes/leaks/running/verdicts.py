@@ -33,7 +33,7 @@ def accusations(piles: Piles) -> dict[Origin, Accusation]:
     found = {}
     cleared = collections.defaultdict(list)
     for origin, pile in piles.occupied():
-        batches = pile.settled(piles.now)
+        batches = pile.settled(piles.now) if pile.turnovers < 2 else []  # Else it is a full cache.
         if accusation := _more_objects(batches, piles) or _larger_objects(pile, piles.now):
             found[origin] = accusation._replace(records=pile.records())
         elif batches:
@@ -69,6 +69,18 @@ def _is_one_call(records: Sequence[Record]) -> bool:
     return authors.runs_once(stack_of(records[0]))
 
 
+def _was_built_by_one_call(records: Sequence[Record]) -> bool:
+    """As a model is, by a loop inside a library. Without such a loop, `map` may be the caller."""
+    if not _is_one_call(records):
+        return False
+    stack = stack_of(records[0])
+    if not stack[-1][1]:  # A C library.
+        return len(records) < _MOST_ALIKE_IN_ONE_CALL
+    deeper = stack[stack.index(Origin.of(records[0]).path[0]) + 1 :]
+    alike = max(collections.Counter(record.nbytes for record in records).values())
+    return alike < _MOST_ALIKE_IN_ONE_CALL and any(authors.may_be_in_loop(*x) for x in deeper)
+
+
 def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
     """Each batch with the total so far. The last tenth is left out, as it may be stragglers."""
     total = 0
@@ -99,17 +111,14 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
     growing = end.seconds - batches[0].seen.seconds
     if stretch < SHORT_STRETCH and busy_after > max(1, 20 * growing):
         return None
-    # One call that keeps much of what it makes builds something. A library's own loop does not.
-    if stretch < 8 * count and _is_one_call(records):
-        alike = max(collections.Counter(record.nbytes for record in records).values())
-        if alike < _MOST_ALIKE_IN_ONE_CALL:
-            return None
+    if stretch < 8 * count and _was_built_by_one_call(records):
+        return None
     return Accusation(records, start, batches[-1].seen, count, nbytes)
 
 
 def _few_still_matter(count: int, nbytes: int, batches: int, stretch: float) -> bool:
     """They must be large, or come one by one with work between: the smaller, the more of that."""
-    if count >= 2 * _FEW and nbytes >= LARGE_BYTES:
+    if nbytes >= LARGE_BYTES * (1 if count >= 2 * _FEW else count) and count > _FEW:
         return True
     if nbytes >= LARGE_BYTES // 8:
         return batches >= _FEW and stretch >= 3 * count
@@ -118,7 +127,7 @@ def _few_still_matter(count: int, nbytes: int, batches: int, stretch: float) -> 
 
 def _is_set_up(stretch: float, after: float) -> bool:
     """The longer a stretch is, the more work must follow before it passes for set-up."""
-    return after > stretch * min(stretch / SHORT_STRETCH, 10)
+    return after > stretch * min(stretch / 20, 8)
 
 
 def _levelled_off(end: Moment, stretch: float, piles: Piles) -> bool:
@@ -128,10 +137,20 @@ def _levelled_off(end: Moment, stretch: float, piles: Piles) -> bool:
 
 def _levels_off(curve: Curve) -> bool:
     """A cache slows down all the way. A leak that follows a warm-up does so only once."""
+    curve = _without_pause(curve)
     if len(curve) < _FEW:
         return False
     late = [point for point in curve if 3 * point[0] >= 2 * curve[0][0] + curve[-1][0]]
     return is_slowing(curve, 0.7) and (len(late) < 3 or is_slowing(late, 0.75))
+
+
+def _without_pause(curve: Curve) -> Curve:
+    """One long stretch of other work, such as a validation, is no sign of slowing down."""
+    for index, ((start, low), (end, high)) in enumerate(itertools.pairwise(curve), 1):
+        if 2 * (end - start) > curve[-1][0] - curve[0][0]:
+            later = curve[index + 1 :]
+            return [*curve[:index], *((at - end + start, n - high + low) for at, n in later)]
+    return curve
 
 
 def _larger_objects(pile: Pile, now: Moment) -> Accusation | None:

@@ -6,10 +6,10 @@ import atexit
 import math
 import os
 import threading
-import time
 from collections.abc import Callable
-from typing import NoReturn
+from time import monotonic
 
+from saferes.leaks.observers.wrapping import preceded_by
 from saferes.leaks.reports.report import Report
 from saferes.leaks.running.monitor import Monitor
 from saferes.leaks.running.program import drop_modules
@@ -30,7 +30,7 @@ class ProcessWatcher:
     def __init__(self, command: list[str], every: float | None, keeps_up: bool) -> None:
         """It reports `every` so many seconds, and if it `keeps_up`, whenever there is news."""
         self._every = every or math.inf
-        self._next_report = time.monotonic() + self._every
+        self._next_report = monotonic() + self._every
         self._publishing = threading.RLock()
         self._is_finished = False
         news: Callable[[], object] = lambda: self._report_so_far(afresh=False)  # noqa: E731
@@ -58,9 +58,9 @@ class ProcessWatcher:
 
     def _tick(self) -> float:
         is_busy = self._monitor.sample_by_timer()
-        if time.monotonic() >= self._next_report and not self._monitor.ended:
+        if monotonic() >= self._next_report and not self._monitor.ended:
             self._report_so_far(afresh=True)
-            self._next_report = time.monotonic() + self._every
+            self._next_report = monotonic() + self._every
         return _SHORTEST_PAUSE if is_busy else _LONGEST_PAUSE
 
     def _report_so_far(self, afresh: bool) -> None:
@@ -95,7 +95,8 @@ class ProcessWatcher:
 
 def _hook_process() -> None:
     atexit.register(lambda: _current().at_exit())
-    os._exit = _exit_after_report
+    os._exit = preceded_by(os._exit, _report_and_exit)
+    os.execv, os.execve = preceded_by(os.execv, _before_exec), preceded_by(os.execve, _before_exec)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_watch_fork)
 
@@ -105,12 +106,17 @@ def _current() -> ProcessWatcher:
     return ProcessWatcher.current
 
 
-def _exit_after_report(status: int) -> NoReturn:
+def _report_and_exit(status: int) -> None:
     """As the workers of `multiprocessing` end. Nothing can be released, so only growth counts."""
     try:
         status = _current().finish(status)
     finally:
         _real_exit(status)
+
+
+def _before_exec(path: str, *_: object, **__: object) -> None:
+    if isinstance(path, int) or os.access(path, os.X_OK):  # `execvp` tries every folder.
+        _current().finish(None)
 
 
 def _pause() -> None:

@@ -32,6 +32,7 @@ cdef extern from "cupti_callback.h":
     uint64_t *made
     uint64_t changes
     int logging, loader_count
+    void *ANY_CONTEXT
     void on_cuda_call()
     void start_logging(object)
     void set_rule(int, const char *, int)
@@ -61,6 +62,10 @@ def stop():
     global logging
     logging = 0
     drop_references(NULL)
+
+
+def forget_cuda():
+    drop_references(ANY_CONTEXT)
 
 
 def cuda_callback():

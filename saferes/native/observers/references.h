@@ -40,8 +40,9 @@ static void add_reference(const Call *call, uintptr_t handle, uint64_t bytes, Li
     Reference *reference = handle && library ? malloc(sizeof *reference) : NULL;
     if (!reference) return;
     lock_log();
-    int claimed =
-        library->role == ALL_CLAIMED || (library->role == MEMORY_CLAIMED && call->is_memory);
+    /* Logging may have ended during the call, and Python's frames may be gone by now. */
+    int claimed = !logging || library->role == ALL_CLAIMED ||
+                  (library->role == MEMORY_CLAIMED && call->is_memory);
     Place *place = claimed ? NULL : this_place(library);
     if (place && place->is_ours) place = NULL;
     if (place) place->users++, made[call->kind]++, reported++, changes++;
@@ -65,12 +66,15 @@ static void drop_reference(const Call *call, uintptr_t handle, Library *library)
     unlock_log();
 }
 
-/* Those of `context`, or all. */
+#define ANY_CONTEXT ((void *)1)
+
+/* Those of one CUDA context, of any, or with null all. */
 static void drop_references(void *context) {
     lock_log();
     for (int i = 0; i < BUCKETS; i++) {
         for (Reference **link = &buckets[i]; *link;) {
-            if (!context || (*link)->context == context) unlink_reference(link);
+            void *own = (*link)->context;
+            if (!context || own == context || (own && context == ANY_CONTEXT)) unlink_reference(link);
             else link = &(*link)->next;
         }
     }

@@ -1,0 +1,123 @@
+"""Having each Python that this process starts watch itself, by way of startup/sitecustomize.py."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, NamedTuple
+
+from saferes.leaks.import_hook import after_import
+from saferes.leaks.observers.wrapping import preceded_by
+
+_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+_REPORTING_SECONDS = 0.1
+_PYTHON = re.compile(r"\bpython[\d.]*\b")
+_HIDDEN_PYTHON = re.compile(
+    r"(\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\benv -i\b).*?\bpython[\d.]*"
+    r"|\bpython[\d.]*(\.exe)?'?(\s+-[XW]\s*\S+|\s+-[bBdiOPqsuvx]+)*\s+-[bBdiOPqsuvx]*[EIS]\w*"
+)
+
+
+class RunFolder(NamedTuple):
+    """Where the children of one run leave their reports."""
+
+    path: Path
+    native: bool
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        own = environment.get("PYTHONPATH")
+        return {
+            "PYTHONPATH": _STARTUP if own is None else _STARTUP + os.pathsep + own,
+            "SAFERES_REPORT_TO": f"{'native' if self.native else 'python'}:{self.path}",
+        }
+
+
+_folder = RunFolder(Path(), False)
+_waited_at = -math.inf
+_is_patched = False
+
+
+def pass_on(folder: RunFolder) -> None:
+    global _folder, _is_patched
+    _folder = folder
+    _export()
+    if not _is_patched:
+        _is_patched = True
+        os.system = preceded_by(os.system, _before_start)
+        os.execv = preceded_by(os.execv, lambda _, words: _before_start(words))
+        os.execve = preceded_by(os.execve, _before_exec_with_environment)
+        after_import("subprocess", _patch_subprocess)
+        after_import("multiprocessing.util", _patch_spawn)
+        after_import("multiprocessing.process", _patch_terminate)
+
+
+def _export(*_: object) -> None:
+    """Children inherit these, and the program does not find them in `os.environ`."""
+    for name, value in _folder.variables(os.environ).items():
+        os.putenv(name, value)
+
+
+def _text_of(command: Any) -> str:
+    with contextlib.suppress(TypeError):  # The call itself will say what is wrong.
+        if isinstance(command, str | bytes | os.PathLike):
+            return os.fsdecode(command)
+        return shlex.join(map(os.fsdecode, command))
+    return ""
+
+
+def _before_start(command: Any) -> None:
+    _export()
+    if hidden := _HIDDEN_PYTHON.search(_text_of(command)):
+        _note_unwatched(f"a child started as `{hidden[0]}` (keep PYTHONPATH; no -I, -E or -S)")
+
+
+def _before_exec_with_environment(path: Any, argv: Any, env: Any) -> None:
+    if _PYTHON.search(_text_of(argv)):
+        _note_unwatched("a Python that got its own environment from os.execve (use subprocess)")
+
+
+def _note_unwatched(note: str) -> None:
+    with contextlib.suppress(OSError):
+        (_folder.path / f"{os.getpid()}-{hash(note)}.unwatched").write_bytes(os.fsencode(note))
+
+
+def _patch_spawn(util: Any) -> None:
+    util.spawnv_passfds = preceded_by(util.spawnv_passfds, _export)
+
+
+def _patch_terminate(process: Any) -> None:
+    process.BaseProcess.terminate = preceded_by(process.BaseProcess.terminate, _wait_for_reports)
+
+
+def _wait_for_reports(_: object) -> None:
+    """A pool ends its workers right after their last result, and they report by a timer."""
+    global _waited_at
+    is_same_pool = monotonic() < _waited_at + _REPORTING_SECONDS
+    if not is_same_pool and any(_folder.path.glob("*.json")):
+        sleep(_REPORTING_SECONDS)
+        _waited_at = monotonic()
+
+
+def _patch_subprocess(subprocess: Any) -> None:
+    start = subprocess.Popen._execute_child
+
+    def _execute_child(popen: Any, words: Any, *rest: Any) -> None:
+        executable, before_exec, close_fds, pass_fds, cwd, env, *others = rest
+        if not isinstance(words, str | bytes | os.PathLike):
+            words = list(words)
+        _before_start(words)
+        if env is not None or not close_fds:  # Without `close_fds`, it passes `os.environ` on.
+            given = (os.environ if env is None else env).items()
+            own = {os.fsdecode(name): os.fsdecode(value) for name, value in given}
+            # A script or a shell may lead to Python. What has no PATH is meant to see nothing else.
+            if _PYTHON.search(_text_of(words)) or (env is not None and "PATH" in own):
+                env = own | _folder.variables(own)
+        start(popen, words, executable, before_exec, close_fds, pass_fds, cwd, env, *others)
+
+    subprocess.Popen._execute_child = _execute_child
