@@ -155,6 +155,8 @@ def _is_imported_by_program(name: str) -> bool:
     global _importers
     if _importers[0] != len(sys.modules):
         modules = [m for n, m in list(sys.modules.items()) if n.split(".")[0] not in _GO_BETWEENS]
+        # An extension may be listed under a short name too.
+        modules = [module for module in modules if authors.file_of(module).endswith(".py")]
         _importers = len(sys.modules), set().union(*map(_bindings_in, modules))
     if name in _importers[1] or name in _bindings_in(sys.modules.get("__main__")):
         return True

@@ -38,6 +38,7 @@ class CallPath(NamedTuple):
     line: SourceLine  # The user's innermost.
     callers: tuple[SourceLine, ...]  # The user's lines that led there, innermost first.
     inside: SourceLine | None  # Where in a library that line ended up.
+    route: int = 0  # Tells apart its ways through that library.
 
 
 def is_installed(file: str) -> bool:
@@ -104,8 +105,10 @@ def _read(stack: Stack) -> CallPath:
     own = [line for line in own if line[0] != "<string>"] or own
     innermost, *callers = dict.fromkeys(own or python[:1])
     deeper = itertools.takewhile(lambda line: line != innermost, lines)
-    inside = next((line for line in deeper if not line[0].startswith("<")), None)
-    return CallPath(innermost, tuple(callers), inside)
+    in_files = [line for line in deeper if not line[0].startswith("<")]
+    return CallPath(
+        innermost, tuple(callers), next(iter(in_files), None), hash(frozenset(in_files))
+    )
 
 
 def _outermost_package(lines: Sequence[SourceLine]) -> list[SourceLine]:

@@ -1,5 +1,6 @@
 """The observers of the CUDA libraries, each with and without `--native`."""
 
+import re
 import textwrap
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_check_warns_until_the_library_is_observed(folder, library):
     """
     program = folder.write("p.py", LIBRARIES[library] + textwrap.dedent(source))
     output = folder.python(program, status=1).stderr
-    assert output.count("UnwatchedWarning") == 1 and f"what {library} makes" in output
+    assert re.findall("UnwatchedWarning: .* what (.*) makes", output) == [library]
     assert "Left: 1 buffer, 1.0 MiB" in output and "held by  second" in output
 
 
@@ -69,6 +70,20 @@ def test_pytorch_training_is_clean_loads_nothing_more_and_names_gradients(folder
     (line,) = marked(report)
     assert (line["held_by"]["path"], report["stdout"]) == ("kept[…]", "False\n")
     folder.run("--fail-on-leak", "main.py", "--clean")
+
+
+def test_one_kept_output_among_a_models_temporaries(folder):
+    source = """
+        import torch
+        block = torch.nn.TransformerEncoderLayer(64, 4, batch_first=True)
+        model, seen = torch.nn.TransformerEncoder(block, 12).cuda(), []
+        for _ in range(100):
+            output = model(torch.ones(8, 32, 64, device="cuda"))  # leaks
+            output.sum().backward()
+            seen.append(output.detach())
+    """
+    (line,) = marked(folder.report(source))
+    assert line["held_by"] == {"path": "seen[…]", "detail": "a list of 100"}
 
 
 def test_a_model_that_is_loaded_and_used_once_is_no_leak(folder):

@@ -197,6 +197,22 @@ def test_one_call_of_a_library_builds_something_and_many_leak(folder, rounds, is
     assert folder.report(opencl(HELPERS + source))["leaked"] == is_leak
 
 
+def test_one_kept_output_among_a_librarys_temporaries(folder):
+    library = """
+        def forward(make):
+            activations = [make() for _ in range(300)]
+            return make()
+    """
+    folder.write("site-packages/models.py", library)
+    source = """
+import sys; sys.path.append("site-packages"); import models
+allocate = functools.partial(cl.Buffer, ctx, 1, 64)
+for _ in range(20): kept.append(models.forward(allocate))  # leaks
+"""
+    (line,) = marked(folder.report(opencl(HELPERS + source)))
+    assert (line["objects"], line["made_in"][1]) == (20, 3)
+
+
 def test_memory_taken_at_the_start_is_no_note_beside_a_leak(folder):
     source = """
         import time

@@ -7,8 +7,8 @@ That gives the same verdict on a fast machine and a slow one. Memory is followed
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
+import sys
 import threading
 import traceback
 from collections import Counter
@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterator
 from time import monotonic, process_time, thread_time
 from typing import Any
 
-from saferes.leaks import observing, wording
+from saferes.leaks import observing
 from saferes.leaks.census import Origin, in_use
 from saferes.leaks.holders import custody
 from saferes.leaks.outside import Gauge, OutsideGrowth, free_bytes
-from saferes.leaks.reports.report import Report, ReportLine
-from saferes.leaks.running import verdicts
+from saferes.leaks.reports.report import Report
+from saferes.leaks.running import lines, verdicts
 from saferes.leaks.running.piles import Moment, Piles
 from saferes.leaks.running.suspects import Suspect
 from saferes.leaks.timeline import WHOLE_RUN
@@ -32,6 +32,7 @@ from saferes.lifetime.sites import Stack
 
 _SAMPLES_IN_RUN = 16  # The next sample is due once the run is this part longer.
 _PATIENCE_SECONDS = 0.2
+_LARGE_IMPORT = 50  # Modules.
 _SHORT_SEARCH_SECONDS = 0.5
 _SHORTEST_OUTSIDE_SECONDS = 3.0  # Imports and compilers make any shorter run look like a leak.
 
@@ -69,7 +70,8 @@ class Monitor:
         self._made_before = self._made()
         self._lock: Any = threading.RLock()
         self._piles = Piles(self._now())
-        self._first_seconds = 0.0  # When the first resource was seen.
+        # Memory grows while a program starts: until its first resource, and its last large import.
+        self._started_at, self._modules = 0.0, len(sys.modules)
         self._accused: dict[Origin, verdicts.Accusation] = {}
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
@@ -136,7 +138,7 @@ class Monitor:
         if self.ended:
             return
         with budget.spending():
-            is_news |= bool(self._accused) or not self._piles.by_origin
+            is_news |= bool(self._accused) or not self._piles.has_seen_any
             self._judge(making)
         self._sample_memory_if_due()
         if self._for_searches.allows:
@@ -148,7 +150,8 @@ class Monitor:
 
     def _judge(self, making: object = None) -> None:
         now = self._now()
-        self._first_seconds = self._first_seconds or (now.seconds if now.made else 0.0)
+        if self._piles.now.made < 1 <= now.made:
+            self._started_at = now.seconds
         if making:  # That resource is counted already, and is not in the ledger yet.
             now = now._replace(made=now.made - 1)
         self._piles.sample(now, in_use(records_below()), making)
@@ -180,6 +183,8 @@ class Monitor:
     def _sample_memory(self) -> None:
         # A session may be half open or half closed at this moment, so none is asked.
         seconds = monotonic() - self._began
+        if len(sys.modules) > self._modules + _LARGE_IMPORT:
+            self._started_at, self._modules = seconds, len(sys.modules)
         self._gauge.sample(seconds, records_below(), free_bytes(ask_sessions=False))
 
     def report_so_far(self, *, afresh: bool) -> Report:
@@ -203,19 +208,7 @@ class Monitor:
                     self._suspects[origin].note_custody(holder)
             self._last_report = self._report()
             with self._containing_faults():
-                self._add_other_holders(self._last_report.lines)
-
-    def _add_other_holders(self, lines: list[ReportLine]) -> None:
-        piles = {origin: pile.records() for origin, pile in self._piles.occupied()}
-        shown = [
-            line
-            for line in lines
-            if line.held_by is None and line.origin in piles
-            if line.kept or not piles[line.origin][0].self_releasing
-        ]
-        found = custody.search([piles[x.origin] for x in shown], _SHORT_SEARCH_SECONDS, False)
-        for line, holder in zip(shown, found, strict=True):
-            line.held_by = holder.held_by
+                lines.add_holders(self._last_report.lines, self._unaccused(), _SHORT_SEARCH_SECONDS)
 
     def note_what_is_left(self) -> None:
         self._last_records = [r for r in in_use(records_below()) if not r.self_releasing]
@@ -233,44 +226,28 @@ class Monitor:
         self.program_ended()
         report = self._last_report
         assert report is not None
-        lines = {line.origin: line for line in report.lines}
-        for origin, records in wording.by_origin(self.unreleased()).items():
-            line = lines.setdefault(origin, ReportLine.of(origin, records))
-            line.never_released = len(records)
-            line.never_released_bytes = sum(record.nbytes for record in records)
-        report.lines, report.exit_status, report.state = list(lines.values()), exit_status, "ended"
+        report.lines = lines.with_unreleased(report.lines, self.unreleased())
+        report.exit_status, report.state = exit_status, "ended"
         return report
 
-    def _lines(self) -> list[ReportLine]:
+    def _unaccused(self) -> lines.LiveRecords:
         accused = {record for each in self._accused.values() for record in each.records}
-        lines = {}
-        for origin, pile in self._piles.occupied():
+        found: lines.LiveRecords = {}
+        for pile in self._piles.occupied():
             if records := [record for record in pile.records() if record not in accused]:
-                lines[origin] = ReportLine.of(origin, records)
-        for origin, suspect in self._suspects.items():
-            if origin not in self._accused and suspect.gone_at is None:
-                continue
-            line = suspect.line(self._piles.now)
-            if suspect.gone_at is not None:
-                left = lines.get(origin, ReportLine(origin))
-                line.objects, line.bytes = left.objects, left.bytes
-            if suspect.gone_at is None or line.growth:
-                lines[origin] = line
-            if line.held_by == custody.GARBAGE and gc.isenabled() and gc.get_threshold()[0]:
-                line.growth, line.kept = None, True
-        for line in lines.values():
-            is_large = line.bytes >= verdicts.LARGE_BYTES or line.objects >= verdicts.SHORT_STRETCH
-            line.kept = line.growth is None and (line.kept or is_large)
-        return list(lines.values())
+                found.setdefault(pile.origin, []).extend(records)
+        return found
 
     def _outside(self, seconds: float) -> list[OutsideGrowth]:
-        if seconds - self._first_seconds <= _SHORTEST_OUTSIDE_SECONDS:
+        if seconds - self._started_at <= _SHORTEST_OUTSIDE_SECONDS:
             return []
-        return self._gauge.since(self._first_seconds).growing((*WHOLE_RUN, 1 / 2))
+        return self._gauge.since(self._started_at).growing((*WHOLE_RUN, 1 / 2))
 
     def _report(self) -> Report:
         seconds, timeline = monotonic() - self._began, list(self._gauge.timeline.points)
-        lines, coverage = self._lines(), observing.coverage()
+        shown = [s for origin, s in self._suspects.items() if origin in self._accused or s.gone_at]
+        found = lines.lines_of(self._unaccused(), shown, self._piles.now)
+        coverage = observing.coverage()
         peaks = PROCESS.peak, observing.peak_bytes()
         return Report(
             command=self._command,
@@ -278,9 +255,9 @@ class Monitor:
             exit_status=None,
             created=dict(_created(records_below()) - self._created_before),
             peak_bytes=max([*peaks, *(reading.ledger_bytes for _, reading in timeline)]),
-            lines=lines,
+            lines=found,
             # What grew on a line explains more than its own bytes, such as the driver's for it.
-            outside=[] if any(line.growth for line in lines) else self._outside(seconds),
+            outside=[] if any(line.growth for line in found) else self._outside(seconds),
             timeline=timeline,
             process=os.getpid(),
             watched=coverage.watched,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from saferes.leaks.census import Origin
+from saferes.lifetime.ledger import path_of
 from saferes.lifetime.record import Record
 
 _STAY_IS_MISSED_BY = 1.5  # Samples seldom catch a queue or a batch at its largest.
@@ -30,7 +31,10 @@ class Batch:
 
 
 class Pile:
-    def __init__(self) -> None:
+    """Of one origin by one route, so that a model's output cannot hide among its temporaries."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
         self.batches: list[Batch] = []
         self.most_gone = 0  # The most that were live together, and have all gone since.
         self.longest_stay = 0.0
@@ -72,7 +76,7 @@ class Piles:
 
     def __init__(self, start: Moment) -> None:
         self.now = start
-        self.by_origin: dict[Origin, Pile] = {}
+        self._piles: dict[tuple[Origin, int], Pile] = {}
         # For each call path, the first and the last sample that saw it make something.
         self._busy: dict[object, tuple[float, float]] = {}
         self._homes: dict[Record, tuple[Pile, Batch]] = {}
@@ -92,26 +96,31 @@ class Piles:
         for pile in old_ones_gone:
             pile.note_losses()
 
-        fresh: dict[Origin, Batch] = {}
+        fresh: dict[Pile, Batch] = {}
         for record in [record for record in live if record not in self._homes]:
-            origin = Origin.of(record)
-            pile = self.by_origin.get(origin) or self.by_origin.setdefault(origin, Pile())
-            if origin not in fresh:
-                fresh[origin] = Batch(before, now)
-                pile.batches.append(fresh[origin])
-            fresh[origin].records[record] = None
-            self._homes[record] = pile, fresh[origin]
-        for origin, batch in fresh.items():
-            pile = self.by_origin[origin]
+            if (pile := self.pile_for(record)) not in fresh:
+                fresh[pile] = Batch(before, now)
+                pile.batches.append(fresh[pile])
+            fresh[pile].records[record] = None
+            self._homes[record] = pile, fresh[pile]
+        for pile, batch in fresh.items():
             pile.note_batch(batch, old_ones_gone[pile])
-        for path in [origin.path for origin in fresh] + ([making] if making else []):
+        for path in [pile.origin.path for pile in fresh] + ([making] if making else []):
             self._busy[path] = self._busy.get(path, (now.made,))[0], now.made
 
     def has(self, record: Record) -> bool:
         return record in self._homes
 
-    def occupied(self) -> Iterator[tuple[Origin, Pile]]:
-        return ((origin, pile) for origin, pile in self.by_origin.items() if pile.batches)
+    def pile_for(self, record: Record) -> Pile:
+        key = Origin.of(record), path_of(record).route
+        return self._piles.get(key) or self._piles.setdefault(key, Pile(key[0]))
+
+    @property
+    def has_seen_any(self) -> bool:
+        return bool(self._piles)
+
+    def occupied(self) -> Iterator[Pile]:
+        return (pile for pile in self._piles.values() if pile.batches)
 
     def goes_on(self, before: float, after: float) -> bool:
         """Whether a call path that was busy `before` one point was so `after` another."""

@@ -77,7 +77,7 @@ class Suspect:
         """Whether it went all at once, and nothing has taken its place."""
         if 2 * sum(map(piles.has, self._examples)) > len(self._examples):
             return False
-        successors = piles.by_origin[Origin.of(self._examples[0])].batches
+        successors = piles.pile_for(self._examples[0]).batches
         return not successors or successors[-1].seen < (self.gone_at or piles.now)
 
     def _was_released(self, now: Moment) -> bool:

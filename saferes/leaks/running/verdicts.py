@@ -30,18 +30,26 @@ class Accusation(NamedTuple):
 
 
 def accusations(piles: Piles) -> dict[Origin, Accusation]:
-    found = {}
+    found = collections.defaultdict(list)
     cleared = collections.defaultdict(list)
-    for origin, pile in piles.occupied():
+    for pile in piles.occupied():
+        origin = pile.origin
         batches = pile.settled(piles.now) if pile.turnovers < 2 else []  # Else it is a full cache.
         if accusation := _more_objects(batches, piles) or _larger_objects(pile, piles.now):
-            found[origin] = accusation._replace(records=pile.records())
+            found[origin].append(accusation._replace(records=pile.records()))
         elif batches:
             cleared[wording.source_of(*origin[:2]) or origin[:2], origin.kind].append(batches)
     for shares in cleared.values():
-        if accusation := _spread_over_callers(shares, piles):
-            found[_common_origin(accusation.records)] = accusation
-    return found
+        if accusation := _spread_over_piles(shares, piles):
+            found[_common_origin(accusation.records)].append(accusation)
+    return {origin: _joined(parts) for origin, parts in found.items()}
+
+
+def _joined(parts: Sequence[Accusation]) -> Accusation:
+    records, starts, ends, objects, nbytes = zip(*parts, strict=True)
+    return Accusation(
+        [*itertools.chain(*records)], min(starts), max(ends), sum(objects), sum(nbytes)
+    )
 
 
 def _common_origin(records: Sequence[Record]) -> Origin:
@@ -50,10 +58,10 @@ def _common_origin(records: Sequence[Record]) -> Origin:
     return Origin.of(records[0])._replace(callers=tuple(step[0] for step in shared))
 
 
-def _spread_over_callers(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
-    """One line may leak a little for each of many callers, or in each run of a notebook's cell."""
+def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
+    """One line may leak a little for each of many callers or routes, or in each run of a cell."""
     small = [batches for batches in shares if len(_records_in(batches)) < _MANY]
-    if len(small) < _FEW:
+    if len(small) < 2:
         return None
     merged: dict[Moment, Batch] = {}
     for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)))):
