@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -146,6 +147,14 @@ def peak_bytes() -> int:
     return max((observer.roster.peak for observer in _installed), default=0)
 
 
+@contextlib.contextmanager
+def holding_still() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for observer in _installed:
+            stack.enter_context(observer.holding_still())
+        yield
+
+
 def opener_for(cls: type) -> Opener | None:
     return next(filter(None, (observer.opener_for(cls) for observer in _installed)), None)
 
@@ -155,8 +164,7 @@ def _is_imported_by_program(name: str) -> bool:
     global _importers
     if _importers[0] != len(sys.modules):
         modules = [m for n, m in list(sys.modules.items()) if n.split(".")[0] not in _GO_BETWEENS]
-        # An extension may be listed under a short name too.
-        modules = [module for module in modules if authors.file_of(module).endswith(".py")]
+        modules = [each for each in modules if not authors.is_standard(authors.file_of(each))]
         _importers = len(sys.modules), set().union(*map(_bindings_in, modules))
     if name in _importers[1] or name in _bindings_in(sys.modules.get("__main__")):
         return True

@@ -196,3 +196,27 @@ def test_tensors_and_their_graphs(job, monkeypatch, source, holder):
 
     vars(sys.modules["job"]).update(torch=torch, seen=seen, w=torch.ones(4, requires_grad=True))
     assert re.fullmatch(rf"job\.{holder}", job(source))
+
+
+def test_a_search_does_not_read_a_graph_that_backward_is_freeing(folder):
+    """Reading it would crash the process."""
+    source = """
+        import threading, time, torch
+        from saferes import gpu
+        from saferes.leaks.holders import custody
+        from saferes.lifetime.record import Record
+        gpu.observe()
+        w, until = torch.ones(64, requires_grad=True), time.monotonic() + 4
+        def train():
+            while time.monotonic() < until:
+                loss = w
+                for _ in range(300): loss = (loss * 2).sin()
+                loss.sum().backward()
+        thread = threading.Thread(target=train)
+        thread.start()
+        searches = 0
+        while thread.is_alive():  # Each looks at everything, since nothing holds this record.
+            searches += not custody.search([[Record()]], into_libraries=False)[0].held_by
+        print(searches > 3)
+    """
+    assert folder.python(folder.write("p.py", source)).stdout == "True\n"

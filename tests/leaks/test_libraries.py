@@ -113,7 +113,8 @@ def test_cupys_other_allocators_and_threads(folder):
     report = folder.report(source)
     assert [line["objects"] for line in marked(report)] == [50]
     assert "what CuPy allocates without a pool (add --native)" in report["unwatched"]
-    assert len(marked(folder.report(source, "--native"))) == 2
+    report = folder.report(source, "--native")
+    assert len(marked(report)) == 2, report["stderr"]
 
 
 def test_what_cuda_core_closes_is_gone(folder):

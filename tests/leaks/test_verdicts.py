@@ -197,6 +197,17 @@ def test_one_call_of_a_library_builds_something_and_many_leak(folder, rounds, is
     assert folder.report(opencl(HELPERS + source))["leaked"] == is_leak
 
 
+def test_one_call_may_build_something_by_many_routes(folder):
+    layer = "".join(f"\n        kept.append(make(64 + {n}))" for n in range(12))
+    library = f"def load(make):\n    kept = []\n    for _ in range(24):{layer}\n    return kept"
+    folder.write("site-packages/models.py", library)
+    source = """
+import sys; sys.path.append("site-packages"); import models
+model = models.load(functools.partial(cl.Buffer, ctx, 1))
+"""
+    folder.report(opencl(HELPERS + source), "--fail-on-leak")
+
+
 def test_one_kept_output_among_a_librarys_temporaries(folder):
     library = """
         def forward(make):

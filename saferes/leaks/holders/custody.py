@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from saferes.leaks import observing
 from saferes.leaks.census import collect_garbage
 from saferes.leaks.holders import objects
 from saferes.leaks.holders.heap import HeapSearch
@@ -57,8 +58,9 @@ def search(
     wanted = [r for pile in piles for r in pile if not isinstance(r.owner, NativeObserver)]
     if not wanted:
         return [Custody() for _ in piles]
-    heap = HeapSearch(wanted, seconds)
-    heap.run(into_libraries=into_libraries)
+    with observing.holding_still():
+        heap = HeapSearch(wanted, seconds)
+        heap.run(into_libraries=into_libraries)
     return [_custody(heap, pile) for pile in piles]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from saferes.lifetime import sites
@@ -61,6 +62,10 @@ class Observer(Account):
     def opener_for(self, cls: type) -> Opener | None:
         """For a class whose references the garbage collector cannot list."""
         return None
+
+    def holding_still(self) -> AbstractContextManager[object]:
+        """A block in which its openers are safe, whatever other threads do."""
+        return nullcontext()
 
     def claims(self) -> list[str]:
         """Parts of the paths of the C libraries whose allocations this already counts."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import gc
 import os
 import weakref
 from collections.abc import Iterator
@@ -12,7 +10,7 @@ from typing import Any
 
 from saferes.leaks.observers import cuda_bindings
 from saferes.leaks.observers.base import Observer, Opener
-from saferes.leaks.observers.wrapping import CallObserver, followed_by
+from saferes.leaks.observers.wrapping import watch_method
 from saferes.lifetime import sites
 from saferes.native.roster import Mark
 
@@ -36,11 +34,11 @@ class CudaCoreObserver(Observer):
         makers = [(cls, "allocate", "buffer") for cls in _family(module.MemoryResource)]
         makers += [(module.Device, f"create_{kind}", kind) for kind in ("stream", "event")]
         for cls, name, kind in [*makers, (module.Stream, "record", "event")]:
-            _patch(cls, name, functools.partial(self._made, kind))
+            watch_method(cls, name, None, functools.partial(self._made, kind))
         self._classes = module.Buffer, module.Stream, module.Event
         for cls in self._classes:
             for name in ("close", "__exit__"):
-                _patch(cls, name, lambda value, _: self._marks.pop(id(value), None))
+                watch_method(cls, name, None, lambda value, _: self._marks.pop(id(value), None))
 
     def _made(self, kind: str, _: object, value: Any) -> None:
         if self.is_on and id(value) not in self._marks:  # One resource may call another.
@@ -59,11 +57,3 @@ def _family(cls: Any) -> Iterator[type]:
     yield cls
     for child in cls.__subclasses__():
         yield from _family(child)
-
-
-def _patch(cls: type, name: str, observer: CallObserver) -> None:
-    """Compiled classes refuse `setattr`."""
-    (namespace,) = gc.get_referents(vars(cls))
-    if name in namespace:
-        namespace[name] = followed_by(namespace[name], observer)
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))

@@ -8,15 +8,17 @@ import functools
 import operator
 import threading
 from collections.abc import Hashable, Iterator
+from time import monotonic, sleep
 from typing import Any
 
 from saferes.leaks.holders import objects
 from saferes.leaks.observers.base import Opener
 from saferes.leaks.observers.polling import PollingObserver, stack_from
-from saferes.leaks.observers.wrapping import preceded_by
+from saferes.leaks.observers.wrapping import preceded_by, watch_method
 from saferes.lifetime import sites
 from saferes.lifetime.sites import Stack
 
+_LONGEST_WAIT = 1.0
 _file_and_line = operator.itemgetter("filename", "line")
 
 
@@ -31,23 +33,53 @@ class PyTorchObserver(PollingObserver):
         self._last_backward: Stack = ()
         self._asking = threading.local()
         self._spare = 0
+        self._gate = threading.RLock()  # A backward pass takes it to begin.
+        self._in_backward: set[int] = set()  # Threads.
+        self._graphs_are_still = False
 
     def install(self, module: Any) -> None:
         self._torch = module
         module.__getattr__ = preceded_by(module.__getattr__, self._hide_the_compiler)
-        autograd = module.autograd
-        if run := getattr(autograd, "_engine_run_backward", None):
-            autograd._engine_run_backward = preceded_by(run, self._note_backward)
+        engine = module._C._ImperativeEngine
+        watch_method(engine, "run_backward", self._begin_backward, self._end_backward)
 
     def _hide_the_compiler(self, name: str) -> None:
         """A snapshot looks for `torch._inductor`, whose import takes seconds and makes folders."""
         if name == "_inductor" and getattr(self._asking, "now", False):
             raise AttributeError(name)
 
-    def _note_backward(self, *_: object, **__: object) -> None:
+    def _is_inside_backward(self) -> bool:
+        return bool(self._torch._C._current_graph_task_id() != -1)
+
+    def _begin_backward(self, *_: object, **__: object) -> None:
         """Gradients are made by a thread that runs no Python, so they get this line."""
-        if self.is_on:
-            self._last_backward = sites.callers()
+        if not self._is_inside_backward():
+            with self._gate:
+                self._in_backward.add(threading.get_ident())
+            if self.is_on:
+                self._last_backward = sites.callers()
+
+    def _end_backward(self, *_: object) -> None:
+        if not self._is_inside_backward():
+            self._in_backward.discard(threading.get_ident())
+
+    @contextlib.contextmanager
+    def holding_still(self) -> Iterator[None]:
+        """A backward pass frees saved tensors and replaces gradients without the GIL."""
+        self._end_backward()  # This thread's last one may have ended with an exception.
+        with self._gate:
+            deadline = monotonic() + (0 if self._is_inside_backward() else _LONGEST_WAIT)
+            while self._in_backward and monotonic() < deadline:
+                sleep(0.001)
+            self._graphs_are_still = not self._in_backward
+            try:
+                yield
+            finally:
+                self._graphs_are_still = False
+
+    def forget_parent(self) -> None:
+        super().forget_parent()
+        self._gate, self._in_backward = threading.RLock(), set()
 
     def switch(self, on: bool) -> None:
         self.is_on = on
@@ -122,7 +154,7 @@ class PyTorchObserver(PollingObserver):
         if issubclass(cls, self._torch._C.StorageBase):
             return self._open_storage
         fields = objects.c_fields(cls)
-        if "next_functions" not in fields:
+        if "next_functions" not in fields or not self._graphs_are_still:
             return None
         wanted = [f for name, f in fields.items() if name.startswith(("_raw_saved", "variable"))]
         return functools.partial(self._open_node, fields["next_functions"], wanted)
@@ -138,6 +170,8 @@ class PyTorchObserver(PollingObserver):
         with self._torch._C.DisableTorchFunction():  # A subclass's code must not run.
             with contextlib.suppress(RuntimeError):  # Sparse tensors have no storage.
                 found += self._open_storage(base.untyped_storage(tensor))
+            if not self._graphs_are_still:
+                return found
             with contextlib.suppress(RuntimeError):  # A view whose base was changed in place.
                 node = base.grad_fn.__get__(tensor)
                 found.append((".grad_fn", node))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import operator
 import sys
 import types
@@ -38,7 +40,7 @@ called_directly(WatchedFunction, False)
 called_directly(WatchedMethod, True)
 
 
-def _watched(function: Wrapped, before: Wrapped | None, after: CallObserver | None) -> Any:
+def between(before: Wrapped | None, function: Wrapped, after: CallObserver | None) -> Any:
     binds = hasattr(type(function), "__get__") and not isinstance(function, types.MethodType)
     watched = (WatchedMethod if binds else WatchedFunction)(function, before, after)
     for name in functools.WRAPPER_ASSIGNMENTS:
@@ -48,9 +50,17 @@ def _watched(function: Wrapped, before: Wrapped | None, after: CallObserver | No
 
 
 def followed_by(function: Wrapped, observer: CallObserver) -> Any:
-    return _watched(function, None, observer)
+    return between(None, function, observer)
 
 
 def preceded_by(function: Wrapped, observer: Wrapped) -> Any:
     """`observer` gets the same arguments."""
-    return _watched(function, observer, None)
+    return between(observer, function, None)
+
+
+def watch_method(cls: type, name: str, before: Wrapped | None, after: CallObserver | None) -> None:
+    """If `cls` itself defines it. Compiled classes refuse `setattr`."""
+    (namespace,) = gc.get_referents(vars(cls))
+    if name in namespace:
+        namespace[name] = between(before, namespace[name], after)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))

@@ -122,6 +122,11 @@ class Piles:
     def occupied(self) -> Iterator[Pile]:
         return (pile for pile in self._piles.values() if pile.batches)
 
+    def size_of(self, origin: Origin) -> int:
+        """By all its routes."""
+        piles = (pile for pile in self.occupied() if pile.origin == origin)
+        return sum(len(batch.records) for pile in piles for batch in pile.batches)
+
     def goes_on(self, before: float, after: float) -> bool:
         """Whether a call path that was busy `before` one point was so `after` another."""
         return any(first < before and last > after for first, last in self._busy.values())

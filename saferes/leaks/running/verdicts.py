@@ -119,7 +119,7 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
     growing = end.seconds - batches[0].seen.seconds
     if stretch < SHORT_STRETCH and busy_after > max(1, 20 * growing):
         return None
-    if stretch < 8 * count and _was_built_by_one_call(records):
+    if _was_built_by_one_call(records) and stretch < 8 * piles.size_of(Origin.of(records[0])):
         return None
     return Accusation(records, start, batches[-1].seen, count, nbytes)
 
