@@ -136,7 +136,7 @@ def may_be_in_loop(file: str, number: int) -> bool:
 @functools.lru_cache(64)
 def _loops_in(source: str) -> list[range] | None:
     try:
-        tree = ast.parse(re.sub(r"\\.", "__", source))  # Unknown escapes would warn again.
+        tree = ast.parse(re.sub(r"\\[^N\n]", "__", source))  # Unknown escapes would warn again.
     except (SyntaxError, ValueError, RecursionError):
         return None
     loops = [node for node in ast.walk(tree) if isinstance(node, (*_LOOPS, ast.GeneratorExp))]

@@ -37,6 +37,10 @@ cdef class WrappedCall:
         self._vectorcall = <void *>_call
         self.__wrapped__, self._before, self._after = function, before, after
 
+    def __call__(self, /, *args, **kwargs):
+        """For those who ask for it by name. `called_directly` gives calls another way in."""
+        return self(*args, **kwargs)
+
 
 def called_directly(type cls, bint is_method):
     cdef WrappedCall sample = WrappedCall(None, None, None)

@@ -1,6 +1,7 @@
 """`saferes run` follows child processes."""
 
 import os
+import sys
 
 import pytest
 
@@ -45,6 +46,19 @@ def test_a_leak_in_a_child_has_its_line_and_its_holder(folder, start):
     assert report["stderr"].count("saferes: ") == 1
     clean = folder.report(WORKER + STARTS[start], "--fail-on-leak", MENDED="1")
     assert len(clean["children"]) == 1
+
+
+@pytest.mark.parametrize("options", ["close_fds=False", "env=own"])
+def test_a_script_with_a_shebang_is_watched(folder, options):
+    tool = f"#!{sys.executable}\nimport main\nmain.work()"
+    (folder.path / folder.write("tool", tool)).chmod(0o755)
+    start = "own = dict(os.environ); del own['PATH']; "
+    assert marked(folder.report(f"{WORKER}{start}subprocess.run(['./tool'], {options})"))
+
+
+def test_a_compilers_include_option_is_no_isolated_python(folder):
+    start = "subprocess.run(['true', '-I/usr/include/python3.11', '-Iinclude'])"
+    assert folder.report(WORKER + start)["unwatched"] == ["C libraries (add --native)"]
 
 
 def test_the_interpreted_build_finds_the_same(folder):

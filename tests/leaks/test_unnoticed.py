@@ -36,6 +36,21 @@ PROGRAMS = {
         File().close(os.open(".", 0))
         print(pickle.loads(pickle.dumps(os.close)), os._exit.__name__, os.dup2.__doc__)
     """,
+    "mocks of patched functions": """
+        import inspect, multiprocessing, os, pickle
+        from unittest import mock
+        with mock.patch("os.system", autospec=True) as system: os.system("x")
+        mock.create_autospec(multiprocessing.Process, instance=True).terminate()
+        terminate = multiprocessing.Process.terminate
+        print(system.call_args, pickle.loads(pickle.dumps(terminate)) is terminate)
+        print(inspect.isroutine(os.close), os.execve in os.supports_fd)
+    """,
+    "the collector's thresholds": """
+        import gc, time
+        seen, until = set(), time.monotonic() + 1
+        while time.monotonic() < until: seen.add(gc.get_threshold()), time.sleep(0)
+        print(seen)
+    """,
     "an empty environment": "import subprocess; print(subprocess.run(['/usr/bin/env'], env={}))",
     "a mocked clock": """
         import time, unittest.mock
@@ -119,6 +134,16 @@ def test_a_program_that_replaces_itself_gets_its_report_first(folder):
     report = folder.report(opencl(source))
     assert (report["leaked"], report["stdout"]) == (True, "next\n")
     assert "replaced itself with a program that is not watched" in report["stderr"]
+
+
+def test_the_watch_goes_on_after_an_exec_that_fails(folder):
+    (folder.path / folder.write("text", "no program")).chmod(0o755)
+    source = """
+        import contextlib, os
+        with contextlib.suppress(OSError): os.execv("./text", ["text"])
+        kept = [make() for _ in range(99)]
+    """
+    assert folder.report(opencl(source))["leaked"]
 
 
 def test_a_signal_still_ends_the_program(folder):

@@ -129,6 +129,10 @@ for _ in range(1000):
         "get = functools.lru_cache(128)(lambda _: make())\nfor i in range(140): get(i)"
     ),
     "a queue that is filling": "line = queues.Queue(999)\nfor _ in range(300): line.put(make())",
+    "a subclass of a queue": """
+line = type("Frames", (queues.Queue,), {})(999)
+for _ in range(300): line.put(make())
+""",
     "a deque of a function": """
 def main():
     recent = collections.deque(maxlen=999)

@@ -6,6 +6,7 @@ import collections
 import functools
 import gc
 import inspect
+import re
 import sys
 import types
 from typing import Any
@@ -14,6 +15,7 @@ from saferes.lifetime import authors
 from saferes.native.variables import variables_of
 
 LRU_CACHE: Any = type(functools.lru_cache(len))
+_LIMIT = re.compile(r"(_|_\w+__)?maxsize")
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
@@ -71,8 +73,9 @@ def limit_of(value: Any) -> int | None:
     elif issubclass(type(value), collections.deque):
         limits = [vars(collections.deque)["maxlen"].__get__(value)]
     else:
-        # A class of the user's may have a `maxsize` that means anything.
-        is_librarys = authors.is_installed(authors.file_of(sys.modules.get(module_of(type(value)))))
+        # A class that is all the user's may have a `maxsize` that means anything.
+        modules = (sys.modules.get(module_of(cls)) for cls in of_class(type(value), "__mro__"))
+        is_librarys = any(authors.is_installed(authors.file_of(module)) for module in modules)
         fields = list(dict.items(namespace_of(value))) if is_librarys else []
-        limits = [limit for name, limit in fields if type(name) is str and name.endswith("maxsize")]
+        limits = [limit for name, limit in fields if type(name) is str and _LIMIT.fullmatch(name)]
     return next((limit for limit in limits if type(limit) is int and limit > 0), None)

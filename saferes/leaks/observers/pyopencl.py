@@ -86,7 +86,7 @@ class PyopenclCalls:
 
     def added_to_array(self, array: Any, _: object) -> None:
         """Each array keeps its last few events, which are no leak of their own."""
-        if not self._observer.is_on:
+        if array is None or not self._observer.is_on:
             return
         event = array.events[-1]
         if type(event) is not self._nanny_event:

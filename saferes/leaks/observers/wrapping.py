@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -19,10 +20,19 @@ CallObserver = Callable[[Any, Any], object]
 
 
 class WatchedFunction(WrappedCall):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `inspect` and `unittest.mock`."""
+        return type(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
     def __reduce__(self) -> Any:
-        name = vars(self).get("__name__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
+        name = vars(self).get("__qualname__", "")
+        with contextlib.suppress(AttributeError):
+            if operator.attrgetter(name)(sys.modules.get(self.__module__)) is self:
+                return name
         return operator.getitem, ([self.__wrapped__], 0)
 
     def __repr__(self) -> str:

@@ -51,7 +51,7 @@ class FirstStderr:
         os.close = preceded_by(os.close, self._before_close)
         os.dup2 = preceded_by(os.dup2, lambda fd, fd2, inheritable=True: self._before_close(fd2))
 
-    def _before_close(self, fd: int) -> None:
+    def _before_close(self, fd: int = -1) -> None:
         if fd == _STDERR and os.getpid() == self._process and self._intact() == [_STDERR]:
             with contextlib.suppress(OSError):
                 self._descriptors = [_STDERR, _copy(_STDERR)]

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from time import monotonic, sleep
@@ -20,7 +21,8 @@ _REPORTING_SECONDS = 0.1
 _PYTHON = re.compile(r"\bpython[\d.]*\b")
 _HIDDEN_PYTHON = re.compile(
     r"(\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\benv -i\b).*?\bpython[\d.]*"
-    r"|\bpython[\d.]*(\.exe)?'?(\s+-[XW]\s*\S+|\s+-[bBdiOPqsuvx]+)*\s+-[bBdiOPqsuvx]*[EIS]\w*"
+    r"|(?<!\S)(?!-)\S*\bpython[\d.]*(\.exe)?'?(\s+-[XW]\s*\S+|\s+-[bBdiOPqsuvx]+)*"
+    r"\s+-[bBdiOPqsuvx]*[EIS]\w{0,3}(?!\S)"
 )
 
 
@@ -71,6 +73,17 @@ def _text_of(command: Any) -> str:
     return ""
 
 
+def start_of(program: Any) -> bytes:
+    """The first bytes of an executable file, which tell how the system would run it."""
+    with contextlib.suppress(OSError, TypeError), open(shutil.which(program) or "", "rb") as file:
+        return file.read(4)
+    return b""
+
+
+def _may_be_python(program: Any, words: Any) -> bool:
+    return bool(_PYTHON.search(_text_of(words))) or start_of(program).startswith(b"#!")
+
+
 def _before_start(command: Any) -> None:
     _export()
     if hidden := _HIDDEN_PYTHON.search(_text_of(command)):
@@ -78,8 +91,10 @@ def _before_start(command: Any) -> None:
 
 
 def _before_exec_with_environment(path: Any, argv: Any, env: Any) -> None:
-    if _PYTHON.search(_text_of(argv)):
-        _note_unwatched("a Python that got its own environment from os.execve (use subprocess)")
+    if _may_be_python(path, argv):
+        _note_unwatched(
+            "a Python or a script that got its own environment from os.execve (use subprocess)"
+        )
 
 
 def _note_unwatched(note: str) -> None:
@@ -95,7 +110,7 @@ def _patch_terminate(process: Any) -> None:
     process.BaseProcess.terminate = preceded_by(process.BaseProcess.terminate, _wait_for_reports)
 
 
-def _wait_for_reports(_: object) -> None:
+def _wait_for_reports(*_: object, **__: object) -> None:
     """A pool ends its workers right after their last result, and they report by a timer."""
     global _waited_at
     is_same_pool = monotonic() < _waited_at + _REPORTING_SECONDS
@@ -115,8 +130,9 @@ def _patch_subprocess(subprocess: Any) -> None:
         if env is not None or not close_fds:  # Without `close_fds`, it passes `os.environ` on.
             given = (os.environ if env is None else env).items()
             own = {os.fsdecode(name): os.fsdecode(value) for name, value in given}
-            # A script or a shell may lead to Python. What has no PATH is meant to see nothing else.
-            if _PYTHON.search(_text_of(words)) or (env is not None and "PATH" in own):
+            program = executable or (words[0] if isinstance(words, list) and words else words)
+            # With a PATH it may start anything. Without, it is meant to see nothing else.
+            if (env is not None and "PATH" in own) or _may_be_python(program, words):
                 env = own | _folder.variables(own)
         start(popen, words, executable, before_exec, close_fds, pass_fds, cwd, env, *others)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import functools
 import gc
 import os
 import signal
@@ -15,10 +16,21 @@ _LONGEST_WAIT = 5.0
 _NEVER = 2**31 - 2
 
 
+_real_thresholds = gc.get_threshold
+_programs_threshold = _real_thresholds()[0]
+
+
+def _thresholds() -> tuple[int, int, int]:
+    """A program that saved ours, and put it back later, would never collect again."""
+    first, second, third = _real_thresholds()
+    return _programs_threshold if first == _NEVER else first, second, third
+
+
 class Ticker:
     """Calls `tick` over and over. Each call gives the seconds until the next."""
 
     def __init__(self, tick: Callable[[], float]) -> None:
+        gc.get_threshold = functools.wraps(_real_thresholds)(functools.partial(_thresholds))
         self._tick = tick
         self._stopped, self._done = threading.Lock(), threading.Event()
         self._done.set()
@@ -49,13 +61,14 @@ class Ticker:
 
     def _tick_without_collection(self) -> float:
         """A collection that began on this thread would run the program's finalizers on it."""
-        usual = gc.get_threshold()[0]
+        global _programs_threshold
+        _programs_threshold = _thresholds()[0]
         gc.set_threshold(_NEVER)
         try:
             return self._tick()
         finally:
-            if gc.get_threshold()[0] == _NEVER:  # Else the program has just set its own.
-                gc.set_threshold(usual)
+            if _real_thresholds()[0] == _NEVER:  # Else the program has just set its own.
+                gc.set_threshold(_programs_threshold)
 
     def stop(self) -> None:
         """Returns once the system counts it no more, since Python warns of a fork with threads."""

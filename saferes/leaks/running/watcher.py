@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import math
+import operator
 import os
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from saferes.leaks.observers.wrapping import preceded_by
 from saferes.leaks.reports.report import Report
 from saferes.leaks.running.monitor import Monitor
 from saferes.leaks.running.program import drop_modules
+from saferes.leaks.running.starting import start_of
 from saferes.leaks.running.ticker import Ticker
 from saferes.lifetime import sites
 
@@ -97,6 +99,8 @@ def _hook_process() -> None:
     atexit.register(lambda: _current().at_exit())
     os._exit = preceded_by(os._exit, _report_and_exit)
     os.execv, os.execve = preceded_by(os.execv, _before_exec), preceded_by(os.execve, _before_exec)
+    if os.execve.__name__ in {function.__name__ for function in os.supports_fd}:
+        os.supports_fd.add(os.execve)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_watch_fork)
 
@@ -108,6 +112,7 @@ def _current() -> ProcessWatcher:
 
 def _report_and_exit(status: int) -> None:
     """As the workers of `multiprocessing` end. Nothing can be released, so only growth counts."""
+    status = operator.index(status)
     try:
         status = _current().finish(status)
     finally:
@@ -115,7 +120,8 @@ def _report_and_exit(status: int) -> None:
 
 
 def _before_exec(path: str, *_: object, **__: object) -> None:
-    if isinstance(path, int) or os.access(path, os.X_OK):  # `execvp` tries every folder.
+    # After a call that fails, as most of those by `execvp` do, the run goes on.
+    if start_of(path).startswith((b"#!", b"\x7fELF")):
         _current().finish(None)
 
 
