@@ -49,6 +49,18 @@ def test_an_opencl_library_is_named_with_the_python_line(folder, name):
 
 
 @pytest.mark.compiled
+@pytest.mark.parametrize("count", [50, 51])
+def test_a_leak_is_not_cleared_by_a_burst_of_the_librarys_work_after_it(folder, count):
+    build(folder, pyopencls_loader())
+    source = f"""
+kept = [make() for _ in range({count})]  # leaks
+for _ in range(50): library.filter(pointer(ctx.int_ptr), 0)
+"""
+    (line,) = marked(folder.report(opencl(START + source), "--native"))
+    assert line["objects"] == count
+
+
+@pytest.mark.compiled
 def test_a_library_with_a_loader_of_its_own_in_a_thread_of_a_child(folder):
     loader = pyopencls_loader()
     other = folder.path / loader.name.replace("libOpenCL", "libOpenCl")

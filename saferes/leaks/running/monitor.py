@@ -41,17 +41,18 @@ class TimeBudget:
     """Some processor time at once, and then a hundredth of the time that passes."""
 
     def __init__(self, seconds: float) -> None:
-        self._free_at = monotonic() - 100 * seconds
+        self._opened_at = monotonic() - 100 * seconds
+        self.spent = 0.0
 
     @property
     def allows(self) -> bool:
-        return monotonic() >= self._free_at
+        return monotonic() >= self._opened_at + 100 * self.spent
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
         began = thread_time()
         yield
-        self._free_at += 100 * (thread_time() - began)
+        self.spent += thread_time() - began
 
 
 def _created(records: list[Record]) -> Counter[str]:
@@ -69,14 +70,14 @@ class Monitor:
         self._made_before, self._created_before = 0, _created(records_below())
         self._made_before = self._made()
         self._lock: Any = threading.RLock()
+        self._for_progress, self._for_timer = TimeBudget(0.12), TimeBudget(0.03)
+        self._for_searches, self._for_memory = TimeBudget(0.6), TimeBudget(0.2)
         self._piles = Piles(self._now())
         # Memory grows while a program starts: until its first resource, and its last large import.
         self._started_at, self._modules = 0.0, len(sys.modules)
         self._accused: dict[Origin, verdicts.Accusation] = {}
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
-        self._for_progress, self._for_timer = TimeBudget(0.12), TimeBudget(0.03)
-        self._for_searches, self._for_memory = TimeBudget(0.6), TimeBudget(0.2)
         self._fault = ""
         self._last_records: list[Record] = []
         self._last_report: Report | None = None
@@ -89,7 +90,9 @@ class Monitor:
         return sites.stacks_taken() + observing.made_unseen() - self._made_before
 
     def _now(self) -> Moment:
-        return Moment(self._made(), monotonic() - self._began, process_time())
+        budgets = self._for_progress, self._for_timer, self._for_searches, self._for_memory
+        busy = process_time() - sum(budget.spent for budget in budgets)
+        return Moment(self._made(), monotonic() - self._began, busy)
 
     def _stride(self) -> int:
         return max(1, int(self._piles.now.made) // _SAMPLES_IN_RUN)

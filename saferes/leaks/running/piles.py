@@ -17,7 +17,7 @@ _STAY_IS_MISSED_BY = 1.5  # Samples seldom catch a queue or a batch at its large
 class Moment(NamedTuple):
     made: float  # The program has no rounds, so its progress is the resources that it has made.
     seconds: float
-    busy_seconds: float  # Of the processor.
+    busy_seconds: float  # Of the processor, without the watcher's own.
 
 
 @dataclass(eq=False)

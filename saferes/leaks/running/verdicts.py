@@ -106,7 +106,9 @@ def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
     climb = list(_climb(batches, count))
     start, end, now = batches[0].since, climb[-1][0].seen, piles.now
     stretch, after = end.made - start.made, now.made - end.made
-    if after > stretch / 2 and (_is_set_up(stretch, after) or _levelled_off(end, stretch, piles)):
+    if after > stretch / 2 and (
+        _is_set_up(stretch, after) or _levelled_off(end, stretch, batches[-1], piles)
+    ):
         return None
     if _levels_off([(batch.seen.made, total) for batch, total in climb]):
         return None
@@ -138,9 +140,12 @@ def _is_set_up(stretch: float, after: float) -> bool:
     return after > stretch * min(stretch / 20, 8)
 
 
-def _levelled_off(end: Moment, stretch: float, piles: Piles) -> bool:
+def _levelled_off(end: Moment, stretch: float, last: Batch, piles: Piles) -> bool:
     """Whether its loop went on without it, as after a warm-up or once a cache is full."""
-    return piles.goes_on(end.made, end.made + stretch / 2)
+    later = end.made + stretch / 2
+    if last.since.made <= later:  # A late sample finds the loop's last round, however old it is.
+        later = max(later, last.seen.made)
+    return piles.goes_on(end.made, later)
 
 
 def _levels_off(curve: Curve) -> bool:
