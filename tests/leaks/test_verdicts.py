@@ -33,6 +33,13 @@ for i in range(2000):
     recent.append(make())  # leaks
     if i % 5 == 0: kept.append(recent[-1])
 """,
+    "beside others of its line that stayed for long": """
+passing = []
+for i in range(120):
+    (passing if i < 24 else kept).append(make())  # leaks
+    if i == 60: passing.clear()
+    work(5)
+""",
     "also in a bounded queue": """
 recent = collections.deque(maxlen=999)
 def main(own):

@@ -35,7 +35,8 @@ def accusations(piles: Piles) -> dict[Origin, Accusation]:
     for pile in piles.occupied():
         origin = pile.origin
         batches = pile.settled(piles.now) if pile.turnovers < 2 else []  # Else it is a full cache.
-        if accusation := _more_objects(batches, piles) or _larger_objects(pile, piles.now):
+        more = _more_objects(batches, piles, _still_climbing(pile, batches))
+        if accusation := more or _larger_objects(pile, piles.now):
             found[origin].append(accusation._replace(records=pile.records()))
         elif batches:
             cleared[wording.source_of(*origin[:2]) or origin[:2], origin.kind].append(batches)
@@ -60,7 +61,7 @@ def _common_origin(records: Sequence[Record]) -> Origin:
 
 def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
     """One line may leak a little for each of many callers or routes, or in each run of a cell."""
-    small = [batches for batches in shares if len(_records_in(batches)) < _MANY]
+    small = [batches for batches in shares if _count(batches) < _MANY]
     if len(small) < 2:
         return None
     merged: dict[Moment, Batch] = {}
@@ -71,6 +72,10 @@ def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | 
 
 def _records_in(batches: Sequence[Batch]) -> list[Record]:
     return [record for batch in batches for record in batch.records]
+
+
+def _count(batches: Sequence[Batch]) -> int:
+    return sum(len(batch.records) for batch in batches)
 
 
 def _is_one_call(records: Sequence[Record]) -> bool:
@@ -99,12 +104,20 @@ def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
             return
 
 
-def _more_objects(batches: Sequence[Batch], piles: Piles) -> Accusation | None:
-    count = sum(len(batch.records) for batch in batches)
+def _still_climbing(pile: Pile, settled: Sequence[Batch]) -> float:
+    """The stretch of the newest members. That they may be passing is no sign of levelling off."""
+    newest = pile.batches[len(settled) :]
+    are_few = newest and _count(newest) < _count(settled)
+    return newest[-1].seen.made - newest[0].seen.made if are_few else 0
+
+
+def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -> Accusation | None:
+    count = _count(batches)
     if count < _FEW:
         return None
     climb = list(_climb(batches, count))
     start, end, now = batches[0].since, climb[-1][0].seen, piles.now
+    end = end._replace(made=end.made + climbing)
     stretch, after = end.made - start.made, now.made - end.made
     if after > stretch / 2 and (
         _is_set_up(stretch, after) or _levelled_off(end, stretch, batches[-1], piles)
