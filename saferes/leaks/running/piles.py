@@ -61,9 +61,13 @@ class Pile:
         if not self.record_sizes or largest > self.record_sizes[-1][1]:
             self.record_sizes.append((batch.seen, largest))
 
+    @property
+    def most_passing(self) -> float:
+        return _STAY_IS_MISSED_BY * self.most_gone
+
     def settled(self, now: Moment) -> list[Batch]:
         """Without the newest, if as many have come and gone before, and stayed as long."""
-        batches, passing = self.batches[:], _STAY_IS_MISSED_BY * self.most_gone
+        batches, passing = self.batches[:], self.most_passing
         while batches and passing > 0 and now.made - batches[-1].seen.made <= 2 * self.longest_stay:
             if len(batches[-1].records) > 2 * passing:
                 break

@@ -107,8 +107,11 @@ def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
 def _still_climbing(pile: Pile, settled: Sequence[Batch]) -> float:
     """The stretch of the newest members. That they may be passing is no sign of levelling off."""
     newest = pile.batches[len(settled) :]
-    are_few = newest and _count(newest) < _count(settled)
-    return newest[-1].seen.made - newest[0].seen.made if are_few else 0
+    if not newest or _count(pile.batches) <= 2 * pile.most_passing:
+        return 0
+    # A sample that finds more than can be passing has found growth since the one before.
+    start = newest[0].since if _count(newest) > pile.most_passing else newest[0].seen
+    return newest[-1].seen.made - start.made
 
 
 def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -> Accusation | None:
@@ -174,6 +177,8 @@ def _without_pause(curve: Curve) -> Curve:
     """One long stretch of other work, such as a validation, is no sign of slowing down."""
     for index, ((start, low), (end, high)) in enumerate(itertools.pairwise(curve), 1):
         if 2 * (end - start) > curve[-1][0] - curve[0][0]:
+            if 2 * (high - low) > curve[-1][1]:
+                return []  # No pause, but a gap between samples, which hides the shape.
             later = curve[index + 1 :]
             return [*curve[:index], *((at - end + start, n - high + low) for at, n in later)]
     return curve
