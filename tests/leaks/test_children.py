@@ -48,12 +48,23 @@ def test_a_leak_in_a_child_has_its_line_and_its_holder(folder, start):
     assert len(clean["children"]) == 1
 
 
-@pytest.mark.parametrize("options", ["close_fds=False", "env=own"])
-def test_a_script_with_a_shebang_is_watched(folder, options):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "['./tool'], close_fds=False",
+        "['./tool'], env=own",
+        "['../tool'], env=own, cwd='inner'",
+        "'./tool --x', shell=True, env=own",
+        "'./tool --x', shell=True, close_fds=False",
+        "['/usr/bin/env', './tool'], close_fds=False",
+    ],
+)
+def test_a_script_with_a_shebang_is_watched(folder, arguments):
+    (folder.path / "inner").mkdir()
     tool = f"#!{sys.executable}\nimport main\nmain.work()"
     (folder.path / folder.write("tool", tool)).chmod(0o755)
     start = "own = dict(os.environ); del own['PATH']; "
-    assert marked(folder.report(f"{WORKER}{start}subprocess.run(['./tool'], {options})"))
+    assert marked(folder.report(f"{WORKER}{start}subprocess.run({arguments})"))
 
 
 def test_a_compilers_include_option_is_no_isolated_python(folder):

@@ -139,7 +139,8 @@ def test_a_session_is_counted_once_and_its_growth_is_shown(folder, device):
     assert (line["line"], line["kind"], line["growth"]["released"]) == (4, "buffer", True)
 
 
-def test_memory_that_grows_outside_the_ledger_is_a_note(folder):
+@pytest.mark.parametrize("ending", ["", "import numpy, asyncio"])
+def test_memory_that_grows_outside_the_ledger_is_a_note(folder, ending):
     source = """
         import time
         kept, began = [], time.monotonic()
@@ -147,7 +148,7 @@ def test_memory_that_grows_outside_the_ledger_is_a_note(folder):
             kept += [b"1" * 2**18 for _ in range(int(elapsed * 80) - len(kept))]
             time.sleep(0.01)
     """
-    report = folder.report(source, "--fail-on-leak")
+    report = folder.report(f"{source}    {ending}", "--fail-on-leak")
     (note,) = report["outside"]
     assert note["bytes_per_second"] == pytest.approx(20 << 20, rel=0.25)
     assert "Note: this process's host memory grows by" in report["stderr"]

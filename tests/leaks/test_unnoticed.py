@@ -46,12 +46,17 @@ PROGRAMS = {
         print(inspect.isroutine(os.close), os.execve in os.supports_fd)
     """,
     "the collector's thresholds": """
-        import gc, time
+        import gc, pickle, time
         seen, until = set(), time.monotonic() + 1
         while time.monotonic() < until: seen.add(gc.get_threshold()), time.sleep(0)
-        print(seen)
+        print(seen, pickle.loads(pickle.dumps(gc.get_threshold)) is gc.get_threshold)
     """,
     "an empty environment": "import subprocess; print(subprocess.run(['/usr/bin/env'], env={}))",
+    "a mocked open": """
+        import subprocess, unittest.mock as mock
+        with mock.patch("builtins.open", mock.mock_open(read_data="text")):
+            print(subprocess.run(["/bin/true"], env={}))
+    """,
     "a mocked clock": """
         import time, unittest.mock
         with unittest.mock.patch("time.monotonic", side_effect=[1, 2]):
@@ -129,18 +134,29 @@ def test_its_own_module_wins_over_one_that_saferes_imports(folder):
     assert folder.run(folder.write("p.py", source + again)).stdout == "1\n1\n"
 
 
-def test_a_program_that_replaces_itself_gets_its_report_first(folder):
-    source = "import os\nkept = [make() for _ in range(99)]\nos.execvp('echo', ['echo', 'next'])"
+@pytest.mark.parametrize(
+    "call",
+    [
+        "execvp('echo', ['echo', 'next'])",
+        "execv('stage', ['stage'])",
+        "execve(os.open('/bin/echo', 0), ['echo', 'next'], {})",
+    ],
+)
+def test_a_program_that_replaces_itself_gets_its_report_first(folder, call):
+    (folder.path / folder.write("stage", "#!/bin/sh\necho next")).chmod(0o755)
+    source = f"import os\nkept = [make() for _ in range(99)]\nos.{call}"
     report = folder.report(opencl(source))
     assert (report["leaked"], report["stdout"]) == (True, "next\n")
     assert "replaced itself with a program that is not watched" in report["stderr"]
 
 
-def test_the_watch_goes_on_after_an_exec_that_fails(folder):
+@pytest.mark.parametrize("path", ["./text", "./stale", "ls"])
+def test_the_watch_goes_on_after_an_exec_that_fails(folder, path):
+    (folder.path / folder.write("stale", "#!/no/such/python")).chmod(0o755)
     (folder.path / folder.write("text", "no program")).chmod(0o755)
-    source = """
+    source = f"""
         import contextlib, os
-        with contextlib.suppress(OSError): os.execv("./text", ["text"])
+        with contextlib.suppress(OSError): os.execv({path!r}, ["name"])
         kept = [make() for _ in range(99)]
     """
     assert folder.report(opencl(source))["leaked"]

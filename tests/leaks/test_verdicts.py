@@ -77,6 +77,13 @@ class Service:
 service = Service()
 for _ in range(200): service.responses.append(make())  # leaks
 """,
+    "beside a maxsize in a class with a library's base": """
+import threading
+class Service(threading.Thread):
+    def __init__(self, maxsize): self.maxsize, self.responses = maxsize, []
+service = Service(1 << 20)
+for _ in range(200): service.responses.append(make())  # leaks
+""",
     "in a function, and in a bounded queue too": """
 recent = collections.deque(maxlen=999)
 def main():
@@ -110,6 +117,7 @@ for _ in range(200):
 }
 CLEAN = {
     "set-up": "weights = [large() for _ in range(24)]\nwork(100)",
+    "two short lists": "inputs = [make() for _ in range(10)]\nout = [make() for _ in range(10)]",
     "a data set": "batches = [make() for _ in range(500)]\nwork(5000)",
     "set-up, then work that makes nothing": """
 weights = [make() for _ in range(24)]
@@ -217,6 +225,18 @@ import sys; sys.path.append("site-packages"); import models
 model = models.load(functools.partial(cl.Buffer, ctx, 1))
 """
     folder.report(opencl(HELPERS + source), "--fail-on-leak")
+
+
+def test_a_librarys_own_loop_may_leak_by_several_routes(folder):
+    step = "\n        kept.append(make())" * 4
+    library = f"def fit(make):\n    kept = []\n    for _ in range(250):{step}\n    return kept"
+    folder.write("site-packages/models.py", library)
+    source = """
+import sys; sys.path.append("site-packages"); import models
+history = models.fit(functools.partial(cl.Buffer, ctx, 1, 64))  # leaks
+"""
+    (line,) = marked(folder.report(opencl(HELPERS + source)))
+    assert line["objects"] == 1000
 
 
 def test_one_kept_output_among_a_librarys_temporaries(folder):

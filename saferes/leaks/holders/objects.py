@@ -7,7 +7,6 @@ import functools
 import gc
 import inspect
 import re
-import sys
 import types
 from typing import Any
 
@@ -65,6 +64,16 @@ def length_of(value: Any) -> int | None:
     return None
 
 
+def _is_librarys_container(cls: type) -> bool:
+    """A `maxsize` that the user's own class sets may mean anything."""
+    init = of_class(cls, "__dict__").get("__init__")
+    if type(init) is not types.FunctionType:
+        return False
+    return "maxsize" in init.__code__.co_varnames and authors.is_installed(
+        init.__code__.co_filename
+    )
+
+
 def limit_of(value: Any) -> int | None:
     """How much a `deque`, a `functools` cache, a queue or a library's cache class takes at most."""
     limits: list[object]
@@ -73,9 +82,7 @@ def limit_of(value: Any) -> int | None:
     elif issubclass(type(value), collections.deque):
         limits = [vars(collections.deque)["maxlen"].__get__(value)]
     else:
-        # A class that is all the user's may have a `maxsize` that means anything.
-        modules = (sys.modules.get(module_of(cls)) for cls in of_class(type(value), "__mro__"))
-        is_librarys = any(authors.is_installed(authors.file_of(module)) for module in modules)
+        is_librarys = any(map(_is_librarys_container, of_class(type(value), "__mro__")))
         fields = list(dict.items(namespace_of(value))) if is_librarys else []
         limits = [limit for name, limit in fields if type(name) is str and _LIMIT.fullmatch(name)]
     return next((limit for limit in limits if type(limit) is int and limit > 0), None)

@@ -6,9 +6,12 @@ import collections
 import contextlib
 import functools
 import operator
+import sys
 import threading
+import traceback
 from collections.abc import Hashable, Iterator
 from time import monotonic, sleep
+from types import CodeType
 from typing import Any
 
 from saferes.leaks.holders import objects
@@ -34,7 +37,7 @@ class PyTorchObserver(PollingObserver):
         self._asking = threading.local()
         self._spare = 0
         self._gate = threading.RLock()  # A backward pass takes it to begin.
-        self._in_backward: set[int] = set()  # Threads.
+        self._in_backward: dict[int, CodeType] = {}  # Threads, with the code that began it.
         self._graphs_are_still = False
 
     def install(self, module: Any) -> None:
@@ -54,24 +57,34 @@ class PyTorchObserver(PollingObserver):
     def _begin_backward(self, *_: object, **__: object) -> None:
         """Gradients are made by a thread that runs no Python, so they get this line."""
         if not self._is_inside_backward():
+            self._end_backward()
             with self._gate:
-                self._in_backward.add(threading.get_ident())
+                self._in_backward[threading.get_ident()] = sys._getframe(1).f_code
             if self.is_on:
                 self._last_backward = sites.callers()
 
     def _end_backward(self, *_: object) -> None:
         if not self._is_inside_backward():
-            self._in_backward.discard(threading.get_ident())
+            self._in_backward.pop(threading.get_ident(), None)
+
+    def _backward_is_running(self) -> bool:
+        """One that ended with an exception is still listed."""
+        frames = sys._current_frames()
+        return any(
+            frame.f_code is code
+            for thread, code in self._in_backward.copy().items()
+            if thread in frames
+            for frame, _ in traceback.walk_stack(frames[thread])
+        )
 
     @contextlib.contextmanager
     def holding_still(self) -> Iterator[None]:
         """A backward pass frees saved tensors and replaces gradients without the GIL."""
-        self._end_backward()  # This thread's last one may have ended with an exception.
         with self._gate:
             deadline = monotonic() + (0 if self._is_inside_backward() else _LONGEST_WAIT)
-            while self._in_backward and monotonic() < deadline:
+            while self._backward_is_running() and monotonic() < deadline:
                 sleep(0.001)
-            self._graphs_are_still = not self._in_backward
+            self._graphs_are_still = not self._backward_is_running()
             try:
                 yield
             finally:
@@ -79,7 +92,7 @@ class PyTorchObserver(PollingObserver):
 
     def forget_parent(self) -> None:
         super().forget_parent()
-        self._gate, self._in_backward = threading.RLock(), set()
+        self._gate, self._in_backward = threading.RLock(), {}
 
     def switch(self, on: bool) -> None:
         self.is_on = on

@@ -75,6 +75,8 @@ class Monitor:
         self._piles = Piles(self._now())
         # Memory grows while a program starts: until its first resource, and its last large import.
         self._started_at, self._modules = 0.0, len(sys.modules)
+        # The longest stretch before such an import, in seconds, and what grew in it.
+        self._before_import: tuple[float, list[OutsideGrowth]] = 0.0, []
         self._accused: dict[Origin, verdicts.Accusation] = {}
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
@@ -154,7 +156,7 @@ class Monitor:
     def _judge(self, making: object = None) -> None:
         now = self._now()
         if self._piles.now.made < 1 <= now.made:
-            self._started_at = now.seconds
+            self._started_at, self._before_import = now.seconds, (0.0, [])
         if making:  # That resource is counted already, and is not in the ledger yet.
             now = now._replace(made=now.made - 1)
         self._piles.sample(now, in_use(records_below()), making)
@@ -187,6 +189,8 @@ class Monitor:
         # A session may be half open or half closed at this moment, so none is asked.
         seconds = monotonic() - self._began
         if len(sys.modules) > self._modules + _LARGE_IMPORT:
+            if (length := seconds - self._started_at) > self._before_import[0]:
+                self._before_import = length, self._outside(seconds)
             self._started_at, self._modules = seconds, len(sys.modules)
         self._gauge.sample(seconds, records_below(), free_bytes(ask_sessions=False))
 
@@ -242,6 +246,8 @@ class Monitor:
         return found
 
     def _outside(self, seconds: float) -> list[OutsideGrowth]:
+        if seconds - self._started_at < self._before_import[0]:
+            return self._before_import[1]
         if seconds - self._started_at <= _SHORTEST_OUTSIDE_SECONDS:
             return []
         return self._gauge.since(self._started_at).growing((*WHOLE_RUN, 1 / 2))

@@ -126,10 +126,10 @@ class Piles:
     def occupied(self) -> Iterator[Pile]:
         return (pile for pile in self._piles.values() if pile.batches)
 
-    def size_of(self, origin: Origin) -> int:
+    def records_of(self, origin: Origin) -> list[Record]:
         """By all its routes."""
         piles = (pile for pile in self.occupied() if pile.origin == origin)
-        return sum(len(batch.records) for pile in piles for batch in pile.batches)
+        return [record for pile in piles for record in pile.records()]
 
     def goes_on(self, before: float, after: float) -> bool:
         """Whether a call path that was busy `before` one point was so `after` another."""

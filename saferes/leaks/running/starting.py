@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from time import monotonic, sleep
@@ -73,15 +75,25 @@ def _text_of(command: Any) -> str:
     return ""
 
 
-def start_of(program: Any) -> bytes:
+def _start_of(path: Any) -> bytes:
     """The first bytes of an executable file, which tell how the system would run it."""
-    with contextlib.suppress(OSError, TypeError), open(shutil.which(program) or "", "rb") as file:
-        return file.read(4)
+    with contextlib.suppress(OSError, TypeError, ValueError):
+        path = f"/dev/fd/{path}" if isinstance(path, int) else os.path.abspath(path)
+        with io.FileIO(shutil.which(path) or "") as file:  # The program may have mocked `open`.
+            return file.read(256)
     return b""
 
 
-def _may_be_python(program: Any, words: Any) -> bool:
-    return bool(_PYTHON.search(_text_of(words))) or start_of(program).startswith(b"#!")
+def would_run(path: Any) -> bool:
+    """Whether an `exec` of this path or descriptor can be expected to succeed."""
+    start = _start_of(path)
+    if script := re.match(rb"#![ \t]*([^ \t\n]+)", start):
+        return bool(_start_of(script[1]))
+    return start.startswith(b"\x7fELF")
+
+
+def _may_be_python(path: Any, words: Any) -> bool:
+    return bool(_PYTHON.search(_text_of(words))) or _start_of(path).startswith(b"#!")
 
 
 def _before_start(command: Any) -> None:
@@ -124,16 +136,25 @@ def _patch_subprocess(subprocess: Any) -> None:
 
     def _execute_child(popen: Any, words: Any, *rest: Any) -> None:
         executable, before_exec, close_fds, pass_fds, cwd, env, *others = rest
+        shell = others[2]
         if not isinstance(words, str | bytes | os.PathLike):
             words = list(words)
         _before_start(words)
-        if env is not None or not close_fds:  # Without `close_fds`, it passes `os.environ` on.
-            given = (os.environ if env is None else env).items()
-            own = {os.fsdecode(name): os.fsdecode(value) for name, value in given}
+        if env is not None:
+            own = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
             program = executable or (words[0] if isinstance(words, list) and words else words)
-            # With a PATH it may start anything. Without, it is meant to see nothing else.
-            if (env is not None and "PATH" in own) or _may_be_python(program, words):
+            path = os.path.join(_text_of(cwd), _text_of(program))
+            # With a PATH or a shell it may start anything. Else it is meant to see nothing more.
+            if "PATH" in own or shell or _may_be_python(path, words):
                 env = own | _folder.variables(own)
         start(popen, words, executable, before_exec, close_fds, pass_fds, cwd, env, *others)
 
     subprocess.Popen._execute_child = _execute_child
+    if sys.version_info < (3, 13) and (spawn := getattr(subprocess.Popen, "_posix_spawn", None)):
+
+        def _posix_spawn(popen: Any, words: Any, executable: Any, env: Any, *rest: Any) -> None:
+            """It would pass `os.environ` on, which lacks our variables."""
+            env = os.environ | _folder.variables(os.environ) if env is None else env
+            spawn(popen, words, executable, env, *rest)
+
+        subprocess.Popen._posix_spawn = _posix_spawn

@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable
 from time import monotonic, sleep
 
+from saferes.leaks.observers.wrapping import between
+
 _LONGEST_WAIT = 5.0
 _NEVER = 2**31 - 2
 
@@ -30,7 +32,8 @@ class Ticker:
     """Calls `tick` over and over. Each call gives the seconds until the next."""
 
     def __init__(self, tick: Callable[[], float]) -> None:
-        gc.get_threshold = functools.wraps(_real_thresholds)(functools.partial(_thresholds))
+        stand_in = functools.wraps(_real_thresholds)(functools.partial(_thresholds))
+        gc.get_threshold = between(None, stand_in, None)
         self._tick = tick
         self._stopped, self._done = threading.Lock(), threading.Event()
         self._done.set()

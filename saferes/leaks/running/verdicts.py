@@ -62,10 +62,11 @@ def _common_origin(records: Sequence[Record]) -> Origin:
 def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
     """One line may leak a little for each of many callers or routes, or in each run of a cell."""
     small = [batches for batches in shares if _count(batches) < _MANY]
-    if len(small) < 2:
+    origins = {Origin.of(_records_in(batches)[0]) for batches in small}
+    if len(small) < 2 or 1 < len(origins) < _FEW:  # A few callers may each set something up.
         return None
     merged: dict[Moment, Batch] = {}
-    for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)))):
+    for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)[0]))):
         merged.setdefault(batch.seen, Batch(batch.since, batch.seen)).records |= batch.records
     return _more_objects([merged[moment] for moment in sorted(merged)], piles)
 
@@ -78,18 +79,21 @@ def _count(batches: Sequence[Batch]) -> int:
     return sum(len(batch.records) for batch in batches)
 
 
-def _is_one_call(records: Sequence[Record]) -> bool:
-    return authors.runs_once(stack_of(records[0]))
+def _is_one_call(record: Record) -> bool:
+    return authors.runs_once(stack_of(record))
 
 
-def _was_built_by_one_call(records: Sequence[Record]) -> bool:
+def _was_built_by_one_call(record: Record, stretch: float, piles: Piles) -> bool:
     """As a model is, by a loop inside a library. Without such a loop, `map` may be the caller."""
-    if not _is_one_call(records):
+    if not _is_one_call(record):
         return False
-    stack = stack_of(records[0])
+    origin, stack = Origin.of(record), stack_of(record)
+    records = piles.records_of(origin)
+    if stretch >= 8 * len(records):
+        return False
     if not stack[-1][1]:  # A C library.
         return len(records) < _MOST_ALIKE_IN_ONE_CALL
-    deeper = stack[stack.index(Origin.of(records[0]).path[0]) + 1 :]
+    deeper = stack[stack.index(origin.path[0]) + 1 :]
     alike = max(collections.Counter(record.nbytes for record in records).values())
     return alike < _MOST_ALIKE_IN_ONE_CALL and any(authors.may_be_in_loop(*x) for x in deeper)
 
@@ -137,7 +141,7 @@ def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -
     growing = end.seconds - batches[0].seen.seconds
     if stretch < SHORT_STRETCH and busy_after > max(1, 20 * growing):
         return None
-    if _was_built_by_one_call(records) and stretch < 8 * piles.size_of(Origin.of(records[0])):
+    if _was_built_by_one_call(records[0], stretch, piles):
         return None
     return Accusation(records, start, batches[-1].seen, count, nbytes)
 

@@ -14,7 +14,7 @@ from saferes.leaks.observers.wrapping import preceded_by
 from saferes.leaks.reports.report import Report
 from saferes.leaks.running.monitor import Monitor
 from saferes.leaks.running.program import drop_modules
-from saferes.leaks.running.starting import start_of
+from saferes.leaks.running.starting import would_run
 from saferes.leaks.running.ticker import Ticker
 from saferes.lifetime import sites
 
@@ -119,9 +119,9 @@ def _report_and_exit(status: int) -> None:
         _real_exit(status)
 
 
-def _before_exec(path: str, *_: object, **__: object) -> None:
+def _before_exec(path: object, *_: object, **__: object) -> None:
     # After a call that fails, as most of those by `execvp` do, the run goes on.
-    if start_of(path).startswith((b"#!", b"\x7fELF")):
+    if would_run(path):
         _current().finish(None)
 
 
