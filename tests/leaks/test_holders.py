@@ -220,3 +220,20 @@ def test_a_search_does_not_read_a_graph_that_backward_is_freeing(folder):
         print(searches > 3)
     """
     assert folder.python(folder.write("p.py", source)).stdout == "True\n"
+
+
+def test_graphs_are_read_after_a_backward_that_failed_in_another_thread(folder):
+    source = """
+        import contextlib, threading, torch
+        from saferes import gpu
+        from saferes.leaks import observing
+        gpu.observe()
+        def fail():
+            with contextlib.suppress(RuntimeError): torch.ones(1).backward()
+        thread = threading.Thread(target=fail)
+        thread.start(), thread.join()
+        (observer,) = [each for each in observing._installed if each.title == "PyTorch"]
+        node = torch.ones(1, requires_grad=True).exp().grad_fn
+        with observer.holding_still(): print(observer.opener_for(type(node)) is not None)
+    """
+    assert folder.python(folder.write("p.py", source)).stdout == "True\n"

@@ -104,6 +104,12 @@ main()
         ["def remember(): kept.append(make())  # leaks", "for _ in range(5):"]
         + [" remember()"] * 20
     ),
+    "a little for each of two callers": """
+def remember(): kept.append(make())  # leaks
+for _ in range(15):
+    remember()
+    remember()
+""",
     "until an exit handler clears it": """
 import atexit; atexit.register(kept.clear)
 for _ in range(200): kept.append(make())  # leaks
@@ -140,6 +146,12 @@ for _ in range(1000):
     "a cache that evicts at random": (
         "cache = {}\nfor _ in range(1500): cache[chance.randrange(200)] = make()"
     ),
+    "a full cache that seldom replaces an entry": """
+for i in range(300):
+    work(1)
+    if i < 100: kept.append(make())
+    elif chance.random() < .05: kept[chance.randrange(100)] = make()
+""",
     "an lru_cache that has just filled": (
         "get = functools.lru_cache(128)(lambda _: make())\nfor i in range(140): get(i)"
     ),
@@ -225,6 +237,23 @@ import sys; sys.path.append("site-packages"); import models
 model = models.load(functools.partial(cl.Buffer, ctx, 1))
 """
     folder.report(opencl(HELPERS + source), "--fail-on-leak")
+
+
+def test_a_librarys_cache_that_is_a_dataclass_is_bounded(folder):
+    library = """
+        import dataclasses
+        @dataclasses.dataclass
+        class Cache:
+            maxsize: int
+            entries: list
+    """
+    folder.write("site-packages/caches.py", library)
+    source = """
+import sys; sys.path.append("site-packages"); import caches
+cache = caches.Cache(999, [])
+for _ in range(200): cache.entries.append(make())
+"""
+    assert "at most 999" in folder.report(opencl(source), "--fail-on-leak")["stderr"]
 
 
 def test_a_librarys_own_loop_may_leak_by_several_routes(folder):

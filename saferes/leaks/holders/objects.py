@@ -7,6 +7,7 @@ import functools
 import gc
 import inspect
 import re
+import sys
 import types
 from typing import Any
 
@@ -69,9 +70,9 @@ def _is_librarys_container(cls: type) -> bool:
     init = of_class(cls, "__dict__").get("__init__")
     if type(init) is not types.FunctionType:
         return False
-    return "maxsize" in init.__code__.co_varnames and authors.is_installed(
-        init.__code__.co_filename
-    )
+    names = (*init.__code__.co_varnames, *init.__code__.co_names)
+    file = authors.file_of(sys.modules.get(module_of(cls)))
+    return any(map(_LIMIT.fullmatch, names)) and authors.is_installed(file)
 
 
 def limit_of(value: Any) -> int | None:

@@ -80,6 +80,7 @@ class Monitor:
         self._accused: dict[Origin, verdicts.Accusation] = {}
         self._suspects: dict[Origin, Suspect] = {}
         self._gauge = Gauge(for_charts=True)
+        self._may_be_behind = False  # A resource is counted just before it enters the ledger.
         self._fault = ""
         self._last_records: list[Record] = []
         self._last_report: Report | None = None
@@ -119,7 +120,8 @@ class Monitor:
         with self._lock, self._containing_faults():
             progress = self._made() - self._piles.now.made
             is_due = progress >= self._stride() and self._for_progress.allows
-            if is_due or (progress > 0 and self._for_timer.allows):
+            if is_due or ((progress > 0 or self._may_be_behind) and self._for_timer.allows):
+                self._may_be_behind = progress > 0
                 self._sample(self._for_progress if is_due else self._for_timer, None, is_news=True)
             else:
                 self._sample_memory_if_due()
@@ -246,11 +248,10 @@ class Monitor:
         return found
 
     def _outside(self, seconds: float) -> list[OutsideGrowth]:
-        if seconds - self._started_at < self._before_import[0]:
-            return self._before_import[1]
-        if seconds - self._started_at <= _SHORTEST_OUTSIDE_SECONDS:
-            return []
-        return self._gauge.since(self._started_at).growing((*WHOLE_RUN, 1 / 2))
+        length, (earlier_length, earlier) = seconds - self._started_at, self._before_import
+        is_long = length > _SHORTEST_OUTSIDE_SECONDS
+        found = self._gauge.since(self._started_at).growing((*WHOLE_RUN, 1 / 2)) if is_long else []
+        return found or (earlier if earlier_length > 2 * length else [])
 
     def _report(self) -> Report:
         seconds, timeline = monotonic() - self._began, list(self._gauge.timeline.points)

@@ -62,13 +62,18 @@ def _common_origin(records: Sequence[Record]) -> Origin:
 def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
     """One line may leak a little for each of many callers or routes, or in each run of a cell."""
     small = [batches for batches in shares if _count(batches) < _MANY]
-    origins = {Origin.of(_records_in(batches)[0]) for batches in small}
-    if len(small) < 2 or 1 < len(origins) < _FEW:  # A few callers may each set something up.
+    if len(small) < 2 or (len(small) < _FEW and not _take_turns(small)):
         return None
     merged: dict[Moment, Batch] = {}
     for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)[0]))):
         merged.setdefault(batch.seen, Batch(batch.since, batch.seen)).records |= batch.records
     return _more_objects([merged[moment] for moment in sorted(merged)], piles)
+
+
+def _take_turns(shares: list[list[Batch]]) -> bool:
+    """As in one loop. A few that come one after another each set something up."""
+    pairs = itertools.combinations(shares, 2)
+    return any(max(a[0].since, b[0].since) < min(a[-1].since, b[-1].since) for a, b in pairs)
 
 
 def _records_in(batches: Sequence[Batch]) -> list[Record]:
@@ -111,11 +116,13 @@ def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
 def _still_climbing(pile: Pile, settled: Sequence[Batch]) -> float:
     """The stretch of the newest members. That they may be passing is no sign of levelling off."""
     newest = pile.batches[len(settled) :]
-    if not newest or _count(pile.batches) <= 2 * pile.most_passing:
+    if not (settled and newest) or _count(pile.batches) <= 2 * pile.most_passing:
         return 0
     # A sample that finds more than can be passing has found growth since the one before.
     start = newest[0].since if _count(newest) > pile.most_passing else newest[0].seen
-    return newest[-1].seen.made - start.made
+    stretch, earlier = newest[-1].seen.made - start.made, start.made - settled[0].since.made
+    # A full cache that replaces an entry now and then is far slower than it was while it filled.
+    return stretch if 2 * _count(newest) * earlier >= _count(settled) * stretch else 0
 
 
 def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -> Accusation | None:
