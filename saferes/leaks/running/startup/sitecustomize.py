@@ -38,11 +38,12 @@ def _start() -> None:
         watch_this_child(reports, native=mode == "native")
 
 
-_start()
-_this = sys.modules.pop(__name__)
-try:
-    __import__(__name__)  # The one that this file hides.
-except ImportError as error:
-    if error.name != __name__:
-        raise
-    sys.modules[__name__] = _this
+if __name__ == "sitecustomize":  # And not a tool that imports every file of the package.
+    _start()
+    _this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)  # The one that this file hides.
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+        sys.modules[__name__] = _this
