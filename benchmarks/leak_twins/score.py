@@ -75,7 +75,7 @@ def run(program: Path, flags: list[str], arguments: list[str]) -> Run:
                 return Run(process.communicate()[1], f"not done after {SECONDS} s")
         # Every program prints a result. One that crashed leaks nothing, and must not score.
         if not stdout or "Traceback (most recent call last)" in stdout + stderr:
-            return Run(stdout + stderr, "it failed")
+            return Run(stdout + stderr, f"it failed, with status {process.returncode}")
         try:
             report = json.loads(output.read_text())
             accused = [entry for entry in report["lines"] if entry["leak"]]

@@ -198,42 +198,106 @@ def test_tensors_and_their_graphs(job, monkeypatch, source, holder):
     assert re.fullmatch(rf"job\.{holder}", job(source))
 
 
-def test_a_search_does_not_read_a_graph_that_backward_is_freeing(folder):
+SEARCHER = """
+import queue, sys, threading, time, torch
+from saferes import gpu
+from saferes.leaks import observing
+from saferes.leaks.holders import custody
+from saferes.lifetime.record import Record
+gpu.observe()
+(observer,) = [each for each in observing._installed if each.title == "PyTorch"]
+weights = [torch.ones(64, requires_grad=True) for _ in range(30)]
+w = weights[0]
+"""
+GRAPH_CHANGES = {
+    "backward": "y = w\nfor _ in range(300): y = (y * 2).sin()\ny.sum().backward()",
+    "zero_grad": "for p in weights: p.grad = torch.ones(64)\nfor p in weights: p.grad = None",
+    "in place": "y = w * 2\nfor _ in range(20): y.mul_(2); v = y[:9]; y.add_(1); v.sin()",
+}
+
+
+@pytest.mark.parametrize("threads", ["train, search", "search, train"])
+@pytest.mark.parametrize("change", GRAPH_CHANGES)
+def test_a_search_does_not_read_a_graph_that_another_thread_is_changing(folder, change, threads):
     """Reading it would crash the process."""
-    source = """
-        import threading, time, torch
-        from saferes import gpu
-        from saferes.leaks.holders import custody
-        from saferes.lifetime.record import Record
-        gpu.observe()
-        w, until = torch.ones(64, requires_grad=True), time.monotonic() + 4
+    source = f"""
+        sys.setswitchinterval(1e-5)
+        done, step = False, compile({GRAPH_CHANGES[change]!r}, __file__, "exec")
         def train():
-            while time.monotonic() < until:
-                loss = w
-                for _ in range(300): loss = (loss * 2).sin()
-                loss.sum().backward()
-        thread = threading.Thread(target=train)
-        thread.start()
-        searches = 0
-        while thread.is_alive():  # Each looks at everything, since nothing holds this record.
-            searches += not custody.search([[Record()]], into_libraries=False)[0].held_by
-        print(searches > 3)
+            while not done: exec(step, globals())
+        def search():
+            global done
+            until = time.monotonic() + 4
+            while time.monotonic() < until:  # Each looks at everything, as nothing holds this.
+                custody.search([[Record()]], into_libraries=False)
+            done = True
+        main, other = {threads}
+        thread = threading.Thread(target=other)
+        thread.start(), main(), thread.join()
+        print("survived")
     """
-    assert folder.python(folder.write("p.py", source)).stdout == "True\n"
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert (result.returncode, result.stdout) == (0, "survived\n")
+
+
+@pytest.mark.parametrize(
+    ("other_thread", "expected"),
+    [
+        ("queue.Queue().get()", "total.grad_fn False"),
+        ("time.sleep(999)", "total.grad_fn False"),
+        ("(w * 2).sum().backward()", "total.grad_fn False"),
+        ("time.sleep(0.01); time.sleep(0.01)", "None True"),
+    ],
+)
+def test_graphs_are_read_beside_a_busy_main_thread_unless_another_works(
+    folder, other_thread, expected
+):
+    source = f"""
+        x = torch.ones(64)
+        observer.records[x.data_ptr()] = Record()
+        total = (w * x).sum()
+        del x
+        def other():
+            while True: {other_thread}
+        def search():
+            (found,) = custody.search([[*observer.records.values()]], into_libraries=False)
+            print(found.held_by and found.held_by.path, found.is_unsure, flush=True)
+        threading.Thread(target=other, daemon=True).start()
+        thread = threading.Thread(target=search)
+        thread.start()
+        while thread.is_alive(): (w * 2).sin()
+        __import__("os")._exit(0)  # PyTorch aborts if Python ends under a thread that uses it.
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout == expected + "\n"
+
+
+def test_an_interrupt_reaches_a_main_thread_that_a_search_has_paused(folder):
+    source = """
+        import signal
+        def search():
+            with observer.holding_still():
+                signal.raise_signal(signal.SIGINT)
+        try:
+            threading.Thread(target=search).start()
+            until = time.monotonic() + 20
+            while time.monotonic() < until: pass
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout == "interrupted\n"
 
 
 def test_graphs_are_read_after_a_backward_that_failed_in_another_thread(folder):
     source = """
-        import contextlib, threading, torch
-        from saferes import gpu
-        from saferes.leaks import observing
-        gpu.observe()
+        import contextlib
         def fail():
             with contextlib.suppress(RuntimeError): torch.ones(1).backward()
         thread = threading.Thread(target=fail)
         thread.start(), thread.join()
-        (observer,) = [each for each in observing._installed if each.title == "PyTorch"]
-        node = torch.ones(1, requires_grad=True).exp().grad_fn
-        with observer.holding_still(): print(observer.opener_for(type(node)) is not None)
+        with observer.holding_still(): print(observer._graphs_are_still())
     """
-    assert folder.python(folder.write("p.py", source)).stdout == "True\n"
+    assert (
+        folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source))).stdout == "True\n"
+    )

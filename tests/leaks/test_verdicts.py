@@ -126,9 +126,10 @@ CLEAN = {
     "two short lists": "inputs = [make() for _ in range(10)]\nout = [make() for _ in range(10)]",
     "a data set": "batches = [make() for _ in range(500)]\nwork(5000)",
     "set-up, then work that makes nothing": """
+began = time.monotonic()
 weights = [make() for _ in range(24)]
-began = time.process_time()
-while time.process_time() < began + 1.5: pass
+until = time.process_time() + 1.5 + 25 * (time.monotonic() - began)  # A busy machine slows set-up.
+while time.process_time() < until: pass
 """,
     "a warm-up": "for i in range(1000):\n x = make()\n if i < 400: kept.append(x)",
     "a cache of cyclic keys": """

@@ -32,7 +32,9 @@ GARBAGE = HeldBy("only a garbage cycle", "break the cycle, or call gc.collect()"
 _NATIVE = HeldBy("native code", "no Python object leads to it")
 _NOTHING = HeldBy("nothing in Python", "it stays until a call or its scope releases it")
 _UNKNOWN = HeldBy(
-    "unknown", "the search ran out of time, or left out a function that calls locals()"
+    "unknown",
+    "the search ran out of time, or left out a function that calls locals(), "
+    "or autograd graphs while another thread was at work",
 )
 
 
@@ -116,7 +118,7 @@ class _Branches:
 def _custody(heap: HeapSearch, pile: Sequence[Record]) -> Custody:
     branches = _Branches(heap, pile)
     if 2 * len(branches.records) < len(pile):
-        return Custody(is_unsure=heap.timed_out or heap.skipped_a_frame)
+        return Custody(is_unsure=heap.timed_out or heap.left_something_out)
     chain = branches.heaviest_chain()
     weights = [branches.weights[id(item)] for item in chain]
     # The last object that holds most of what its variable does. One resource has no such object.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from saferes.leaks import observing
 from saferes.leaks.holders import objects
-from saferes.leaks.observers.base import Opener
+from saferes.leaks.observers.base import UNREAD, Opener
 from saferes.lifetime import authors
 from saferes.lifetime.record import Record
 from saferes.lifetime.sites import PACKAGE_FOLDER
@@ -55,7 +55,7 @@ class HeapSearch:
         self.spellings: dict[int, str] = {}  # Of the steps that an opener has named.
         self.found: dict[Record, object] = {}
         self.timed_out = False
-        self.skipped_a_frame = False
+        self.left_something_out = False
 
     def run(self, *, into_libraries: bool) -> None:
         """What lasts comes first, so that a parameter is not named in place of its source."""
@@ -96,7 +96,7 @@ class HeapSearch:
         for frame, thread in frames:
             if self._missing and not self.timed_out:
                 if (namespace := objects.locals_of(frame)) is None:
-                    self.skipped_a_frame |= authors.is_users(frame.f_code.co_filename)
+                    self.left_something_out |= authors.is_users(frame.f_code.co_filename)
                     continue
                 self._add_root(namespace, Root("", frame.f_code, thread))
                 self._spread([namespace])
@@ -140,7 +140,9 @@ class HeapSearch:
             return []
         children = gc.get_referents(item)
         for spelling, child in () if isinstance(rule, str) else rule(item):
-            if id(child) not in self.parents:
+            if child is UNREAD:
+                self.left_something_out = True
+            elif id(child) not in self.parents:
                 self.spellings[id(child)] = spelling
                 self._kept.append(child)
                 children.append(child)

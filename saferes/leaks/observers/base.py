@@ -14,6 +14,7 @@ from saferes.native.roster import Mark, Roster
 
 # What an object keeps alive, each with its spelling in a path, if it has one.
 Opener = Callable[[Any], Iterable[tuple[str, object]]]
+UNREAD = object()  # An opener gives this in place of what it cannot read safely just now.
 
 MARK = "_saferes_mark"
 blind_spot_listeners: list[Callable[[], object]] = []

@@ -15,7 +15,8 @@ from types import CodeType
 from typing import Any
 
 from saferes.leaks.holders import objects
-from saferes.leaks.observers.base import Opener
+from saferes.leaks.holders.standstill import Standstill
+from saferes.leaks.observers.base import UNREAD, Opener
 from saferes.leaks.observers.polling import PollingObserver, stack_from
 from saferes.leaks.observers.wrapping import preceded_by, watch_method
 from saferes.lifetime import sites
@@ -38,7 +39,8 @@ class PyTorchObserver(PollingObserver):
         self._spare = 0
         self._gate = threading.RLock()  # A backward pass takes it to begin.
         self._in_backward: dict[int, CodeType] = {}  # Threads, with the code that began it.
-        self._graphs_are_still = False
+        self._backward_is_held = False
+        self._standstill = Standstill()
 
     def install(self, module: Any) -> None:
         self._torch = module
@@ -79,20 +81,26 @@ class PyTorchObserver(PollingObserver):
 
     @contextlib.contextmanager
     def holding_still(self) -> Iterator[None]:
-        """A backward pass frees saved tensors and replaces gradients without the GIL."""
+        """Without the GIL, `backward` frees saved tensors, `zero_grad` frees gradients, and an
+        operation in place rewrites a graph. Reading one at that moment crashes the process."""
         with self._gate:
             deadline = monotonic() + (0 if self._is_inside_backward() else _LONGEST_WAIT)
             while self._backward_is_running() and monotonic() < deadline:
                 sleep(0.001)
-            self._graphs_are_still = not self._backward_is_running()
+            self._backward_is_held = not self._backward_is_running()
             try:
-                yield
+                with self._standstill.attempted():
+                    yield
             finally:
-                self._graphs_are_still = False
+                self._backward_is_held = False
+
+    def _graphs_are_still(self) -> bool:
+        return self._backward_is_held and self._standstill.holds()
 
     def forget_parent(self) -> None:
         super().forget_parent()
         self._gate, self._in_backward = threading.RLock(), {}
+        self._standstill.forget_parent()
 
     def switch(self, on: bool) -> None:
         self.is_on = on
@@ -167,7 +175,7 @@ class PyTorchObserver(PollingObserver):
         if issubclass(cls, self._torch._C.StorageBase):
             return self._open_storage
         fields = objects.c_fields(cls)
-        if "next_functions" not in fields or not self._graphs_are_still:
+        if "next_functions" not in fields:
             return None
         wanted = [f for name, f in fields.items() if name.startswith(("_raw_saved", "variable"))]
         return functools.partial(self._open_node, fields["next_functions"], wanted)
@@ -183,8 +191,8 @@ class PyTorchObserver(PollingObserver):
         with self._torch._C.DisableTorchFunction():  # A subclass's code must not run.
             with contextlib.suppress(RuntimeError):  # Sparse tensors have no storage.
                 found += self._open_storage(base.untyped_storage(tensor))
-            if not self._graphs_are_still:
-                return found
+            if not self._graphs_are_still():
+                return [*found, ("", UNREAD)]
             with contextlib.suppress(RuntimeError):  # A view whose base was changed in place.
                 node = base.grad_fn.__get__(tensor)
                 found.append((".grad_fn", node))
@@ -194,6 +202,9 @@ class PyTorchObserver(PollingObserver):
 
     def _open_node(self, inputs: Any, fields: list[Any], node: Any) -> Iterator[tuple[str, object]]:
         """The `_saved_` fields would run unpacking hooks, and recompute checkpoints."""
+        if not self._graphs_are_still():
+            yield "", UNREAD
+            return
         with contextlib.suppress(RuntimeError):
             yield from (("", earlier) for earlier, _ in inputs.__get__(node))
         saved_tensor = self._torch._C._autograd.SavedTensor
