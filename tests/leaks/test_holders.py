@@ -246,14 +246,15 @@ def test_a_search_does_not_read_a_graph_that_another_thread_is_changing(folder, 
         ("queue.Queue().get()", "total.grad_fn False"),
         ("time.sleep(999)", "total.grad_fn False"),
         ("(w * 2).sum().backward()", "total.grad_fn False"),
-        ("time.sleep(0.01); time.sleep(0.01)", "None True"),
+        ("time.sleep(0.03); time.sleep(0.04)", "total.grad_fn False"),
+        ("large.mul_(1)", "None True"),
     ],
 )
 def test_graphs_are_read_beside_a_busy_main_thread_unless_another_works(
     folder, other_thread, expected
 ):
     source = f"""
-        x = torch.ones(64)
+        x, large = torch.ones(64), torch.ones(1 << 20)
         observer.records[x.data_ptr()] = Record()
         total = (w * x).sum()
         del x
@@ -270,6 +271,33 @@ def test_graphs_are_read_beside_a_busy_main_thread_unless_another_works(
     """
     result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
     assert result.stdout == expected + "\n"
+
+
+def test_a_search_at_the_start_of_backward_does_not_wait_for_it(folder):
+    source = """
+        from saferes.lifetime import sites
+        sites.callers = lambda: print(observer._backward_is_running()) or ()
+        w.sum().backward()
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout == "False\n"
+
+
+def test_listing_the_threads_starts_no_collection(folder):
+    """Freeing a `threading.local` in there deadlocks Python 3.11."""
+    source = """
+        import gc, threading
+        from saferes.leaks.holders.objects import top_frames
+        def litter():
+            cycle = [threading.local()]
+            cycle.append(cycle)
+        def deeper(): return top_frames()
+        for threshold in range(1, 30):
+            gc.collect(0), gc.set_threshold(threshold)
+            litter(), deeper()
+        print(gc.isenabled(), gc.disable(), len(top_frames()), gc.isenabled())
+    """
+    assert folder.python(folder.write("p.py", source)).stdout == "True None 1 False\n"
 
 
 def test_an_interrupt_reaches_a_main_thread_that_a_search_has_paused(folder):

@@ -6,6 +6,7 @@ import collections
 import functools
 import gc
 import inspect
+import operator
 import re
 import sys
 import types
@@ -17,6 +18,13 @@ from saferes.native.variables import variables_of
 LRU_CACHE: Any = type(functools.lru_cache(len))
 _LIMIT = re.compile(r"(_|_\w+__)?maxsize")
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+
+
+def top_frames() -> dict[int, types.FrameType]:
+    """Python 3.11 can deadlock if it collects garbage in here. No thread runs between the calls."""
+    restore = gc.enable if gc.isenabled() else gc.disable
+    calls: Any = gc.disable, sys._current_frames, restore
+    return dict(list(map(operator.call, calls))[1])  # In a variable, it would hold its own frame.
 
 
 def of_class(cls: type, name: str) -> Any:

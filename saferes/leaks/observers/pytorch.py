@@ -60,10 +60,10 @@ class PyTorchObserver(PollingObserver):
         """Gradients are made by a thread that runs no Python, so they get this line."""
         if not self._is_inside_backward():
             self._end_backward()
+            if self.is_on:  # First, since it may start a search, which would wait for this.
+                self._last_backward = sites.callers()
             with self._gate:
                 self._in_backward[threading.get_ident()] = sys._getframe(1).f_code
-            if self.is_on:
-                self._last_backward = sites.callers()
 
     def _end_backward(self, *_: object) -> None:
         if not self._is_inside_backward():
@@ -71,12 +71,11 @@ class PyTorchObserver(PollingObserver):
 
     def _backward_is_running(self) -> bool:
         """One that ended with an exception is still listed."""
-        frames = sys._current_frames()
         return any(
-            frame.f_code is code
-            for thread, code in self._in_backward.copy().items()
-            if thread in frames
-            for frame, _ in traceback.walk_stack(frames[thread])
+            frame.f_code is self._in_backward.get(thread)
+            for thread, top in objects.top_frames().items()
+            if thread in self._in_backward
+            for frame, _ in traceback.walk_stack(top)
         )
 
     @contextlib.contextmanager
@@ -191,6 +190,8 @@ class PyTorchObserver(PollingObserver):
         with self._torch._C.DisableTorchFunction():  # A subclass's code must not run.
             with contextlib.suppress(RuntimeError):  # Sparse tensors have no storage.
                 found += self._open_storage(base.untyped_storage(tensor))
+            if not base.requires_grad.__get__(tensor):
+                return found
             if not self._graphs_are_still():
                 return [*found, ("", UNREAD)]
             with contextlib.suppress(RuntimeError):  # A view whose base was changed in place.
