@@ -222,22 +222,23 @@ def test_a_search_does_not_read_a_graph_that_another_thread_is_changing(folder, 
     """Reading it would crash the process."""
     source = f"""
         sys.setswitchinterval(1e-5)
-        done, step = False, compile({GRAPH_CHANGES[change]!r}, __file__, "exec")
+        done, searches = False, 0
+        step = compile({GRAPH_CHANGES[change]!r}, __file__, "exec")
         def train():
             while not done: exec(step, globals())
         def search():
-            global done
+            global done, searches
             until = time.monotonic() + 4
             while time.monotonic() < until:  # Each looks at everything, as nothing holds this.
-                custody.search([[Record()]], into_libraries=False)
+                searches += not custody.search([[Record()]], into_libraries=False)[0].held_by
             done = True
         main, other = {threads}
         thread = threading.Thread(target=other)
         thread.start(), main(), thread.join()
-        print("survived")
+        print(searches > 3)
     """
     result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
-    assert (result.returncode, result.stdout) == (0, "survived\n")
+    assert (result.returncode, result.stdout) == (0, "True\n")
 
 
 @pytest.mark.parametrize(
@@ -303,12 +304,16 @@ def test_listing_the_threads_starts_no_collection(folder):
 def test_an_interrupt_reaches_a_main_thread_that_a_search_has_paused(folder):
     source = """
         import signal
+        started = False
         def search():
+            while not started: time.sleep(0.001)
             with observer.holding_still():
+                main = threading.main_thread().ident
+                while sys._current_frames()[main].f_code.co_name == "<module>": time.sleep(0.001)
                 signal.raise_signal(signal.SIGINT)
         try:
             threading.Thread(target=search).start()
-            until = time.monotonic() + 20
+            started, until = True, time.monotonic() + 20
             while time.monotonic() < until: pass
         except KeyboardInterrupt:
             print("interrupted")
