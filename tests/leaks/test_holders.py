@@ -176,6 +176,7 @@ with torch.autograd.graph.saved_tensors_hooks(lambda x: [x], lambda _: 1 / 0):
     outputs = [Keep.apply(w, seen(torch.ones(4))) for _ in range(9)]
 """: r"outputs\[…\]\.grad_fn   \(a list of 9\)",
     "w.sum().backward(); seen(w.grad)": r"w\.grad",
+    "p = torch.nn.Parameter(w); p.sum().backward(); seen(p.requires_grad_(False).grad)": r"p\.grad",
 }
 
 

@@ -190,7 +190,8 @@ class PyTorchObserver(PollingObserver):
         with self._torch._C.DisableTorchFunction():  # A subclass's code must not run.
             with contextlib.suppress(RuntimeError):  # Sparse tensors have no storage.
                 found += self._open_storage(base.untyped_storage(tensor))
-            if not base.requires_grad.__get__(tensor):
+            # Plain data is too plentiful to ask about. A frozen parameter keeps its gradient.
+            if type(tensor) is self._torch.Tensor and not base.requires_grad.__get__(tensor):
                 return found
             if not self._graphs_are_still():
                 return [*found, ("", UNREAD)]
