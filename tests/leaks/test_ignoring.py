@@ -9,7 +9,7 @@ PROGRAM = opencl("""
         kept.append(cache.entry(ctx))
         kept.append(make())
         kept.append(make())
-        kept.append(cl.UserEvent(ctx))
+        kept.append(cl.enqueue_marker(queue))
 """)
 
 

@@ -66,9 +66,7 @@ def test_two_callers_of_one_helper_are_two_findings(folder):
 
 
 def test_what_one_line_makes_together_is_one_finding(folder):
-    source = (
-        "kept = [(make_both := (cl.Buffer(ctx, 1, 1024), cl.UserEvent(ctx))) for _ in range(99)]"
-    )
+    source = "kept = [(cl.Buffer(ctx, 1, 1024), cl.enqueue_marker(queue)) for _ in range(99)]"
     report = folder.report(opencl(source))
     assert "Grew: 99 buffers and 99 events, 99.0 KiB, +1.0 KiB each time" in report["stderr"]
     assert "1 line leaks" in report["stderr"]
