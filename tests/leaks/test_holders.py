@@ -275,6 +275,43 @@ def test_graphs_are_read_beside_a_busy_main_thread_unless_another_works(
     assert result.stdout == expected + "\n"
 
 
+def test_a_thread_that_waits_for_a_processor_is_not_asleep(folder):
+    source = """
+        import os
+        large, core = torch.ones(1 << 24), {min(os.sched_getaffinity(0))}
+        def starved():
+            os.sched_setaffinity(0, core), os.nice(19), torch.set_num_threads(1)
+            while True: large.sin_()
+        if not (rival := os.fork()):
+            os.sched_setaffinity(0, core)
+            until = time.monotonic() + 60
+            while time.monotonic() < until: pass
+            os._exit(0)
+        threading.Thread(target=starved, daemon=True).start()
+        time.sleep(2)
+        for _ in range(4):
+            with observer.holding_still(): print(observer._graphs_are_still(), flush=True)
+        os.kill(rival, 9), os._exit(0)
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout.split() == ["False"] * 4
+
+
+def test_an_idle_pool_is_asleep_beside_a_busy_thread_of_a_c_library(folder):
+    source = """
+        import concurrent.futures, ctypes, os
+        pool = concurrent.futures.ThreadPoolExecutor(4)
+        list(pool.map(time.sleep, [0.05] * 4))
+        libc, never_free = ctypes.CDLL(None), ctypes.c_int()
+        libc.pthread_spin_init(lock := ctypes.byref(never_free), 0), libc.pthread_spin_lock(lock)
+        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pthread_spin_lock, lock)
+        with observer.holding_still(): print(observer._graphs_are_still(), flush=True)
+        os._exit(0)
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout == "True\n"
+
+
 def test_a_search_at_the_start_of_backward_does_not_wait_for_it(folder):
     source = """
         from saferes.lifetime import sites
@@ -300,6 +337,23 @@ def test_listing_the_threads_starts_no_collection(folder):
         print(gc.isenabled(), gc.disable(), len(top_frames()), gc.isenabled())
     """
     assert folder.python(folder.write("p.py", source)).stdout == "True None 1 False\n"
+
+
+def test_listing_the_threads_keeps_another_threads_change_to_the_collector(folder):
+    """The tracer stands for a thread that turns it on at one of the lines."""
+    source = """
+        import gc, itertools, sys
+        from saferes.leaks.holders.objects import top_frames
+        def trace(frame, event, _):
+            if next(events) == moment: gc.enable()
+            return trace
+        for moment in itertools.count():
+            events = itertools.count()
+            gc.disable(), sys.settrace(trace), top_frames(), sys.settrace(None)
+            if next(events) <= moment: break
+            print(gc.isenabled())
+    """
+    assert set(folder.python(folder.write("p.py", source)).stdout.split()) == {"True"}
 
 
 def test_an_interrupt_reaches_a_main_thread_that_a_search_has_paused(folder):

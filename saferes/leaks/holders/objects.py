@@ -6,6 +6,7 @@ import collections
 import functools
 import gc
 import inspect
+import itertools
 import operator
 import re
 import sys
@@ -22,9 +23,11 @@ _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 def top_frames() -> dict[int, types.FrameType]:
     """Python 3.11 can deadlock if it collects garbage in here. No thread runs between the calls."""
-    restore = gc.enable if gc.isenabled() else gc.disable
-    calls: Any = gc.disable, sys._current_frames, restore
-    return dict(list(map(operator.call, calls))[1])  # In a variable, it would hold its own frame.
+    results: list[Any] = []
+    restore = itertools.compress([gc.enable], results)  # If the first result says that it was on.
+    calls: Any = itertools.chain((gc.isenabled, gc.disable, sys._current_frames), restore)
+    results.extend(map(operator.call, calls))
+    return dict(results.pop(2))  # In a variable, it would hold its own frame.
 
 
 def of_class(cls: type, name: str) -> Any:

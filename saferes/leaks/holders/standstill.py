@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import re
 import threading
 from collections.abc import Iterator
-from time import monotonic, process_time, sleep, thread_time
+from time import monotonic, sleep
 from types import CodeType
 
 from saferes.leaks.holders.objects import top_frames
 from saferes.lifetime.sites import PACKAGE_FOLDER
 
 _NOT_AT_WORK = PACKAGE_FOLDER, threading.Event.wait.__code__.co_filename
-_QUIET_SECONDS = 0.016  # Longer than a tick of the coarsest processor clocks.
+_QUIET_SECONDS = 0.005
 _SECONDS_TO_SETTLE = 0.25
 _LONGEST_PAUSE = 5.0  # The main thread may have stopped with a lock that the block needs.
+_SLEEPING = re.compile(rb"^State:\tS.*^voluntary_ctxt_switches:\t(\d+)", re.MULTILINE | re.DOTALL)
+
+_Position = tuple[int, CodeType, int]  # A thread, and the instruction that it is at.
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
     ("Py_AddPendingCall", ctypes.pythonapi)
 )
 
 
-def _positions() -> set[tuple[int, CodeType, int]]:
+def _positions() -> set[_Position]:
     """Of the threads that may be at work: all but ours, and those that wait in `threading`."""
     return {
         (thread, frame.f_code, frame.f_lasti)
@@ -31,8 +35,21 @@ def _positions() -> set[tuple[int, CodeType, int]]:
     }
 
 
-def _time_of_other_threads() -> float:
-    return process_time() - thread_time()
+def _sleeps(positions: set[_Position], deadline: float) -> set[tuple[_Position, bytes]]:
+    """Those that Linux says are asleep, each with how often it has gone to sleep.
+
+    Using no processor time is not enough: on a busy machine a thread waits its turn in mid-call.
+    """
+    tasks = {thread.ident: thread.native_id for thread in threading.enumerate()}
+    found = set()
+    for position in positions:
+        if monotonic() > deadline:  # Beside a busy thread, each read waits for the GIL.
+            break
+        path = f"/proc/self/task/{tasks.get(position[0])}/status"
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as status:
+            if match := _SLEEPING.search(status.read()):
+                found.add((position, match[1]))
+    return found
 
 
 class Standstill:
@@ -40,7 +57,7 @@ class Standstill:
 
     def __init__(self) -> None:
         self._resume: threading.Event | None = None
-        self._asleep: set[tuple[int, CodeType, int]] = set()
+        self._asleep: set[_Position] = set()
         self._patience = 0.0
 
     def __bool__(self) -> bool:
@@ -68,15 +85,13 @@ class Standstill:
 
     def holds(self) -> bool:
         """Ask before each read, since a thread may wake. It waits a while for that to end."""
-        while not (positions := _positions()) <= self._asleep:
+        while unknown := _positions() - self._asleep:
             if self._patience <= 0:
                 return False
-            began, spent = monotonic(), _time_of_other_threads()
-            while _positions() == positions and monotonic() < began + _QUIET_SECONDS:
-                sleep(_QUIET_SECONDS / 10)
-            waited = monotonic() - began
-            self._patience -= waited
-            # A loop over one call, or one long call, is always seen at the same instruction.
-            if waited >= _QUIET_SECONDS and _time_of_other_threads() - spent < _QUIET_SECONDS / 10:
-                self._asleep |= positions
+            deadline = monotonic() + self._patience
+            before = _sleeps(unknown, deadline)
+            still_there = unknown & _positions()
+            sleep(_QUIET_SECONDS)  # One that only waits for the GIL wakes now.
+            self._asleep |= {position for position, _ in before & _sleeps(still_there, deadline)}
+            self._patience = deadline - monotonic()
         return True
