@@ -297,9 +297,10 @@ def test_a_thread_that_waits_for_a_processor_is_not_asleep(folder):
     assert result.stdout.split() == ["False"] * 4
 
 
-def test_an_idle_pool_is_asleep_beside_a_busy_thread_of_a_c_library(folder):
+def test_idle_threads_are_asleep_beside_a_busy_thread_of_a_c_library(folder):
     source = """
-        import concurrent.futures, ctypes, os
+        import _thread, concurrent.futures, ctypes, os
+        _thread.start_new_thread(lambda: time.sleep(999), ())  # Unknown to `threading`.
         pool = concurrent.futures.ThreadPoolExecutor(4)
         list(pool.map(time.sleep, [0.05] * 4))
         libc, never_free = ctypes.CDLL(None), ctypes.c_int()
@@ -326,7 +327,7 @@ def test_listing_the_threads_starts_no_collection(folder):
     """Freeing a `threading.local` in there deadlocks Python 3.11."""
     source = """
         import gc, threading
-        from saferes.leaks.holders.objects import top_frames
+        from saferes.leaks.holders.threads import top_frames
         def litter():
             cycle = [threading.local()]
             cycle.append(cycle)
@@ -343,7 +344,7 @@ def test_listing_the_threads_keeps_another_threads_change_to_the_collector(folde
     """The tracer stands for a thread that turns it on at one of the lines."""
     source = """
         import gc, itertools, sys
-        from saferes.leaks.holders.objects import top_frames
+        from saferes.leaks.holders.threads import top_frames
         def trace(frame, event, _):
             if next(events) == moment: gc.enable()
             return trace

@@ -14,7 +14,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from saferes.leaks import observing
-from saferes.leaks.holders import objects
+from saferes.leaks.holders import objects, threads
 from saferes.leaks.observers.base import UNREAD, Opener
 from saferes.lifetime import authors
 from saferes.lifetime.record import Record
@@ -184,7 +184,7 @@ def _frames() -> list[tuple[FrameType, str]]:
     names[threading.main_thread().ident] = ""
     stacks = [
         (_programs_own(traceback.walk_stack(top))[::-1], names.get(ident, ""))
-        for ident, top in objects.top_frames().items()
+        for ident, top in threads.top_frames().items()
     ]
     if (error := getattr(sys, "last_value", None)) is not None:
         entries = traceback.walk_tb(vars(BaseException)["__traceback__"].__get__(error))

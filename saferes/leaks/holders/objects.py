@@ -6,8 +6,6 @@ import collections
 import functools
 import gc
 import inspect
-import itertools
-import operator
 import re
 import sys
 import types
@@ -19,15 +17,6 @@ from saferes.native.variables import variables_of
 LRU_CACHE: Any = type(functools.lru_cache(len))
 _LIMIT = re.compile(r"(_|_\w+__)?maxsize")
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-
-
-def top_frames() -> dict[int, types.FrameType]:
-    """Python 3.11 can deadlock if it collects garbage in here. No thread runs between the calls."""
-    results: list[Any] = []
-    restore = itertools.compress([gc.enable], results)  # If the first result says that it was on.
-    calls: Any = itertools.chain((gc.isenabled, gc.disable, sys._current_frames), restore)
-    results.extend(map(operator.call, calls))
-    return dict(results.pop(2))  # In a variable, it would hold its own frame.
 
 
 def of_class(cls: type, name: str) -> Any:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import re
 import threading
 from collections.abc import Iterator
 from time import monotonic, sleep
 from types import CodeType
 
-from saferes.leaks.holders.objects import top_frames
+from saferes.leaks.holders import threads
 from saferes.lifetime.sites import PACKAGE_FOLDER
 
 _NOT_AT_WORK = PACKAGE_FOLDER, threading.Event.wait.__code__.co_filename
 _QUIET_SECONDS = 0.005
 _SECONDS_TO_SETTLE = 0.25
 _LONGEST_PAUSE = 5.0  # The main thread may have stopped with a lock that the block needs.
-_SLEEPING = re.compile(rb"^State:\tS.*^voluntary_ctxt_switches:\t(\d+)", re.MULTILINE | re.DOTALL)
 
 _Position = tuple[int, CodeType, int]  # A thread, and the instruction that it is at.
 
@@ -30,26 +28,16 @@ def _positions() -> set[_Position]:
     """Of the threads that may be at work: all but ours, and those that wait in `threading`."""
     return {
         (thread, frame.f_code, frame.f_lasti)
-        for thread, frame in top_frames().items()
+        for thread, frame in threads.top_frames().items()
         if not frame.f_code.co_filename.startswith(_NOT_AT_WORK)
     }
 
 
-def _sleeps(positions: set[_Position], deadline: float) -> set[tuple[_Position, bytes]]:
-    """Those that Linux says are asleep, each with how often it has gone to sleep.
-
-    Using no processor time is not enough: on a busy machine a thread waits its turn in mid-call.
-    """
-    tasks = {thread.ident: thread.native_id for thread in threading.enumerate()}
-    found = set()
-    for position in positions:
-        if monotonic() > deadline:  # Beside a busy thread, each read waits for the GIL.
-            break
-        path = f"/proc/self/task/{tasks.get(position[0])}/status"
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as status:
-            if match := _SLEEPING.search(status.read()):
-                found.add((position, match[1]))
-    return found
+def _sleeps(positions: set[_Position], deadline: float) -> set[tuple[_Position, int]]:
+    """Beside a busy thread each question waits for the GIL, hence the deadline."""
+    ids = threads.kernel_ids()
+    asked = (each for each in positions if each[0] in ids and monotonic() < deadline)
+    return {(each, n) for each in asked if (n := threads.current_sleep(ids[each[0]])) is not None}
 
 
 class Standstill:

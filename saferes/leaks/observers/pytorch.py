@@ -14,7 +14,7 @@ from time import monotonic, sleep
 from types import CodeType
 from typing import Any
 
-from saferes.leaks.holders import objects
+from saferes.leaks.holders import objects, threads
 from saferes.leaks.holders.standstill import Standstill
 from saferes.leaks.observers.base import UNREAD, Opener
 from saferes.leaks.observers.polling import PollingObserver, stack_from
@@ -73,7 +73,7 @@ class PyTorchObserver(PollingObserver):
         """One that ended with an exception is still listed."""
         return any(
             frame.f_code is self._in_backward.get(thread)
-            for thread, top in objects.top_frames().items()
+            for thread, top in threads.top_frames().items()
             if thread in self._in_backward
             for frame, _ in traceback.walk_stack(top)
         )
