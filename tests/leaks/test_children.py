@@ -100,6 +100,20 @@ def test_a_child_that_outlives_the_run_is_reported_as_running(folder):
     assert not list((folder.path / "tmp").glob("saferes*"))
 
 
+def test_a_report_that_comes_while_the_folder_is_removed_does_not_keep_it(folder):
+    source = """
+        import contextlib, os, pathlib
+        (reports,) = pathlib.Path("tmp").glob("saferes*")
+        def rmdir(path, real=os.rmdir, **options):
+            with contextlib.suppress(OSError): (reports / "late.json").touch()
+            print("removing", flush=True), real(path, **options)
+        os.rmdir = rmdir
+    """
+    (folder.path / "tmp").mkdir()
+    assert folder.report(source, TMPDIR=str(folder.path / "tmp"))["stdout"] == "removing\n"
+    assert not list((folder.path / "tmp").iterdir())
+
+
 def test_the_workers_of_a_pool_are_one_finding(folder):
     start = "[child.wait() for child in [subprocess.Popen(AGAIN) for _ in range(2)]]"
     output = folder.report(WORKER + start)["stderr"]

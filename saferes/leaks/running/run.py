@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -46,7 +45,7 @@ class MainWatcher(ProcessWatcher):
         options = self._options
         report.take_in(children.reports_in(self._folder), children.unwatched_in(self._folder))
         if report.state != "running":
-            shutil.rmtree(self._folder.path, ignore_errors=True)
+            self._folder.remove()
         for line in report.lines:
             line.ignored = is_ignored(options.ignore, line.origin, line.stack)
         self._stderr.write(text.render(report))

@@ -41,6 +41,13 @@ class RunFolder(NamedTuple):
             "SAFERES_REPORT_TO": f"{'native' if self.native else 'python'}:{self.path}",
         }
 
+    def remove(self) -> None:
+        """It is renamed first, so that a child that still runs cannot add to it."""
+        path = self.path
+        with contextlib.suppress(OSError):  # Windows refuses while a file in it is open.
+            path = path.rename(f"{path}-ended")
+        shutil.rmtree(path, ignore_errors=True)
+
 
 _folder = RunFolder(Path(), False)
 _waited_at = -math.inf
