@@ -12,11 +12,11 @@ from saferes.structs.api import (
     structured_array,
     value_packer,
 )
-from saferes.structs.ctypes_layout import Lengths
 from saferes.structs.definition import StructInstance, inline, length_of, row_lengths_of, struct
 from saferes.structs.dtypes import struct_of_dtype
 from saferes.structs.image import Packed, StructImage
 from saferes.structs.kinds import DeviceArray
+from saferes.structs.lengths import Lengths
 
 __all__ = [
     "DeviceArray",

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from saferes.errors import ArgumentError, LayoutError
 from saferes.structs.c_source import write_declarations
 from saferes.structs.ctype import CType, Dialect, Struct, Target, contains_pointers
-from saferes.structs.ctypes_layout import Lengths, ctypes_layout, is_ctypes_struct
+from saferes.structs.ctypes_layout import ctypes_layout, is_ctypes_struct
 from saferes.structs.ctypes_packer import pack_ctypes
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.image import Packed
 from saferes.structs.kinds import spec_of
 from saferes.structs.layout import scalar_of, spec_layout
+from saferes.structs.lengths import Lengths
 from saferes.structs.packer import pack_graph
 from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
 from saferes.structs.records import compile_value_packer

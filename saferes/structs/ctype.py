@@ -19,6 +19,12 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Enumeration:
+    name: str
+    constants: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
 class Scalar:
     """A number, or a vector of `lanes` of them. `size` includes the padding of 3-lane vectors."""
 
@@ -28,6 +34,7 @@ class Scalar:
     role: Literal["number", "text", "complex"] = field(default="number", compare=False)
     # For a parameter, the typedefs that it was declared through. None where nothing tells.
     typedefs: tuple[str, ...] | None = field(default=None, compare=False)
+    enum: Enumeration | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,7 @@ class Struct:
     size: int
     members: list[Member] = field(default_factory=list, repr=False)
     alignment: int = field(default=1, repr=False)
+    is_union: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)

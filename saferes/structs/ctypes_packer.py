@@ -17,11 +17,12 @@ import numpy as np
 from saferes.errors import ArgumentError, DeviceError
 from saferes.structs.block import Bytes, Offsets, PackedBlock, StrayError, at_every_byte
 from saferes.structs.ctype import CHAR, Array, Target, contains_pointers
-from saferes.structs.ctypes_layout import Lengths, ctypes_layout, rules_from
+from saferes.structs.ctypes_layout import ctypes_layout
 from saferes.structs.ctypes_walk import AddressRange, BlockWalk, HostWalk
 from saferes.structs.host_memory import HostMemory, Ranges
 from saferes.structs.image import Packed, StructImage
 from saferes.structs.leaves import FEW, LARGE_BYTES, VIEW_ALIGNMENT
+from saferes.structs.lengths import Lengths, rules_from
 from saferes.structs.paths import root_name, spell
 
 _ALIGNMENT = 16
