@@ -297,6 +297,27 @@ def test_a_thread_that_waits_for_a_processor_is_not_asleep(folder):
     assert result.stdout.split() == ["False"] * 4
 
 
+@pytest.mark.parametrize(
+    "change", ["large.sin_()", "large *= 1", "large[:] = ones", "(large\\n  .add_(\\n  1))"]
+)
+def test_a_thread_that_waits_for_its_workers_in_an_in_place_call_is_not_asleep(folder, change):
+    source = f"""
+        import os
+        large, ones = torch.ones(1 << 26), torch.ones(1 << 26)
+        step = compile("{change}", __file__, "exec")
+        def other():
+            torch.set_num_threads(256)
+            while True: exec(step, globals())
+        threading.Thread(target=other, daemon=True).start()
+        time.sleep(1)
+        for _ in range(6):
+            with observer.holding_still(): print(observer._graphs_are_still(), flush=True)
+        os._exit(0)
+    """
+    result = folder.python(folder.write("p.py", SEARCHER + textwrap.dedent(source)))
+    assert result.stdout.split() == ["False"] * 6
+
+
 def test_idle_threads_are_asleep_beside_a_busy_thread_of_a_c_library(folder):
     source = """
         import _thread, concurrent.futures, ctypes, os

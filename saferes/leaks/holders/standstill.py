@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dis
+import functools
+import re
 import threading
 from collections.abc import Iterator
 from time import monotonic, sleep
@@ -13,6 +16,7 @@ from saferes.leaks.holders import threads
 from saferes.lifetime.sites import PACKAGE_FOLDER
 
 _NOT_AT_WORK = PACKAGE_FOLDER, threading.Event.wait.__code__.co_filename
+_IN_PLACE_NAME = re.compile(r"\w*[^_]_")
 _QUIET_SECONDS = 0.005
 _SECONDS_TO_SETTLE = 0.25
 _LONGEST_PAUSE = 5.0  # The main thread may have stopped with a lock that the block needs.
@@ -33,10 +37,29 @@ def _positions() -> set[_Position]:
     }
 
 
+@functools.lru_cache(256)
+def _may_write_in_place(code: CodeType, offset: int) -> bool:
+    """Whether the instruction is `x += y`, `x[i] = y` or, by PyTorch's naming, `x.add_(y)`.
+
+    Such a call sleeps while it waits for its workers or the GPU, and then changes the graph.
+    """
+    instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    current = instructions[-1]
+    if current.opname.startswith(("BINARY_OP", "STORE_SUBSCR", "STORE_SLICE")):
+        return True
+    line = current.positions and current.positions.lineno
+    return any(
+        _IN_PLACE_NAME.fullmatch(each.argval)
+        for each in instructions
+        if each.opcode in dis.hasname and each.positions and each.positions.lineno == line
+    )
+
+
 def _sleeps(positions: set[_Position], deadline: float) -> set[tuple[_Position, int]]:
     """Beside a busy thread each question waits for the GIL, hence the deadline."""
     ids = threads.kernel_ids()
-    asked = (each for each in positions if each[0] in ids and monotonic() < deadline)
+    harmless = (each for each in positions if not _may_write_in_place(*each[1:]))
+    asked = (each for each in harmless if each[0] in ids and monotonic() < deadline)
     return {(each, n) for each in asked if (n := threads.current_sleep(ids[each[0]])) is not None}
 
 
