@@ -1,6 +1,8 @@
 """Ctrl-C, fork and exit."""
 
+import _thread
 import contextlib
+import gc
 import itertools
 import signal
 import sys
@@ -9,6 +11,7 @@ import textwrap
 import pytest
 
 import saferes.cl as cl
+from saferes import gpu
 from saferes.lifetime.owner import owner
 from saferes.native import compiled
 from tests.cl.support import VALUES, upload
@@ -44,6 +47,32 @@ def test_an_interrupted_call_does_not_keep_a_buffer_from_its_release(queue, inte
                     USES[use](queue, buffer)
             queue.finish()
     assert witness.live["mem"] == 0 and all(buffer.released for buffer in buffers)
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize("generation", [0, 2])
+def test_ctrl_c_during_a_garbage_collection_is_not_lost(queue, generation):
+    class Cycle:
+        __del__ = staticmethod(_thread.interrupt_main)  # No Python code, so no handler runs here.
+
+    ours = [hook for hook in gc.callbacks if "saferes" in getattr(hook, "func", hook).__module__]
+    everyones, gc.callbacks[:] = gc.callbacks[:], ours
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.collect()
+    try:
+        with owner():
+            kept = cl.enqueue_marker(queue)
+            assert ours and gpu.stats().live["event"] >= 1  # So that the sweep has a record.
+            cl.enqueue_marker(queue)
+            with pytest.raises(KeyboardInterrupt):
+                cycle = Cycle()
+                cycle.itself = cycle
+                del cycle
+                gc.collect(generation)
+                kept.wait()
+    finally:
+        gc.callbacks[:] = everyones
+        signal.signal(signal.SIGINT, previous)
 
 
 def test_a_release_that_is_interrupted_at_any_call_is_finished_by_the_owner(context):

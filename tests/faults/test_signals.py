@@ -67,8 +67,10 @@ def test_a_call_from_a_signal_handler_is_right_or_refused(s, name):
 def test_ctrl_c_at_any_moment_loses_nothing_and_the_session_goes_on(s, pytestconfig):
     def interrupt():
         # That witness is written in Python, and stands for C calls that no handler can come into.
+        # The collector discards what is raised in a callback, and Hypothesis has one too.
+        hooks = {getattr(getattr(hook, "func", hook), "__code__", None) for hook in gc.callbacks}
         stack = traceback.walk_stack(sys._getframe())
-        if any(frame.f_globals is vars(cuda_witness) for frame, _ in stack):
+        if any(f.f_globals is vars(cuda_witness) or f.f_code in hooks for f, _ in stack):
             alarm_within(1e-4)
         else:
             raise KeyboardInterrupt

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 from sys import getrefcount
 from types import CodeType
+from typing import Any
 
 import pyopencl
 
@@ -125,3 +126,19 @@ class EventLog(Record):
             heir.interval -= len(survivors) // 2 + 1
             if heir.interval <= 0:
                 heir.sweep()
+
+
+def sweep_after_collection(ledgers: dict[Any, Any], phase: str, info: dict[str, int]) -> None:
+    """A full garbage collection frees dropped events too, even if no further call comes.
+
+    This is in a compiled module because Python code here would get any Ctrl-C that came during a
+    collection, and the collector would discard it.
+    """
+    if phase == "stop" and info["generation"] == 2:
+        for ledger in list(ledgers.values()):
+            lock = ledger.tree.lock
+            if lock.try_enter():
+                try:
+                    ledger.log.sweep()
+                finally:
+                    lock.leave()

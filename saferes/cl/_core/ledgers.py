@@ -10,6 +10,7 @@ import gc
 import os
 import sys
 import warnings
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,7 +18,7 @@ import pyopencl
 import pytools
 
 from saferes.cl._core import holds
-from saferes.cl._core.events import EventLog, LoggedEvent
+from saferes.cl._core.events import EventLog, LoggedEvent, sweep_after_collection
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.record import PROCESS, Account, Record, attach
@@ -192,20 +193,9 @@ def called_by_cache() -> bool:
     return False
 
 
-def _sweep_after_collection(phase: str, info: dict[str, int]) -> None:
-    """A full garbage collection frees dropped events too, even if no further call comes."""
-    if phase == "stop" and info["generation"] == 2:
-        for ledger in list(by_scope.values()):
-            lock = ledger.tree.lock
-            if lock.try_enter():
-                try:
-                    ledger.log.sweep()
-                finally:
-                    lock.leave()
-
-
-gc.callbacks.append(_sweep_after_collection)
-atexit.register(gc.callbacks.remove, _sweep_after_collection)
+_after_collection = partial(sweep_after_collection, by_scope)
+gc.callbacks.append(_after_collection)
+atexit.register(gc.callbacks.remove, _after_collection)
 
 
 if hasattr(os, "register_at_fork"):
