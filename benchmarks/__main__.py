@@ -36,7 +36,7 @@ OTHERS = {
     "watching": ("cuda", "opencl"),
     "soak": ("cuda", "opencl"),
 }
-USUAL_OTHERS = ("frameworks", "scaling", "watching")
+USUAL_OTHERS = ("frameworks", "scaling", "structs", "watching")
 
 
 def parse() -> argparse.Namespace:

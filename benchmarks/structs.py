@@ -4,6 +4,7 @@ Each ratio is of medians, from contenders that take turns in one run.
 """
 
 import argparse
+import dataclasses
 import gc
 import importlib.util
 import json
@@ -20,6 +21,7 @@ from saferes import gpu
 
 ROWS, ROW_LENGTH = 10_000, 16
 NODES = 1_000_000
+PUSHES = 500
 LARGE_BYTES = 256 << 20
 
 
@@ -149,7 +151,7 @@ def ragged_rows(s, checks):
         return scope.upload(Ragged(rows=rows))
 
     took = medians(s, 100, ours=ours, hand=lambda scope: rows_by_hand(scope, rows))
-    yield ratio("10,000 rows: upload / packed by hand in NumPy", took["ours"], took["hand"], 2)
+    yield ratio("10,000 rows: upload / packed by hand in NumPy", took["ours"], took["hand"], 1)
     if s.backend == "cuda":
         peers = {"cuda.bindings": row_by_row_with_bindings}
         if importlib.util.find_spec("cupy"):
@@ -160,11 +162,12 @@ def ragged_rows(s, checks):
             yield ratio(title, took["peer"], took["ours"], 25, at_least=True)
 
 
-def search_tree(low, high):
+def search_tree(low, high, cls=Node):
     if low == high:
         return None
     middle = (low + high) // 2
-    return Node(value=middle, left=search_tree(low, middle), right=search_tree(middle + 1, high))
+    left, right = search_tree(low, middle, cls), search_tree(middle + 1, high, cls)
+    return cls(value=middle, left=left, right=right)
 
 
 def tree_by_hand(root):
@@ -200,7 +203,7 @@ def binary_tree(s, checks):
         "small download": lambda scope: small_there.download(),
     }
     took = medians(s, 3, **work)
-    yield ratio("1,000,000 nodes: upload / a hand-written packer", took["upload"], took["hand"], 2)
+    yield ratio("1,000,000 nodes: upload / a hand-written packer", took["upload"], took["hand"], 1)
     yield ratio("1,000,000 nodes: download / upload", took["download"], took["upload"], 3)
     for way in ("upload", "download"):
         yield ratio(f"Ten times the nodes: {way} time", took[way], took[f"small {way}"], 12)
@@ -214,6 +217,51 @@ def binary_tree(s, checks):
     for way, pair in peaks.items():
         title = f"Ten times the nodes (25,000 to 250,000): {way} host memory"
         yield ratio(title, *pair, 12, unit="bytes")
+
+
+@dataclasses.dataclass(eq=False)
+class OwnNode:
+    value: int
+    left: "OwnNode | None"
+    right: "OwnNode | None"
+
+
+def own_objects(s, checks):
+    count = NODES // 10
+    own, ours = search_tree(0, count, OwnNode), search_tree(0, count)
+    found = s.empty(count + 1, np.int32)
+    checks["find"](s.upload(own, Node), found, threads=count + 1)
+    require(found.download().sum() == count, "the tree of own objects")
+    took = medians(
+        s, 15, own=lambda scope: scope.upload(own, Node), ours=lambda scope: scope.upload(ours)
+    )
+    yield ratio("100,000 nodes: own objects / @gpu.struct", took["own"], took["ours"], 1.3)
+
+
+def scattered(root, count):
+    """Nodes from all over the tree, inner ones too, each as likely as any other."""
+    nodes = [root]
+    for node in nodes:
+        nodes += filter(None, (node.left, node.right))
+    return [nodes[index] for index in np.random.default_rng(0).integers(len(nodes), size=count)]
+
+
+def pushes(s, checks):
+    def pushing(count):
+        root = search_tree(0, count)
+        mirror, nodes = s.mirror(root), scattered(root, PUSHES)
+        nodes[0].value += count
+        mirror.push(nodes[0])
+        require(np.array_equal(tree_by_hand(mirror.download()), tree_by_hand(root)), "a push")
+        return lambda _: [mirror.push(node) for node in nodes]
+
+    data = np.zeros(24, np.uint8)
+    buffer = s.upload(data)
+    work = {"large": pushing(100_000), "small": pushing(1_000)}
+    took = medians(s, 30, plain=lambda _: [buffer.upload(data) for _ in range(PUSHES)], **work)
+    title = f"{PUSHES} pushes of one node"
+    yield ratio(f"{title}: among 100,000 / among 1,000", took["large"], took["small"], 1.5)
+    yield ratio(f"{title}: among 100,000 / buffer.upload", took["large"], took["plain"], 4)
 
 
 def large_arrays(s, checks):
@@ -250,7 +298,7 @@ def main():
         print(f"{s.device.name} ({s.backend})\n")
         print("| Measure | Ratio | Target | Met | Of |\n|---|---:|---|---|---|")
         checks = s.program(CHECKS, structs=[Ragged, Node])
-        for case in (ragged_rows, binary_tree, large_arrays):
+        for case in (ragged_rows, binary_tree, own_objects, pushes, large_arrays):
             for result in case(s, checks):
                 results.append(result)
                 parts = (

@@ -11,18 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.errors import ArgumentError, LayoutError
+from saferes.structs.block import FieldError
 from saferes.structs.c_source import write_declarations
 from saferes.structs.ctype import CType, Dialect, Struct, Target, contains_pointers
 from saferes.structs.ctypes_layout import ctypes_layout, is_ctypes_struct
 from saferes.structs.ctypes_packer import pack_ctypes
 from saferes.structs.dtypes import dtype_of
-from saferes.structs.image import Packed
-from saferes.structs.kinds import spec_of
+from saferes.structs.host_objects import is_record
+from saferes.structs.image import Packed, Setting
+from saferes.structs.kinds import reachable, spec_of
 from saferes.structs.layout import scalar_of, spec_layout
 from saferes.structs.lengths import Lengths
-from saferes.structs.packer import pack_graph
+from saferes.structs.packing.graphs import pack_graph, refused
+from saferes.structs.packing.plan import bytes_of
+from saferes.structs.packing.schema import schema_of
+from saferes.structs.paths import root_name
 from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
-from saferes.structs.records import compile_value_packer
 from saferes.structs.scalars import Vector
 from saferes.structs.values import as_list
 
@@ -86,8 +90,17 @@ def as_dtype(x: object, dialect: Dialect | None = None) -> np.dtype[Any] | None:
 
 def declarations(classes: Iterable[type], target: Target) -> str:
     """The text that goes in front of a source: `SR_PTR`, and all structs that `classes` reach."""
-    layouts = [layout_of(cls, target) for cls in classes]
-    return write_declarations(layouts, target)
+    return write_declarations(_layouts_to_declare(classes, target), target)
+
+
+def _layouts_to_declare(classes: Iterable[type], target: Target) -> list[Struct]:
+    """No C type leads to what is behind a tagged pointer."""
+    layouts = []
+    for cls in classes:
+        layouts.append(layout_of(cls, target))
+        if spec := spec_of(cls):
+            layouts += [spec_layout(each, target.dialect) for each in reachable(spec)[1:]]
+    return layouts
 
 
 def declare(*classes: type, backend: str, real_pointers: bool = True) -> str:
@@ -99,21 +112,50 @@ def declare(*classes: type, backend: str, real_pointers: bool = True) -> str:
     target = Target(_dialect(backend), real_pointers)
     if target == Target("cuda", real_pointers=False):
         raise ArgumentError("Pointers are always real on CUDA. Drop real_pointers=False.")
-    layouts = [layout_of(cls, target) for cls in classes]
+    layouts = _layouts_to_declare(classes, target)
     return write_declarations(layouts, target, portable=backend == "opencl")
 
 
+def struct_type_for(value: Any, given: object) -> type | None:
+    """The class by which `value` is packed, if it is structs and not an array. `given` is the
+    user's `dtype`.
+    """
+    value = as_list(value)
+    own, spec = _struct_type(value), spec_of(given)
+    is_list = is_struct_list(value)
+    if is_struct_type(own) and not (is_list and is_struct_type(given)):
+        other = spec_of(own)
+        return spec.cls if spec and other and other.fields.keys() == spec.fields.keys() else own
+    if not isinstance(given, type) or not is_struct_type(given):
+        return None
+    if is_struct_type(own) or (is_list and not value):
+        return given
+    if spec is None:
+        return None
+    first = value[0] if is_list else value
+    # Tuples and arrays are the elements of a buffer, if they can be.
+    is_object = (
+        is_record(first) and not isinstance(first, tuple) and not hasattr(first, "__array__")
+    )
+    return given if is_object or contains_pointers(spec_layout(spec, "cuda")) else None
+
+
 def pack(
-    value: Any, target: Target, lengths: Lengths | None = None, *, item_type: type | None = None
+    value: Any,
+    where: Target | Setting,
+    lengths: Lengths | None = None,
+    *,
+    item_type: type | None = None,
 ) -> Packed:
     """Check a struct or a list of them, and lay out all that it reaches in one block.
 
-    `item_type` is the class of a list's items, which an empty list cannot tell.
+    `item_type` is their class, which an empty list or the user's own object cannot tell.
     """
+    setting = where if isinstance(where, Setting) else Setting(where)
     value = as_list(value)
-    cls = item_type if item_type and isinstance(value, list | tuple) else _struct_type(value)
+    cls = item_type or _struct_type(value)
     if is_ctypes_struct(cls):
-        return pack_ctypes(cls, value, target, lengths)
+        return pack_ctypes(cls, value, setting, lengths)
     spec = spec_of(cls)
     if spec is None:
         raise ArgumentError(f"Expected a struct or a list of structs, got {type(value).__name__}.")
@@ -121,34 +163,38 @@ def pack(
         raise ArgumentError(
             f"lengths= is for ctypes structs. The arrays of {spec.name} know their own lengths."
         )
-    return pack_graph(spec, value, target)
+    return pack_graph(
+        schema_of(spec, setting.target.dialect), value, is_struct_list(value), setting
+    )
+
+
+def pack_by_value(value: Any, setting: Setting) -> Packed | None:
+    """One struct with its pointers filled in. None if any leads to host data."""
+    packed = pack(value, setting)
+    if packed.pointers:
+        return None
+    next(packed.pieces(0))
+    return packed
 
 
 def value_packer(cls: type, target: Target) -> Callable[[object], bytes] | None:
-    """A fast `pack(value, target).root_bytes` for instances of `cls`. None if it has pointers.
-
-    Making it is slow. It keeps no state between calls, and refers to `cls`.
-    """
+    """A function from an instance of `cls` to its bytes. None if it has pointers."""
     layout = layout_of(cls, target)
     if contains_pointers(layout):
         return None
+    if (spec := spec_of(cls)) is None:
+        # `bytes()` would obey a `__bytes__`.
+        read: Callable[[Any], tuple[bytes, ...]] = struct.Struct(f"{layout.size}s").unpack_from
+        return lambda value: read(value)[0]
+    codec, size = schema_of(spec, target.dialect).root, layout.size
 
-    def pack_slowly(value: object) -> bytes:
-        """Only `pack` knows the path of a bad field."""
-        packed = pack(value, target)
-        if packed.image.struct is not layout or packed.image.count is not None:
-            raise ArgumentError(f"Expected one {layout.name}, got {packed.image.label}.")
-        return packed.root_bytes
+    def pack_value(value: object) -> bytes:
+        try:
+            return bytes_of(codec, size, value)
+        except FieldError as error:
+            raise refused([root_name(layout.name)], error) from None
 
-    if spec := spec_of(cls):
-        return compile_value_packer(spec, target.dialect, pack_slowly)
-    # `bytes()` would obey a `__bytes__`.
-    read: Callable[[Any], tuple[bytes, ...]] = struct.Struct(f"{layout.size}s").unpack_from
-
-    def copy_bytes(value: object) -> bytes:
-        return read(value)[0] if type(value) is cls else pack_slowly(value)
-
-    return copy_bytes
+    return pack_value
 
 
 def structured_array(value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
@@ -163,6 +209,23 @@ def structured_array(value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
         f"{cls.__name__} does not have the layout of {wanted}. "
         f"Make the buffer with empty(n, {cls.__name__})."
     )
+
+
+def by_names(value: Any, given: Any, target: Target) -> Any:
+    """Named tuples that have the fields of the class `given`, as a structured array.
+
+    NumPy would take their items by position. Anything else comes back as it is.
+    """
+    spec, first = spec_of(given), value[0] if is_struct_list(value) and value else value
+    if spec is None or not spec.fields.keys() <= set(getattr(first, "_fields", ())):
+        return value
+    packed = pack(value, target, item_type=given)
+    count = packed.image.count
+    return np.ndarray(() if count is None else count, dtype_of(packed.image.struct), packed.head)
+
+
+def is_struct_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and not hasattr(value, "_fields")
 
 
 def _struct_type(value: Any) -> type:

@@ -6,7 +6,8 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,22 @@ from saferes.structs.ctype import CType, Struct, Target, alignment_of
 Offsets: TypeAlias = NDArray[np.int64]
 Bytes: TypeAlias = NDArray[np.uint8]
 
-NULL = -1  # The offset that stands for a null pointer while packing.
+# In place of an offset.
+NULL_POINTER = UNPLACED = -1
+OUTSIDE = -2
+
+LARGE_BYTES = 4 << 20  # From here on, a copy of its own is cheaper than one more on the host.
+VIEW_ALIGNMENT = 128  # What a Buffer view needs on a device without shared virtual memory.
+GUARD = b"\xa5"  # What debug=True fills guard zones with.
+FEW = 32  # Up to this many arrays of one type are worth that padding.
 
 
-class Elsewhere:
-    """The length rule of a pointer that leads out of the block, into a Buffer."""
+class Lent(NamedTuple):
+    """Memory outside the block that a pointer was given."""
+
+    given: Any  # Perhaps another library's array, or a bare address.
+    memory: Any  # The Buffer or DeviceStruct for it.
+    address: int
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Formula:
 
 # How many elements a pointer leads to: a constant; the name of the field that counts them or, for
 # the rows of a table, that points to their counts; a formula; or None for as many as were uploaded.
-Rule: TypeAlias = int | str | Formula | type[Elsewhere] | None
+Rule: TypeAlias = int | str | Formula | None
 # For each pointer member, a rule for each level of indirection.
 Rules: TypeAlias = dict[tuple[Struct, str], tuple[Rule, ...]]
 
@@ -53,8 +65,16 @@ def count_by(rule: Rule, read_field: Callable[[str], int]) -> int | None:
     return rule if isinstance(rule, int) else None
 
 
-class StrayError(Exception):
-    """A pointer or a length that cannot be followed. The caller adds the field's path."""
+class FieldError(Exception):
+    """It gathers the steps to its field on the way out, the last first. No user sees one."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.steps: list[str] = []
+
+
+class StrayError(FieldError):
+    """A pointer, a length or a tag that cannot be followed."""
 
 
 @dataclass
@@ -64,6 +84,12 @@ class PackedBlock:
     target: Target
     nbytes: int = 0
     shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)  # Unless one-dimensional.
+    lent: dict[int, Lent] = field(default_factory=dict)  # By the offset of the pointer.
+    # For a pointer that could have been given something else: where it led, and to what.
+    forms: dict[int, tuple[int, Any]] = field(default_factory=dict)
+    gap: int = 0  # The size of the guard zone on each side of an array.
+    guarded: list[tuple[int, int]] = field(default_factory=list)
+    tagged: set[tuple[int, Any]] = field(default_factory=set)  # The structs that a tag may name.
     _arrays: dict[CType, list[tuple[Offsets, Offsets]]] = field(default_factory=dict)
     _sorted: dict[CType, tuple[list[int], list[int]]] = field(default_factory=dict)
 
@@ -71,19 +97,6 @@ class PackedBlock:
         start = self.nbytes + -self.nbytes % alignment
         self.nbytes = start + nbytes
         return start
-
-    def reserve_arrays(self, item: CType, counts: Offsets, alignment: int) -> Offsets:
-        """Room for arrays back to back. Empty ones follow, each at an address of its own."""
-        starts: Offsets = counts.cumsum()
-        first = self.reserve(int(starts[-1]) * item.size if len(starts) else 0, alignment)
-        starts -= counts
-        starts *= item.size
-        starts += first
-        if empties := len(counts) - int(np.count_nonzero(counts)):
-            step = alignment_of(item, self.target.dialect)
-            starts[counts == 0] = self.reserve(empties * step, step) + np.arange(empties) * step
-        self.note_arrays(item, starts, counts)
-        return starts
 
     def note_arrays(self, item: CType, starts: Offsets, counts: Offsets) -> None:
         self._arrays.setdefault(item, []).append((starts, counts))
@@ -108,29 +121,56 @@ class PackedBlock:
 
     def measurer(self, item: CType) -> Callable[[int, int | None], int]:
         """Checks so many `item`s at an offset. A count of None is the rest of the array there."""
-        starts, ends = self._extents(item)
+        find = self.finder(item)
         alignment = alignment_of(item, self.target.dialect)
 
         def measure(offset: int, count: int | None) -> int:
             self.require_room(offset, item, count or 0, alignment)
-            index = bisect_right(starts, offset) - 1
-            if index < 0 or offset > ends[index]:
+            start, end = find(offset)
+            if offset > end:
                 if count is None:
                     raise StrayError("the pointer leads to no uploaded array, and has no length")
                 return count
-            rest = (ends[index] - offset) // item.size
+            rest = (end - offset) // item.size
             if count is None:
                 return rest
-            if count > rest and (rest or offset == starts[index]):
+            if count > rest and (rest or offset == start):
                 raise StrayError(f"its length, {count}, runs past the {rest} elements there")
             return count
 
         return measure
 
+    def finder(self, item: CType) -> Callable[[int], tuple[int, int]]:
+        """Gives the start and end of the last array of `item` that begins by an offset, or -1."""
+        starts, ends = self._extents(item)
+
+        def find(offset: int) -> tuple[int, int]:
+            index = bisect_right(starts, offset) - 1
+            return (starts[index], ends[index]) if index >= 0 else (-1, -1)
+
+        return find
+
     def shape_at(self, offset: int, count: int) -> tuple[int, ...]:
         """The shape that was uploaded, as long as the array is still whole."""
         shape = self.shapes.get(offset)
         return shape if shape is not None and math.prod(shape) == count else (count,)
+
+    def form_at(self, slot: int, offset: int) -> Any:
+        """The `Pointee` that the pointer at `slot`, or else another, was given for `offset`."""
+        target, form = self.forms.get(slot, (None, None))
+        return form if target == offset else self._forms_by_target.get(offset)
+
+    @cached_property
+    def _forms_by_target(self) -> dict[int, Any]:
+        return dict(self.forms.values())
+
+    def guarded_arrays(self) -> list[tuple[int, int]]:
+        """The start and end of each array that has guard zones."""
+        return self.guarded
+
+    def holds(self, offset: int, struct: Any) -> bool:
+        """Whether a struct of that codec was put there."""
+        return (offset, struct) in self.tagged
 
     def _extents(self, item: CType) -> tuple[list[int], list[int]]:
         found = self._sorted.get(item)

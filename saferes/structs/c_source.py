@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from saferes.errors import LayoutError
@@ -20,7 +21,9 @@ from saferes.structs.ctype import (
     round_up,
     without_arrays,
 )
-from saferes.structs.names import require_c_name
+from saferes.structs.layout import scalar_of
+from saferes.structs.lengths import end_of
+from saferes.structs.names import require_c_name, why_no_c_name
 from saferes.structs.small_floats import SHORT_FLOATS
 
 _REAL_MACROS = """\
@@ -47,15 +50,13 @@ void sr_aim(__global const long *at, __global const void *to) {
 #endif
 """
 
-_LANE_NAMES = {"i4": "int", "u4": "uint", "f4": "float", "f8": "double"}
+_LANE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
+_LANE_NAMES |= {"i8": "long", "u8": "ulong", "f4": "float", "f8": "double"}
 _OPENCL_NAMES = _LANE_NAMES | {
     "b1": "bool",
-    "i1": "char",
     "u1": "unsigned char",
-    "i2": "short",
     "u2": "unsigned short",
     "u4": "unsigned int",
-    "i8": "long",
     "u8": "unsigned long",
 }
 _CUDA_NAMES = _OPENCL_NAMES | {"i1": "signed char", "i8": "long long", "u8": "unsigned long long"}
@@ -74,7 +75,8 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
     real, with_offsets = _Writer(Target("opencl")), _Writer(Target("opencl", real_pointers=False))
     writer = _Writer(target)
     definitions: dict[str, str] = {}
-    for struct in _definition_order(roots):
+    structs = _definition_order(roots)
+    for struct in structs:
         _require_declarable(struct, target.dialect)
         text = writer.definition(struct)
         if portable and contains_pointers(struct):
@@ -82,14 +84,41 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
             text += f"#else\n{with_offsets.definition(struct)}#endif\n"
         if definitions.setdefault(struct.name, text) != text:
             raise LayoutError(f"Two different structs are named {struct.name}. Rename one.")
-    names = "".join(f"typedef struct {name} {name};\n" for name in definitions)
+    typedefs = (f"typedef {_keyword(each)} {each.name} {each.name};\n" for each in structs)
+    names = _enumerations(structs) + "".join(dict.fromkeys(typedefs))
     macros = _REAL_MACROS if target.real_pointers else _OFFSET_MACROS
     return "".join(sorted(writer.needs)) + macros + names + "".join(definitions.values())
 
 
+def _keyword(struct: Struct) -> str:
+    return "union" if struct.is_union else "struct"
+
+
+def _enumerations(structs: list[Struct]) -> str:
+    """Each constant is declared as `Kind_NAME`, and as `NAME` where nothing else has that name."""
+    ends = (end_of(member.type) for struct in structs for member in struct.members)
+    enums = dict.fromkeys(end.enum for end in ends if isinstance(end, Scalar) and end.enum)
+    types = Counter([*{struct.name for struct in structs}, *(enum.name for enum in enums)])
+    uses = types + Counter(name for enum in enums for name, _ in enum.constants)
+    text = ""
+    for enum in enums:
+        require_c_name(enum.name, "enum")
+        if types[enum.name] > 1:
+            raise LayoutError(f"Two different types are named {enum.name}. Rename one.")
+        lines = []
+        for name, value in enum.constants:
+            require_c_name(f"{enum.name}_{name}", f"{enum.name}.{name}")
+            bare = [name] if uses[name] == 1 and not why_no_c_name(name) else []
+            number = f"{value}{'u' * (value >= 2**31)}" if value > -(2**31) else f"{value + 1} - 1"
+            lines += [f"    {each} = {number}" for each in (f"{enum.name}_{name}", *bare)]
+        text += f"typedef int {enum.name};\n" + ("enum {\n" + ",\n".join(lines) + "\n};\n") * bool(lines)
+    return text
+
+
 def with_opencl_floats(declarations: str) -> str:
-    """CUDA's declarations, with short floats as OpenCL C has them, for a source in OpenCL C."""
-    text = declarations
+    """CUDA's declarations, with short floats and vectors as OpenCL C has them, for a source in it."""
+    declarations = re.sub(r"\b(u?long)long(?=\d)", r"\1", declarations)
+    text = declarations = declarations.replace(" s0, s1, s2, s3,", " x, y, z, w,")
     for each in SHORT_FLOATS.values():
         text = text.replace(f"#include <{each.header}>\n", "")
         text = re.sub(rf"\b{each.cuda}\b", each.opencl, text)
@@ -105,7 +134,7 @@ class _Writer:
 
     def definition(self, struct: Struct) -> str:
         lines = [f"    {self._declare(each.type, each.name)};\n" for each in struct.members]
-        return f"struct {struct.name} {{\n{''.join(lines)}}};\n"
+        return f"{_keyword(struct)} {struct.name} {{\n{''.join(lines)}}};\n"
 
     def _declare(self, ctype: CType, name: str, space: str = "") -> str:
         """`space` is the address space of the thing declared, if a pointer leads to it."""
@@ -119,7 +148,7 @@ class _Writer:
                 typed = self._declare(ctype.target, "*sr_type", self.space)
                 return f"{space}union {{ const long sr_offset; {typed}; }} {name}"
             case Struct():
-                return f"{space}struct {ctype.name} {name}"
+                return f"{space}{_keyword(ctype)} {ctype.name} {name}"
             case Scalar():
                 return f"{space}{self._scalar(ctype, behind_pointer=bool(space))} {name}"
         return f"{space}void {name}"
@@ -131,10 +160,29 @@ class _Writer:
         if scalar.dtype.name in SHORT_FLOATS:
             return self._short_float(scalar, behind_pointer)
         if scalar.lanes > 1:
-            return f"{_LANE_NAMES[code]}{scalar.lanes}"
+            return self._vector(scalar, code)
         if code == "b1" and self.target.dialect == "opencl" and not behind_pointer:
             return "unsigned char"  # OpenCL refuses a struct with a bool as a kernel argument.
         return self.names[code]
+
+    def _vector(self, scalar: Scalar, code: str) -> str:
+        lane, lanes = _LANE_NAMES[code], scalar.lanes
+        if scalar.size != scalar_of(scalar.dtype, lanes, self.target.dialect).size:
+            raise LayoutError(
+                f"A {lane}3 has the size that another language gives it. Take the class from this "
+                "program with program.struct(), and leave it out of structs=."
+            )
+        if self.target.dialect == "opencl":
+            return f"{lane}{lanes}"
+        if lanes <= 4:
+            return f"{lane.replace('long', 'longlong')}{lanes}"
+        name, members = f"{lane}{lanes}", ", ".join(f"s{index:x}" for index in range(lanes))
+        self.needs.add(  # CUDA has no such vectors.
+            f"#ifndef SR_{name}\n#define SR_{name} 1\n"
+            f"struct alignas({alignment_of(scalar, 'cuda')}) {name} "
+            f"{{ {self.names[code]} {members}; }};\n#endif\n"
+        )
+        return name
 
     def _short_float(self, scalar: Scalar, behind_pointer: bool) -> str:
         names = SHORT_FLOATS[scalar.dtype.name]
@@ -180,9 +228,10 @@ def _require_declarable(struct: Struct, dialect: Dialect) -> None:
         require_c_name(member.name, f"{struct.name}.{member.name}")
         alignment = alignment_of(member.type, dialect)
         is_union = isinstance(without_arrays(member.type), Opaque)
-        is_plain &= member.offset == round_up(end, alignment) and not is_union
-        end, widest = member.offset + member.type.size, max(widest, alignment)
-    if not is_plain or struct.size != round_up(end, widest):
+        offset = 0 if struct.is_union else round_up(end, alignment)
+        is_plain &= member.offset == offset and not is_union
+        end, widest = max(end, member.offset + member.type.size), max(widest, alignment)
+    if not is_plain or struct.size != round_up(end, widest) or struct.alignment > widest:
         raise LayoutError(
             f"{struct.name} is packed, over-aligned or holds a union. "
             "Declare it in the source, where its layout is checked against the compiler's."

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -15,13 +16,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from saferes.errors import ArgumentError, DeviceError
-from saferes.structs.block import Bytes, Offsets, PackedBlock, StrayError, at_every_byte
-from saferes.structs.ctype import CHAR, Array, Target, contains_pointers
+from saferes.structs.block import (
+    FEW,
+    LARGE_BYTES,
+    VIEW_ALIGNMENT,
+    Bytes,
+    Offsets,
+    PackedBlock,
+    StrayError,
+    at_every_byte,
+)
+from saferes.structs.ctype import CHAR, Array, contains_pointers
 from saferes.structs.ctypes_layout import ctypes_layout
 from saferes.structs.ctypes_walk import AddressRange, BlockWalk, HostWalk
 from saferes.structs.host_memory import HostMemory, Ranges
-from saferes.structs.image import Packed, StructImage
-from saferes.structs.leaves import FEW, LARGE_BYTES, VIEW_ALIGNMENT
+from saferes.structs.image import Packed, Setting, StructImage
 from saferes.structs.lengths import Lengths, rules_from
 from saferes.structs.paths import root_name, spell
 
@@ -31,7 +40,7 @@ _ALIGNMENT = 16
 Move: TypeAlias = tuple[int, int, int]
 
 
-def pack_ctypes(cls: type, value: Any, target: Target, lengths: Lengths | None) -> Packed:
+def pack_ctypes(cls: type, value: Any, setting: Setting, lengths: Lengths | None) -> Packed:
     layout = ctypes_layout(cls)
     name, is_list = root_name(layout.name), isinstance(value, list | tuple)
     if isinstance(value, ctypes._Pointer):
@@ -51,12 +60,12 @@ def pack_ctypes(cls: type, value: Any, target: Target, lengths: Lengths | None) 
         struct=layout,
         count=count,
         has_pointers=contains_pointers(layout),
-        block=PackedBlock(target),
+        block=PackedBlock(setting.target, gap=setting.gap),
         rules=rules_from(lengths, layout),
         cls=cls,
         is_list=is_list,
     )
-    walk = HostWalk(image.rules, HostMemory(roots))
+    walk = HostWalk(image.rules, HostMemory(roots), setting.buffer_at)
     spans = [(ctypes.addressof(root), ctypes.sizeof(root)) for root in roots]
     for index, (address, nbytes) in enumerate(spans):
         step = f"{name}[{index}]" if is_list else name
@@ -76,10 +85,7 @@ class CtypesImage(StructImage):
 
     def unpack(self, data: Bytes, base: int) -> Any:
         """The result lies in `data`, which it keeps alive, and so does all that it points to."""
-        layout, count = self.struct, self.count
-        walk = BlockWalk(self.block, self.rules, data, base)
-        whole = layout if count is None else Array(layout, count, count * layout.size)
-        walk.pending.append((whole, 0, (None, root_name(layout.name))))
+        count, walk = self.count, self._walk(data, base)
         try:
             walk.run()
         except StrayError as error:
@@ -88,8 +94,22 @@ class CtypesImage(StructImage):
             ) from None
         slots, targets = _column(list(walk.spans)), _column([at for at, _ in walk.spans.values()])
         at_every_byte(data, np.dtype(np.int64))[slots] = targets + data.ctypes.data
-        root = (self.cls if count is None else self.cls * count).from_buffer(data)
-        return list(root) if self.is_list else root
+        root = (self.cls if count is None else self.cls * count).from_buffer(data, self.start)
+        return list(root) if self.is_list and count is not None else root
+
+    def path_into(self, data: Bytes, base: int, start: int, end: int) -> str | None:
+        walk = self._walk(data, base)
+        with suppress(StrayError):
+            walk.run()
+        there = (slot for slot, (at, _) in walk.spans.items() if start <= at <= end)
+        return next((spell(walk.trails[slot]) for slot in there), None)
+
+    def _walk(self, data: Bytes, base: int) -> BlockWalk:
+        layout, count = self.struct, self.count
+        walk = BlockWalk(self.block, self.rules, data, base)
+        whole = layout if count is None else Array(layout, count, count * layout.size)
+        walk.pending.append((whole, self.start, (None, root_name(layout.name))))
+        return walk
 
 
 class _Mover:
@@ -99,7 +119,7 @@ class _Mover:
         self, image: StructImage, roots: list[AddressRange], walk: HostWalk, owners: object
     ) -> None:
         self.block = block = image.block
-        self.slots = sorted(walk.spans)
+        self.slots = sorted([*walk.spans, *walk.lent])
         self.roots = sorted(self._place_roots(roots))
         self.nowhere = block.reserve(1, _ALIGNMENT) if walk.spans or not block.nbytes else 0
         outer = (span for span in set(walk.spans.values()) if _offset_in(self.roots, *span) is None)
@@ -115,8 +135,11 @@ class _Mover:
         for start, end, offset in self.roots + small:
             ctypes.memmove(packed.head.ctypes.data + offset, start, end - start)
             for slot in self._slots_in(start, end):
-                slots.append(slot - start + offset)
-                targets.append(self._moved(*walk.spans[slot]))
+                if slot in walk.lent:
+                    block.lent[slot - start + offset] = walk.lent[slot]
+                else:
+                    slots.append(slot - start + offset)
+                    targets.append(self._moved(*walk.spans[slot]))
         packed.add_pointers(_column(slots), _column(targets))
         packed.large = [(move[2], partial(_host_bytes, *move[:2], owners)) for move in large]
         texts = [self._moved(address, length + 1) for address, length in walk.texts.items()]
@@ -134,7 +157,12 @@ class _Mover:
     def _place(self, start: int, end: int) -> Move:
         skew = start % _ALIGNMENT  # Keeping it keeps the alignment of everything inside.
         alignment = VIEW_ALIGNMENT if self.is_roomy or end - start >= VIEW_ALIGNMENT else _ALIGNMENT
-        return start, end, self.block.reserve(skew + end - start, alignment) + skew
+        block = self.block
+        block.reserve(block.gap, 1)
+        offset = block.reserve(skew + end - start + block.gap, alignment) + skew
+        if block.gap:
+            block.guarded.append((offset, offset + end - start))
+        return start, end, offset
 
     def _slots_in(self, start: int, end: int) -> list[int]:
         return self.slots[bisect_left(self.slots, start) : bisect_left(self.slots, end)]

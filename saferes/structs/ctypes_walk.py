@@ -6,10 +6,11 @@ import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from saferes.structs.block import Bytes, PackedBlock, Rule, Rules, StrayError, count_by
+from saferes.structs.block import Bytes, Lent, PackedBlock, Rule, Rules, StrayError, count_by
 from saferes.structs.ctype import (
     CHAR,
     Array,
@@ -34,6 +35,7 @@ class Walk(ABC):
         self.pending: deque[tuple[CType, int, Trail]] = deque()
         self.trail: Trail | None = None  # Of the pointer being followed.
         self.spans: dict[int, AddressRange] = {}  # What each pointer leads to, by its own address.
+        self.trails: dict[int, Trail] = {}  # Of each of those.
         self.texts: dict[int, int] = {}
         self._seen: set[object] = set()
         self._has_pointers = cache(contains_pointers)
@@ -50,6 +52,10 @@ class Walk(ABC):
 
     @abstractmethod
     def text_length(self, address: int) -> int: ...
+
+    @abstractmethod
+    def leads_to_device(self, address: int, slot: int) -> bool:
+        """Whether it is memory of its own on the device, so that the pointer stays as it is."""
 
     def run(self) -> None:
         while self.pending:
@@ -90,6 +96,8 @@ class Walk(ABC):
     ) -> None:
         self.trail = trail
         address = self._pointer_at(slot)
+        if address is not None and self.leads_to_device(address, slot):
+            return
         count = count_by(levels[0], partial(self._counter, owner, row)) if levels else None
         if address is None:
             return
@@ -101,6 +109,7 @@ class Walk(ABC):
         if count < 0:
             raise StrayError(f"its length is {count}")
         self.require(address, item, count)
+        self.trails.setdefault(slot, trail)
         self.spans[slot] = max((address, count * item.size), self.spans.get(slot, (0, 0)))
         if levels[:1] == (1,) and isinstance(item, Struct):
             self._visit(item, address, trail, (), None)
@@ -144,9 +153,19 @@ def _last_field(trail: Any) -> str:
 
 
 class HostWalk(Walk):
-    def __init__(self, rules: Rules, memory: HostMemory) -> None:
+    def __init__(
+        self, rules: Rules, memory: HostMemory, buffer_at: Callable[[int], Any] | None
+    ) -> None:
         super().__init__(rules)
-        self.memory = memory
+        self.memory, self._buffer_at = memory, buffer_at and cache(buffer_at)
+        self.lent: dict[int, Lent] = {}
+
+    def leads_to_device(self, address: int, slot: int) -> bool:
+        if self._buffer_at is None or self.memory.is_kept(address):
+            return False
+        if (buffer := self._buffer_at(address)) is not None:
+            self.lent[slot] = Lent(address, buffer, address)
+        return buffer is not None
 
     def read(self, address: int, nbytes: int) -> bytes:
         return ctypes.string_at(address, nbytes)
@@ -165,6 +184,11 @@ class BlockWalk(Walk):
     def __init__(self, block: PackedBlock, rules: Rules, data: Bytes, base: int) -> None:
         super().__init__(rules)
         self.block, self.data, self.base = block, data.data, base
+        self._lent = {lent.address for lent in block.lent.values()}
+
+    def leads_to_device(self, address: int, slot: int) -> bool:
+        is_lent = slot in self.block.lent or (address + self.base) % (1 << 64) in self._lent
+        return is_lent and address >= self.block.nbytes
 
     def read(self, address: int, nbytes: int) -> bytes:
         return bytes(self.data[address : address + nbytes])

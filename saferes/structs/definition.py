@@ -1,31 +1,37 @@
-"""The `@struct` decorator and the markers for its fields."""
+"""The `@struct` and `@union` decorators."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, dataclass_transform, overload
-
-import numpy as np
+from types import FrameType
+from typing import (
+    Any,
+    ClassVar,
+    Protocol,
+    TypeVar,
+    dataclass_transform,
+    overload,
+)
 
 from saferes.errors import ArgumentError, LayoutError
-from saferes.structs import kinds, limits
+from saferes.structs import kinds, limits, markers, unions
+from saferes.structs.ctype import Dialect
 from saferes.structs.hints import HintReader, UndefinedNameError
-from saferes.structs.kinds import Field, FieldKind, Measure, StructSpec
+from saferes.structs.kinds import Field, FixedLayout, StructSpec
 from saferes.structs.layout import embedding_order
+from saferes.structs.markers import length_of, row_lengths_of, tag_of
 from saferes.structs.names import require_c_name
 from saferes.structs.namespace import Namespace
-from saferes.structs.values import count_of
 
 C = TypeVar("C")
 
-_MARKER = "saferes"
 _NAMESPACES = "__saferes_namespaces__"
+_LANGUAGE = "__saferes_language__"
 _REPR_DEPTH = 2
 _REPR_ITEMS = 4
 
@@ -36,55 +42,92 @@ class StructInstance(Protocol):
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
 
-def length_of(name: str, *, init: Literal[False] = False) -> Any:
-    """A field that holds the number of elements of the field `name`, or 0 for `None`."""
-    return dataclasses.field(init=False, metadata={_MARKER: Measure(name, "length_of")})
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    size: int | None
+    align: int | None
+    offsets: Sequence[int] | None
+    language: Dialect | None
+    unions: Sequence[str] | None  # None for a union, where that is every field.
 
+    def __call__(self, cls: type) -> type:
+        return _define(cls, self, sys._getframe(1))
 
-def row_lengths_of(name: str, *, init: Literal[False] = False) -> Any:
-    """A field that holds the number of elements of each row of the list in the field `name`."""
-    return dataclasses.field(init=False, metadata={_MARKER: Measure(name, "row_lengths_of")})
-
-
-def inline(*shape: int) -> Any:
-    """An array of fixed shape inside the struct itself. Left out, it holds zeros or `None`s."""
-    try:
-        sizes = tuple(map(operator.index, shape))
-    except TypeError:
-        sizes = ()
-    if not sizes or min(sizes) < 1:
-        raise LayoutError(f"inline() takes positive integers, as in inline(4, 4); got {shape!r}.")
-    limits.require_nesting("inline()", len(sizes) + 1)
-    limits.require_size(f"inline{sizes}", math.prod(sizes))
-    blank = _Blank(sizes)
-    return dataclasses.field(default_factory=blank, metadata={_MARKER: blank})
+    @property
+    def is_fixed(self) -> bool:
+        return (self.size, self.align, self.offsets) != (None, None, None)
 
 
 @overload
 def struct(cls: type[C]) -> type[C]: ...
 @overload
-def struct() -> Callable[[type[C]], type[C]]: ...
+def struct(
+    *,
+    size: int | None = None,
+    align: int | None = None,
+    offsets: Sequence[int] | None = None,
+    language: Dialect | None = None,
+    unions: Sequence[str] = (),
+) -> Callable[[type[C]], type[C]]: ...
 @dataclass_transform(
     kw_only_default=True,
     eq_default=False,
-    field_specifiers=(length_of, row_lengths_of, dataclasses.field),
+    field_specifiers=(length_of, row_lengths_of, tag_of, dataclasses.field),
 )
-def struct(cls: Any = None) -> Any:
+def struct(
+    cls: Any = None,
+    *,
+    size: int | None = None,
+    align: int | None = None,
+    offsets: Sequence[int] | None = None,
+    language: Dialect | None = None,
+    unions: Sequence[str] = (),
+) -> Any:
     """Make `cls` a keyword-only dataclass, compared by identity, that has a C layout.
 
     A fault in the definition raises `LayoutError` here or, if it depends on a class that is
-    defined later, at first use.
+    defined later, at first use. The other arguments fix the layout; `saferes structs` writes them.
     """
-    if cls is None:
-        return struct
+    options = _Options(size, align, offsets, language, unions)
+    return options if cls is None else _define(cls, options, sys._getframe(1))
+
+
+@overload
+def union(cls: type[C]) -> type[C]: ...
+@overload
+def union(
+    *,
+    size: int | None = None,
+    align: int | None = None,
+    offsets: Sequence[int] | None = None,
+    language: Dialect | None = None,
+) -> Callable[[type[C]], type[C]]: ...
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+def union(
+    cls: Any = None,
+    *,
+    size: int | None = None,
+    align: int | None = None,
+    offsets: Sequence[int] | None = None,
+    language: Dialect | None = None,
+) -> Any:
+    """Like `struct`, for a C union without pointers. Give one member; a download has them all."""
+    options = _Options(size, align, offsets, language, None)
+    return options if cls is None else _define(cls, options, sys._getframe(1))
+
+
+def _define(cls: Any, options: _Options, frame: FrameType) -> type:
     if not isinstance(cls, type):
         raise ArgumentError(f"@gpu.struct goes on a class, not on {cls!r}.")
-    require_c_name(cls.__name__, "struct")
     if "__dataclass_fields__" in vars(cls):
         raise LayoutError(f"{cls.__name__} is a dataclass already. Use @gpu.struct alone.")
+    if options.language not in (None, "opencl", "cuda"):
+        raise LayoutError(f'language= is "opencl" or "cuda", not {options.language!r}.')
     annotations = _own_annotations(cls)
-    for name in annotations:
-        require_c_name(name, f"{cls.__name__}.{name}")
+    if not options.is_fixed:  # Otherwise a source declares it, and the names are that source's.
+        require_c_name(cls.__name__, "struct")
+        for name in annotations:
+            require_c_name(name, f"{cls.__name__}.{name}")
     if annotations:
         limits.require_fields(cls.__name__, len(annotations))
     try:
@@ -94,7 +137,6 @@ def struct(cls: Any = None) -> Any:
     except RecursionError:
         raise limits.too_deep(cls.__name__) from None
 
-    frame = sys._getframe(1)
     namespaces = dict.fromkeys(annotations, Namespace(cls, annotations.values(), frame))
     if frame.f_locals is not frame.f_globals:
         for earlier in filter(kinds.spec_of, list(frame.f_locals.values())):
@@ -103,16 +145,40 @@ def struct(cls: Any = None) -> Any:
     for base in cls.__mro__[1:]:
         namespaces = vars(base).get(_NAMESPACES, {}) | namespaces
     setattr(cls, _NAMESPACES, namespaces)
+    setattr(cls, _LANGUAGE, options.language)
 
+    names = [each.name for each in dataclasses.fields(cls)]
     spec = StructSpec(cls, partial(_read_fields, cls, namespaces))
+    spec.is_union = options.unions is None
+    spec.fixed = _fixed_layout(cls.__name__, options, len(names))
+    spec.overlapping = tuple(names if options.unions is None else options.unions)
+    if not set(spec.overlapping) <= set(names) or (options.unions and not spec.fixed):
+        raise LayoutError(f"unions= names fields of {cls.__name__}, and goes with offsets=.")
     setattr(cls, kinds.SPEC_ATTRIBUTE, spec)
     _read_fields(cls, namespaces, patient=True)
     _refuse_embedding_itself(spec)
-    _install_markers(spec)
+    markers.install(spec)
+    if spec.overlapping:
+        unions.install(spec)
     made: Any = cls
     if made.__repr__ is object.__repr__:
         made.__repr__ = _brief
     return cls
+
+
+def _fixed_layout(name: str, options: _Options, count: int) -> FixedLayout | None:
+    if not options.is_fixed:
+        return None
+    given: Any = [0] * count if options.offsets is options.unions is None else options.offsets
+    with suppress(TypeError):
+        size, align, *offsets = map(operator.index, [options.size, options.align, *given])
+        is_aligned = align > 0 and align.bit_count() == 1
+        if size > 0 and is_aligned and len(offsets) == count and min(offsets, default=0) >= 0:
+            return FixedLayout(size, align, tuple(offsets))
+    raise LayoutError(
+        f"{name} needs all of size=, align= (a power of two) and offsets= "
+        f"(one for each of its {count} fields), or none of them."
+    )
 
 
 def _refuse_embedding_itself(spec: StructSpec) -> None:
@@ -143,109 +209,16 @@ def _read_fields(
         where = f"{cls.__name__}.{name}"
         if name not in namespaces:
             raise LayoutError(f"{where} comes from a base that is no struct. Add @gpu.struct.")
-        marker = each.metadata.get(_MARKER)
-        if isinstance(marker, Measure) and not (
-            isinstance(marker.of, str) and marker.of in declared
-        ):
-            raise LayoutError(
-                f"{where}: {marker.what}({marker.of!r}) names no field of {cls.__name__}, "
-                f"which has {', '.join(declared)}."
-            )
+        markers.require_known_field(cls.__name__, each, list(declared))
         try:
-            kind = HintReader(where, namespaces[name]).kind(each.type)
+            kind = HintReader(where, namespaces[name], getattr(cls, _LANGUAGE)).kind(each.type)
         except UndefinedNameError:
             if patient:
                 continue
             raise
-        if isinstance(marker, _Blank):
-            kind = _inline_kind(where, kind, marker.shape)
-        fields[name] = Field(name, kind, marker if isinstance(marker, Measure) else None)
-    for field in fields.values():
-        if field.measure and field.measure.of in fields:
-            _check_measure(f"{cls.__name__}.{field.name}", field, fields[field.measure.of])
+        fields[name] = markers.marked_field(where, each, kind)
+    markers.check(cls.__name__, fields, complete=len(fields) == len(declared))
     return fields
-
-
-def _inline_kind(where: str, kind: FieldKind, shape: tuple[int, ...]) -> FieldKind:
-    if isinstance(kind, kinds.Numbers) and not kind.optional:
-        if isinstance(kind.item, kinds.Structured):
-            raise LayoutError(f"{where}: for inline structs, write list[{kind.item.spec.name}].")
-        return kinds.InlineNumbers(kind.item, shape, kind.as_list)
-    if isinstance(kind, kinds.Items) and not kind.optional and len(shape) == 1:
-        return kinds.InlineItems(kind.item, shape[0])
-    raise LayoutError(
-        f"{where}: inline() goes with NDArray[...], or with list[...] and one size. "
-        "The array is part of the struct, so it cannot be None."
-    )
-
-
-def _check_measure(where: str, field: Field, measured: Field) -> None:
-    assert field.measure is not None
-    counter: object = field.kind
-    target = measured.kind
-    if field.measure.what == "length_of":
-        annotation, needs = "an integer type such as gpu.i32", "an array, list, text or Buffer"
-        fits = isinstance(target, kinds.Sized) and measured.measure is None
-    else:
-        annotation, needs = "an integer array such as NDArray[np.int32]", "a list of arrays"
-        fits = isinstance(target, kinds.Items) and isinstance(target.item, kinds.Sized)
-        counter = field.kind.item if isinstance(field.kind, kinds.Numbers) else None
-    if not fits:
-        raise LayoutError(
-            f"{where}: {field.measure.what}() needs {needs} behind a pointer, "
-            f"and {measured.name!r} is not one."
-        )
-    if not (isinstance(counter, kinds.Number) and counter.dtype.kind in "iu" and counter.lanes < 2):
-        raise LayoutError(f"{where}: annotate a {field.measure.what}() field with {annotation}.")
-
-
-class _Blank:
-    """The default of an inline array, whose element type is known only at first use."""
-
-    field: Callable[[], tuple[str, Field]]
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-
-    def __call__(self) -> object:
-        owner, field = self.field()
-        match field.kind:
-            case kinds.InlineNumbers(item, shape, as_list):
-                zeros = np.zeros(shape + (item.lanes,) * (item.lanes > 1), item.dtype)
-                return zeros.tolist() if as_list else zeros
-            case kinds.InlineItems(item, count) if getattr(item, "optional", False):
-                return [None] * count
-        raise ArgumentError(f"{owner}() needs {field.name}=, a list of {self.shape[0]} items.")
-
-
-def _install_markers(spec: StructSpec) -> None:
-    def lookup(name: str) -> tuple[str, Field]:
-        return spec.name, spec.fields[name]
-
-    for each in dataclasses.fields(spec.cls):
-        marker = each.metadata.get(_MARKER)
-        if isinstance(marker, Measure):
-            setattr(spec.cls, each.name, _measure_property(spec, each.name, marker))
-        elif isinstance(marker, _Blank) and not hasattr(marker, "field"):
-            marker.field = partial(lookup, each.name)
-
-
-def _measure_property(spec: StructSpec, name: str, measure: Measure) -> property:
-    """Measured at each read, so that it cannot go stale when the array is replaced."""
-
-    def read(self: object) -> object:
-        kind, value = spec.fields[measure.of].kind, getattr(self, measure.of)
-        own = spec.fields[name].kind
-        if not (isinstance(own, kinds.Numbers) and isinstance(kind, kinds.Items)):
-            return count_of(kind, value)
-        assert isinstance(own.item, kinds.Number)
-        lengths = [count_of(kind.item, row) for row in (() if value is None else value)]
-        return lengths if own.as_list else np.array(lengths, own.item.dtype)
-
-    def write(self: object, value: object) -> None:
-        raise AttributeError(f"{spec.name}.{name} follows {measure.of!r}. Assign that instead.")
-
-    return property(read, write)
 
 
 def _brief(value: Any, depth: int = 0) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import IntEnum, IntFlag
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Final, ForwardRef, NewType, Union, get_args, get_origin
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import kinds
+from saferes.structs.ctype import Dialect
 from saferes.structs.kinds import FieldKind, Number
 from saferes.structs.limits import MAX_NESTING, require_nesting
 from saferes.structs.namespace import Namespace
 from saferes.structs.pytorch import from_torch_dtype, is_torch_dtype
-from saferes.structs.scalars import Vector
+from saferes.structs.scalars import AnyPointer, Vector
 from saferes.structs.small_floats import PUBLIC_NAMES
 
 _NUMBER_CODES = {
@@ -41,11 +43,20 @@ class UndefinedNameError(LayoutError):
     """An annotation names something that does not exist, or not yet."""
 
 
-class HintReader:
-    """Reads the annotation of the field `where`."""
+@dataclass(frozen=True)
+class _StoredAs:
+    """An annotation with a note that names an integer type."""
 
-    def __init__(self, where: str, namespace: Namespace) -> None:
+    hint: Any
+    integer: Any
+
+
+class HintReader:
+    """Reads the annotation of the field `where`. `dialect` fixes the padding of its vectors."""
+
+    def __init__(self, where: str, namespace: Namespace, dialect: Dialect | None = None) -> None:
         self.where = where
+        self.dialect = dialect
         self.namespace = namespace
 
     def kind(self, hint: Any, depth: int = 0) -> FieldKind:
@@ -53,7 +64,17 @@ class HintReader:
         hint = self._unwrap(hint)
         origin, args = get_origin(hint) or hint, get_args(hint)
         if origin is Union or origin is UnionType:
-            return self._optional(args, depth)
+            return self._union(args, depth)
+        if isinstance(hint, _StoredAs):
+            kind = self.kind(hint.hint, depth + 1)
+            assert isinstance(kind, Number)
+            return replace(kind, dtype=self._number(hint.integer).dtype)
+        if hint is AnyPointer:
+            return kinds.Anything()
+        if _is_enum(hint):
+            return Number(np.dtype(np.int32), enum=hint)
+        if isinstance(origin, type) and issubclass(origin, kinds.UploadedStruct):
+            return kinds.StructOnDevice(self._uploaded(args))
         if spec := kinds.spec_of(hint):
             return kinds.Embedded(spec)
         if hint is str or hint is bytes:
@@ -68,16 +89,45 @@ class HintReader:
             return kinds.OnDevice(self._element(args, "gpu.Buffer"))
         return self._number(hint)
 
-    def _optional(self, args: tuple[Any, ...], depth: int) -> FieldKind:
-        others = [arg for arg in map(self._unwrap, args) if arg not in (None, NoneType)]
-        if len(others) != 1:
-            raise self._error("a C field has one type. The only union allowed is `X | None`.")
-        kind = self.kind(others[0], depth + 1)
-        if isinstance(kind, kinds.Embedded):
-            return kinds.StructLink(kind.spec)
-        if not isinstance(kind, kinds.StructLink | kinds.Sized):
-            raise self._error("a number cannot be None in C. Drop `| None`, or use an array.")
-        return replace(kind, optional=True)
+    def _union(self, args: tuple[Any, ...], depth: int) -> FieldKind:
+        hints = self._alternatives(args)
+        others = [hint for hint in hints if hint not in (None, NoneType)]
+        optional = len(others) < len(hints)
+        if len(hints) == 2 and int in hints and (enum := next(filter(_is_enum, hints), None)):
+            return Number(np.dtype(np.int32), enum=enum, takes_any=True)
+        found = list(dict.fromkeys(self.kind(hint, depth + 1) for hint in others))
+        specs = tuple(kind.spec for kind in found if isinstance(kind, kinds.Embedded))
+        if len(specs) == len(found) > 1:
+            return kinds.Tagged(specs, optional)
+        forms = [kinds.StructLink(k.spec) if isinstance(k, kinds.Embedded) else k for k in found]
+        if len(forms) == 1:
+            if not isinstance(forms[0], kinds.PointerKind):
+                raise self._error("a number cannot be None in C. Drop `| None`, or use an array.")
+            return replace(forms[0], optional=optional)
+        options = tuple(form for form in forms if isinstance(form, kinds.Form))
+        if len(options) < len(forms) or len(set(map(_pointed_to, options))) != 1:
+            raise self._error(
+                "a C field has one type. A union may be `X | None`, several struct classes with "
+                "gpu.tag_of(), or host and device forms of one array. For a C union, see gpu.union."
+            )
+        return kinds.Choice(options, optional)
+
+    def _alternatives(self, args: tuple[Any, ...], depth: int = 0) -> list[Any]:
+        """An alias or a quoted part may be a union itself."""
+        require_nesting(self.where, depth)
+        hints: list[Any] = []
+        for hint in map(self._unwrap, args):
+            is_union = get_origin(hint) in (Union, UnionType)
+            hints += self._alternatives(get_args(hint), depth + 1) if is_union else [hint]
+        return hints
+
+    def _uploaded(self, args: tuple[Any, ...]) -> kinds.StructSpec:
+        hint = self._unwrap(args[0]) if args else None
+        if get_origin(hint) is list:
+            hint = self._unwrap(get_args(hint)[0])
+        if spec := kinds.spec_of(hint):
+            return spec
+        raise self._error("name a @gpu.struct class, as in gpu.DeviceStruct[Mesh].")
 
     def _element(self, args: tuple[Any, ...], container: str) -> kinds.Element:
         element = self._unwrap(args[0]) if args else Any
@@ -100,7 +150,7 @@ class HintReader:
         if hint in _WIDTHS:
             raise self._error(f"`{hint.__name__}` has no width. Use {_WIDTHS[hint]}.")
         if issubclass(hint, Vector):
-            return Number(hint.lane, hint.lanes)
+            return Number(hint.lane, hint.lanes, self.dialect if hint.lanes == 3 else None)
         if hint not in np.sctypeDict.values():
             raise self._no_c_type(hint.__name__)
         if hint.__name__ in PUBLIC_NAMES:
@@ -146,6 +196,9 @@ class HintReader:
     def _annotated(self, hint: Any, *notes: Any) -> Any:
         """A note may name an array's struct or vector, which type checkers refuse as a dtype."""
         for note in notes:
+            is_integer = isinstance(note, type) and issubclass(note, np.integer)
+            if is_integer and any(map(_is_enum, self._alternatives((hint,)))):
+                return _StoredAs(hint, note)
             if kinds.spec_of(note) or (isinstance(note, type) and issubclass(note, Vector)):
                 origin = get_origin(hint := self._unwrap(hint)) or hint
                 if origin is np.ndarray:
@@ -177,3 +230,17 @@ class HintReader:
 
     def _error(self, message: str) -> LayoutError:
         return LayoutError(f"{self.where}: {message}")
+
+
+def _is_enum(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, IntEnum | IntFlag)
+
+
+def _pointed_to(kind: FieldKind | kinds.Structured) -> object:
+    """Equal for the forms of one C type."""
+    if isinstance(kind, kinds.Text):
+        return Number(np.dtype(np.int8))
+    if isinstance(kind, kinds.StructLink | kinds.StructOnDevice):
+        return kind.spec
+    item = kind.item if isinstance(kind, kinds.Numbers | kinds.OnDevice | kinds.Items) else kind
+    return item.spec if isinstance(item, kinds.Embedded | kinds.Structured) else item

@@ -41,6 +41,9 @@ class HostMemory:
     def __init__(self, roots: Iterable[Any]) -> None:
         self._kept = Ranges(_kept_by(roots))
 
+    def is_kept(self, address: int) -> bool:
+        return self._kept.room_at(address) is not None
+
     def require(self, address: int, nbytes: int) -> None:
         room = self._kept.room_at(address)
         if room is None and self._mapped is not None:

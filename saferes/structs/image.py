@@ -9,12 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from saferes.structs.block import Bytes, Offsets, PackedBlock, Rules, at_every_byte
-from saferes.structs.ctype import Struct
-from saferes.structs.kinds import DeviceArray
+from saferes.errors import UnsupportedError
+from saferes.structs.block import GUARD, Bytes, Offsets, PackedBlock, Rules, at_every_byte
+from saferes.structs.ctype import Struct, Target
 from saferes.structs.locate import ByteReader, Location, locate
 
 _WORD = np.dtype(np.uint64)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a session adds to the packing of structs."""
+
+    target: Target
+    gap: int = 0  # The bytes to leave free on each side of an array, for guard zones.
+    wrap: Callable[[Any], Any] | None = None  # Gives a Buffer for another library's array.
+    # Gives a Buffer that begins at an address, or None if that is no device memory.
+    buffer_at: Callable[[int], Any] | None = None
+
+    def require_real_pointers(self, label: str) -> None:
+        if not self.target.real_pointers:
+            raise UnsupportedError(
+                f"{label} points to a Buffer or a DeviceStruct, which needs real pointers, and "
+                "this OpenCL device has no shared virtual memory. Give the field host data, "
+                "or pass that memory to the kernel as an argument of its own."
+            )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,9 +45,8 @@ class StructImage(ABC):
     has_pointers: bool
     block: PackedBlock
     rules: Rules
+    start: int = 0  # Of the first struct. Only part of a list has another.
     root_is_pointed_to: bool = False
-    # The Buffer that each pointer out of the block was given, and its address, by offset.
-    buffers_at: dict[int, tuple[DeviceArray[Any], int]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -41,9 +59,14 @@ class StructImage(ABC):
         Raises `DeviceError`, naming the field, for a pointer or a length that leads astray.
         """
 
+    @abstractmethod
+    def path_into(self, data: Bytes, base: int, start: int, end: int) -> str | None:
+        """The path of a pointer that leads to those bytes of the block, if one can be found."""
+
     def locate(self, path: str, read: ByteReader, base: int) -> Location:
-        """The offset, shape and dtype of one array or scalar, by the pointers as they are now."""
-        return locate(path, self.struct, self.count, self.block, self.rules, read, base)
+        """The offset, shape and dtype of plain data, by the pointers as they are now."""
+        root = (self.struct, self.count, self.start)
+        return locate(path, root, self.block, self.rules, read, base)
 
 
 @dataclass(eq=False)
@@ -53,16 +76,11 @@ class Packed:
     image: StructImage
     head: Bytes  # The block up to its large arrays, with null pointers.
     pointers: list[tuple[Offsets, Offsets]] = field(default_factory=list)  # Slots and targets.
-    buffer_slots: dict[int, DeviceArray[Any]] = field(default_factory=dict)
     large: list[tuple[int, Callable[[], Bytes]]] = field(default_factory=list)
 
     @property
     def nbytes(self) -> int:
         return self.image.block.nbytes
-
-    @property
-    def buffers(self) -> list[DeviceArray[Any]]:
-        return list({id(buffer): buffer for buffer in self.buffer_slots.values()}.values())
 
     def add_pointers(self, slots: Offsets, targets: Offsets) -> None:
         """Make the pointers at `slots` lead to the offsets `targets`. None may be null."""
@@ -82,9 +100,15 @@ class Packed:
             words = at_every_byte(self.head, _WORD)
             for slots, targets in self.pointers:
                 words[slots] = self.image.block.encode(slots, targets, base)
-            for slot, buffer in self.buffer_slots.items():
-                words[slot] = address = buffer._address
-                self.image.buffers_at[slot] = (buffer, address)
+            for slot, lent in self.image.block.lent.items():
+                words[slot] = lent.address
+        gap, beyond = self.image.block.gap, []
+        for start, end in self.image.block.guarded_arrays():
+            for zone in (start - gap, end) if start else (end,):
+                self.head[zone : zone + gap] = GUARD[0]
+                beyond += [zone] * (zone + gap > len(self.head))
         yield 0, self.head
+        for zone in beyond:
+            yield zone, np.full(gap, GUARD[0], np.uint8)
         for offset, produce in self.large:
             yield offset, produce()

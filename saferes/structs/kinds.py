@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -33,12 +34,29 @@ class DeviceArray(Generic[T]):
         def _address(self) -> int: ...
 
 
+class UploadedStruct:
+    """The base of `gpu.DeviceStruct`, by which structs know those already on a device."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def _address(self) -> int: ...
+        @property
+        def _contents(self) -> tuple[Struct, int | None]:
+            """Its layout, and how many there are if it is a list."""
+
+
 @dataclass(frozen=True)
 class Number:
     """A scalar, or a vector of `lanes`."""
 
     dtype: np.dtype[Any]
     lanes: int = 1
+    dialect: Dialect | None = None  # Whose padding a 3-lane vector keeps on any device.
+    enum: type[IntEnum] | type[IntFlag] | None = None
+    takes_any: bool = False  # Integers too that are none of the enum's.
 
 
 @dataclass(frozen=True)
@@ -109,16 +127,49 @@ class OnDevice:
     optional: bool = False
 
 
-Sized = Numbers | Text | Items | OnDevice
-FieldKind = Number | Embedded | InlineNumbers | InlineItems | StructLink | Sized
+@dataclass(frozen=True)
+class StructOnDevice:
+    """A pointer into a `DeviceStruct`."""
+
+    spec: StructSpec
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A pointer to one C type that the host gives in one of several forms."""
+
+    options: tuple[Form, ...]
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A `void *` to one of several struct types."""
+
+    specs: tuple[StructSpec, ...]
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Anything:
+    """A `void *`."""
+
+    optional: bool = True
+
+
+Form = StructLink | Numbers | Text | Items | OnDevice | StructOnDevice
+Sized = Numbers | Text | Items | OnDevice | StructOnDevice | Choice | Anything
+PointerKind = StructLink | Tagged | Sized
+FieldKind = Number | Embedded | InlineNumbers | InlineItems | PointerKind
 
 
 @dataclass(frozen=True)
 class Measure:
-    """Marks a field as the length, or the row lengths, of the field named `of`."""
+    """Marks a field as the length, the row lengths or the tag of the field named `of`."""
 
     of: str
-    what: Literal["length_of", "row_lengths_of"]
+    what: Literal["length_of", "row_lengths_of", "tag_of"]
 
 
 @dataclass(frozen=True)
@@ -126,6 +177,16 @@ class Field:
     name: str
     kind: FieldKind
     measure: Measure | None = None
+    counted_by: tuple[str | int | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class FixedLayout:
+    """What a compiler chose, in place of the rules of each dialect."""
+
+    size: int
+    alignment: int
+    offsets: tuple[int, ...]
 
 
 @dataclass(eq=False)
@@ -134,6 +195,9 @@ class StructSpec:
 
     cls: type
     resolve: Callable[[], dict[str, Field]] = field(repr=False)
+    fixed: FixedLayout | None = None
+    overlapping: tuple[str, ...] = ()  # The fields that share their bytes.
+    is_union: bool = False
     layouts: dict[Dialect, Struct] = field(default_factory=dict, repr=False)
     cache: dict[object, Any] = field(default_factory=dict, repr=False)
 
@@ -155,6 +219,13 @@ class StructSpec:
         """The first field that is `what("name")`."""
         return self._measures.get((name, what))
 
+    def measured_by(self, name: str) -> list[Field]:
+        """What the measure `name` is of. If that is None, the others that it counts stand in."""
+        measure = self.fields[name].measure
+        assert measure is not None
+        others = [each for each in self.fields.values() if each.counted_by[:1] == (name,)]
+        return [self.fields[measure.of], *others]
+
     @cached_property
     def _measures(self) -> dict[tuple[str, str], Field]:
         fields = reversed(self.fields.values())
@@ -165,19 +236,40 @@ def spec_of(cls: object) -> StructSpec | None:
     return getattr(cls, SPEC_ATTRIBUTE, None) if isinstance(cls, type) else None
 
 
-def innermost(kind: FieldKind) -> FieldKind | Structured:
-    """What is left of `kind` without the lists and the array around it."""
-    while isinstance(kind, Items | InlineItems):
+def parts_of(kind: FieldKind | Structured) -> Iterator[FieldKind | Structured]:
+    """`kind`, and the kinds in it, down to numbers and structs."""
+    yield kind
+    if isinstance(kind, Choice):
+        for option in kind.options:
+            yield from parts_of(option)
+    elif isinstance(kind, Items | InlineItems | Numbers | InlineNumbers | OnDevice):
+        yield from parts_of(kind.item)
+
+
+def specs_in(kind: FieldKind | Structured) -> Iterator[StructSpec]:
+    for part in parts_of(kind):
+        if isinstance(part, Tagged):
+            yield from part.specs
+        elif isinstance(part, Embedded | StructLink | Structured | StructOnDevice):
+            yield part.spec
+
+
+def without_inline(kind: FieldKind) -> FieldKind:
+    while isinstance(kind, InlineItems):
         kind = kind.item
-    return kind.item if isinstance(kind, Numbers | OnDevice) else kind
+    return kind
+
+
+def first_form(kind: FieldKind) -> FieldKind:
+    return kind.options[0] if isinstance(kind, Choice) else kind
 
 
 def reachable(root: StructSpec) -> list[StructSpec]:
     specs, seen = [root], {root}
     for spec in specs:
         for each in spec.fields.values():
-            kind = innermost(each.kind)
-            if isinstance(kind, Embedded | StructLink | Structured) and kind.spec not in seen:
-                seen.add(kind.spec)
-                specs.append(kind.spec)
+            for other in specs_in(each.kind):
+                if other not in seen:
+                    seen.add(other)
+                    specs.append(other)
     return specs

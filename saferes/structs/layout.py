@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +17,7 @@ from saferes.structs.ctype import (
     Array,
     CType,
     Dialect,
+    Enumeration,
     Member,
     Pointer,
     Scalar,
@@ -24,6 +26,7 @@ from saferes.structs.ctype import (
     contains_pointers,
     round_up,
 )
+from saferes.structs.ctypes_layout import VOID
 from saferes.structs.kinds import Field, FieldKind, StructSpec
 
 _building = threading.RLock()
@@ -38,7 +41,7 @@ def spec_layout(spec: StructSpec, dialect: Dialect) -> Struct:
                 if each in made:
                     _place_members(each, dialect, made)
             for each in made:
-                _refuse_pointers_in_arrays(each, dialect, made)
+                _refuse_misplaced_pointers(each, dialect, made)
             for each, layout in made.items():  # Only now, so that a failure leaves no half.
                 each.layouts[dialect] = layout
     return spec.layouts[dialect]
@@ -61,7 +64,7 @@ def embedding_order(
         if spec not in heights:
             height = 0
             for field in fields_of(spec).values():
-                kind = field.kind.item if isinstance(field.kind, kinds.InlineItems) else field.kind
+                kind = kinds.without_inline(field.kind)
                 if isinstance(kind, kinds.Embedded):
                     height = max(height, visit(kind.spec, [*around, spec], f"{path}.{field.name}"))
             heights[spec] = height + 1
@@ -87,7 +90,17 @@ def ctype_of(
     """`made` holds the layouts that are still being built."""
     match kind:
         case kinds.Number():
-            return scalar_of(kind.dtype, kind.lanes, dialect)
+            scalar = scalar_of(kind.dtype, kind.lanes, kind.dialect or dialect)
+            if kind.enum is None:
+                return scalar
+            constants = tuple((name, int(each)) for name, each in kind.enum.__members__.items())
+            return replace(scalar, enum=Enumeration(kind.enum.__name__, constants))
+        case kinds.Choice():
+            return ctype_of(kind.options[0], dialect, made)
+        case kinds.Tagged() | kinds.Anything():
+            return Pointer(VOID)
+        case kinds.StructOnDevice(spec):
+            return ctype_of(kinds.StructLink(spec), dialect, made)
         case kinds.Embedded(spec) | kinds.StructLink(spec) | kinds.Structured(spec):
             layout = made[spec] if made and spec in made else spec_layout(spec, dialect)
             return Pointer(layout) if isinstance(kind, kinds.StructLink) else layout
@@ -106,25 +119,72 @@ def array_of_shape(item: CType, shape: tuple[int, ...]) -> CType:
     return item
 
 
-def _refuse_pointers_in_arrays(
+def same_layout(first: CType, second: CType) -> bool:
+    """Whether the two have the same numbers and pointers at the same offsets, whatever the names."""
+    pending, seen = [(first, second)], set()
+    for a, b in pending:
+        if a is b or (id(a), id(b)) in seen:
+            continue
+        seen.add((id(a), id(b)))
+        if type(a) is not type(b) or a.size != b.size:
+            return False
+        if isinstance(a, Struct) and isinstance(b, Struct):
+            if [each.offset for each in a.members] != [each.offset for each in b.members]:
+                return False
+            pending += [(x.type, y.type) for x, y in zip(a.members, b.members, strict=True)]
+        elif isinstance(a, Pointer) and isinstance(b, Pointer):
+            pending.append((a.target, b.target))
+        elif isinstance(a, Array) and isinstance(b, Array):
+            pending.append((a.item, b.item))
+        elif a != b:
+            return False
+    return True
+
+
+def _refuse_misplaced_pointers(
     spec: StructSpec, dialect: Dialect, made: dict[StructSpec, Struct]
 ) -> None:
     for field in spec.fields.values():
-        item = kinds.innermost(field.kind)
-        if isinstance(item, kinds.Structured) and contains_pointers(ctype_of(item, dialect, made)):
+        where = f"{spec.name}.{field.name}"
+        if field.name in spec.overlapping and contains_pointers(ctype_of(field.kind, dialect, made)):
             raise LayoutError(
-                f"{spec.name}.{field.name}: {item.spec.name} holds pointers, so no structured "
-                f"array can hold it. Write list[{item.spec.name}]."
+                f"{where} has a pointer in a union, so nothing says whether it is in use. "
+                "For one of several structs, write `A | B | None` with gpu.tag_of()."
             )
+        for item in kinds.parts_of(field.kind):
+            is_element = isinstance(item, kinds.Structured)
+            if is_element and contains_pointers(layout := ctype_of(item, dialect, made)):
+                assert isinstance(layout, Struct)
+                raise LayoutError(
+                    f"{where}: {layout.name} holds pointers, so no structured "
+                    f"array can hold it. Write list[{layout.name}]."
+                )
 
 
 def _place_members(spec: StructSpec, dialect: Dialect, made: dict[StructSpec, Struct]) -> None:
-    layout, end = made[spec], 0
-    for field in spec.fields.values():
+    layout, fixed, end = made[spec], spec.fixed, 0
+    for index, field in enumerate(spec.fields.values()):
         ctype = ctype_of(field.kind, dialect, made)
         alignment = alignment_of(ctype, dialect)
-        layout.members.append(Member(field.name, round_up(end, alignment), ctype))
+        offset = fixed.offsets[index] if fixed else 0 if spec.is_union else round_up(end, alignment)
+        layout.members.append(Member(field.name, offset, ctype))
         layout.alignment = max(layout.alignment, alignment)
-        end = layout.members[-1].offset + ctype.size
+        end = max(end, offset + ctype.size)
     layout.size = round_up(end, layout.alignment)
+    layout.is_union = spec.is_union and not any(member.offset for member in layout.members)
+    if fixed:
+        layout.size, layout.alignment = fixed.size, fixed.alignment
+        _require_apart(spec, layout)
     limits.require_size(spec.name, layout.size)
+
+
+def _require_apart(spec: StructSpec, layout: Struct) -> None:
+    end = own_end = 0  # Of all the members so far, and of those that share with none.
+    for member in sorted(layout.members, key=attrgetter("offset")):
+        shares, stop = member.name in spec.overlapping, member.offset + member.type.size
+        if member.offset < (own_end if shares else end) or stop > layout.size:
+            raise LayoutError(
+                f"{spec.name}.{member.name} takes bytes {member.offset} to {stop}, which is over "
+                f"another field or past the size, {layout.size}. Correct offsets= or size=."
+            )
+        end, own_end = max(end, stop), own_end if shares else stop

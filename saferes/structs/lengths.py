@@ -45,7 +45,7 @@ def rules_from(lengths: Lengths | None, root: Struct) -> Rules:
         levels = tuple(value) if isinstance(value, tuple | list) else (value,)
         for struct, member in found:
             if owners or (struct, name) not in rules:
-                checked = _checked(struct, member, levels, "".join(f"{step}." for step in owners))
+                checked = checked_rules(struct, member, levels, "".join(f"{step}." for step in owners))
                 if rules.setdefault((struct, name), checked) != checked:
                     raise ArgumentError(f"lengths= gives {struct.name}.{name} two lengths.")
     return rules
@@ -55,14 +55,14 @@ def _owners(steps: list[str], root: Struct, structs: list[Struct]) -> list[Struc
     if len(steps) == 1 and (named := [each for each in structs if each.name == steps[0]]):
         return named
     for step in steps:
-        inner = next((_end_of(each.type) for each in root.members if each.name == step), None)
+        inner = next((end_of(each.type) for each in root.members if each.name == step), None)
         if not isinstance(inner, Struct):
             return []
         root = inner
     return [root]
 
 
-def _checked(
+def checked_rules(
     struct: Struct, member: Member, levels: tuple[object, ...], prefix: str
 ) -> tuple[Rule, ...]:
     """A field that counts may be named with the same `prefix` as the pointer was."""
@@ -108,7 +108,7 @@ def _parsed(text: str, prefix: str) -> Rule:
     return terms[0][0] if len(terms) == len(terms[0]) == 1 else Formula(terms)
 
 
-def _end_of(ctype: CType) -> CType:
+def end_of(ctype: CType) -> CType:
     while isinstance(ctype := without_arrays(ctype), Pointer):
         ctype = ctype.target
     return ctype
@@ -117,7 +117,7 @@ def _end_of(ctype: CType) -> CType:
 def _reachable(root: Struct) -> list[Struct]:
     structs, seen = [root], {root}
     for struct in structs:
-        for inner in (_end_of(member.type) for member in struct.members):
+        for inner in (end_of(member.type) for member in struct.members):
             if isinstance(inner, Struct) and inner not in seen:
                 seen.add(inner)
                 structs.append(inner)

@@ -11,7 +11,6 @@ import numpy as np
 from saferes.errors import ArgumentError, DeviceError
 from saferes.structs.block import (
     Bytes,
-    Elsewhere,
     PackedBlock,
     Rule,
     Rules,
@@ -28,6 +27,7 @@ from saferes.structs.ctype import (
     contains_pointers,
     member_at,
 )
+from saferes.structs.ctypes_layout import VOID
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.layout import array_of_shape
 from saferes.structs.paths import root_name
@@ -40,8 +40,7 @@ _STEP = re.compile(r"(?:^|\.)([^\W\d]\w*)|\[ *(-?[0-9]{1,20}) *\]")
 
 def locate(
     path: str,
-    root: Struct,
-    count: int | None,
+    roots: tuple[Struct, int | None, int],  # Their layout, count and offset.
     block: PackedBlock,
     rules: Rules,
     read: ByteReader,
@@ -49,8 +48,10 @@ def locate(
 ) -> Location:
     if not isinstance(path, str) or _STEP.sub("", path):
         raise ArgumentError(f"{path!r} is not a path. Write one like 'finer.cells' or 'rows[3]'.")
+    root, count, offset = roots
     start = root if count is None else array_of_shape(root, (count,))
     cursor = _Cursor(start, block, rules, read, base, root_name(root.name))
+    cursor.offset = offset
     try:
         for name, index in _STEP.findall(path):
             if name:
@@ -74,10 +75,7 @@ class _Cursor:
         self.row = 0
 
     def enter_field(self, name: str) -> None:
-        if isinstance(self.ctype, Pointer) and self.levels[:1] == (1,):
-            self._follow()
-            assert isinstance(self.ctype, Array)
-            self.ctype = self.ctype.item
+        self._reach_one_struct()
         struct = self.ctype
         if not isinstance(struct, Struct):
             advice = "" if isinstance(struct, Scalar) else " Choose an item first, as in [0]."
@@ -109,13 +107,15 @@ class _Cursor:
         self.offset += self.row * self.ctype.size
 
     def finish(self) -> Location:
-        if isinstance(self.ctype, Pointer):
-            is_one_struct = self.levels[:1] == (1,) and isinstance(self.ctype.target, Struct)
-            if is_one_struct or contains_pointers(self.ctype.target):
-                raise self._not_plain_data()
-            self._follow()
-        if isinstance(self.ctype, Struct) or contains_pointers(self.ctype):
+        if isinstance(self.ctype, Pointer) and contains_pointers(self.ctype.target):
             raise self._not_plain_data()
+        self._reach_one_struct()
+        if isinstance(self.ctype, Pointer):
+            self._follow()
+        if contains_pointers(self.ctype):
+            raise self._not_plain_data()
+        if any(0 <= each - self.offset < self.ctype.size for each in self.lengths):
+            raise self._refusal("holds a length, which must keep to its array. Use download().")
         ctype: CType = self.ctype
         shape: list[int] = []
         while isinstance(ctype, Array):  # A subarray dtype cannot pass 2 GiB.
@@ -126,16 +126,35 @@ class _Cursor:
             return self.offset, (3,), item.base
         return self.offset, (*shape, *item.shape), item.base
 
+    def _reach_one_struct(self) -> None:
+        if not isinstance(self.ctype, Pointer):
+            return
+        form = self._form()
+        is_one = self.levels[:1] == (1,) and isinstance(self.ctype.target, Struct)
+        if form.is_struct if form else is_one:
+            self._follow()
+            assert isinstance(self.ctype, Array)
+            self.ctype = self.ctype.item
+
+    def _form(self) -> Any:
+        """What the `void *` here was given, if that is known."""
+        assert isinstance(self.ctype, Pointer)
+        offset = self._target(self.offset) if self.ctype.target == VOID else None
+        return None if offset is None else self.block.form_at(self.offset, offset)
+
     def _follow(self) -> None:
         """Move from a pointer to the array that it leads to."""
         assert isinstance(self.ctype, Pointer)
         item, rule = self.ctype.target, self.levels[0] if self.levels else None
-        if rule is Elsewhere:
-            raise self._refusal("points to a Buffer of its own. Use that Buffer.")
         offset = self._target(self.offset)
+        if self.offset in self.block.lent and (offset is None or offset >= self.block.nbytes):
+            raise self._refusal("points to a Buffer of its own. Use that Buffer.")
         if offset is None:
             raise self._refusal("is None.")
-        count = self.block.measurer(item)(offset, count_by(rule, self._counter))
+        length = count_by(rule, self._counter)
+        if form := self._form():
+            item, length = form.item, 1 if form.is_struct else length and length // form.size
+        count = self.block.measurer(item)(offset, length)
         self.ctype = array_of_shape(item, self.block.shape_at(offset, count))
         self.offset, self.levels = offset, self.levels[1:]
 
@@ -161,7 +180,7 @@ class _Cursor:
 
     def _not_plain_data(self) -> ArgumentError:
         return self._refusal(
-            "is a struct or holds pointers. Name one array or scalar in it, with .field or [index]."
+            "holds pointers. Name one array or scalar in it, with .field or [index]."
         )
 
     def _refusal(self, message: str) -> ArgumentError:

@@ -41,14 +41,17 @@ _BUILT_IN = re.compile(
 )
 
 
-def require_c_name(name: str, where: str) -> None:
-    """Refuse a name that either dialect cannot take, so that one struct serves every device."""
+def why_no_c_name(name: str) -> str:
+    """Empty if both dialects can take the name, so that one struct serves every device."""
     if not (name.isascii() and name.isidentifier()):
-        reason = "is no C identifier (ASCII letters, digits and _)"
-    elif name in _KEYWORDS:
-        reason = f"is a keyword in {_KEYWORDS[name]}"
-    elif _BUILT_IN.fullmatch(name) or any(name == each.opencl for each in SHORT_FLOATS.values()):
-        reason = "is reserved for a built-in type or macro"
-    else:
-        return
-    raise LayoutError(f"{where}: the name {name!r} {reason}. Choose another.")
+        return "is no C identifier (ASCII letters, digits and _)"
+    if name in _KEYWORDS:
+        return f"is a keyword in {_KEYWORDS[name]}"
+    if _BUILT_IN.fullmatch(name) or any(name == each.opencl for each in SHORT_FLOATS.values()):
+        return "is reserved for a built-in type or macro"
+    return ""
+
+
+def require_c_name(name: str, where: str) -> None:
+    if reason := why_no_c_name(name):
+        raise LayoutError(f"{where}: the name {name!r} {reason}. Choose another.")

@@ -1,21 +1,18 @@
-"""Finds the path of a field for an error message. Nothing here runs unless something is wrong."""
+"""Spells the path of a field for an error message. Nothing here runs unless something is wrong."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
-from saferes.errors import ArgumentError
-from saferes.structs import kinds, values
-from saferes.structs.ctype import Dialect
-from saferes.structs.kinds import FieldKind, StructSpec
+from saferes.structs import kinds
+from saferes.structs.ctype import Array, CType, Struct
 
 # The step to a value, after the trail of its parent. Strings would be quadratic on a chain.
 Trail: TypeAlias = "tuple[Trail | None, str]"
 
-_UNSET = object()
 _STEPS_SHOWN = 8
 
 
@@ -24,75 +21,56 @@ def root_name(type_name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type_name).lower()
 
 
-def spell(trail: Trail | None) -> str:
-    steps = []
-    while trail is not None:
-        trail, step = trail
-        steps.append(step)
-    steps.reverse()
+def joined(given: Iterable[str]) -> str:
+    steps = list(given)
     if (hidden := len(steps) - 2 * _STEPS_SHOWN) > 1:
         steps[_STEPS_SHOWN:-_STEPS_SHOWN] = [f".<{hidden:,} more>"]
     return "".join(steps)
 
 
-def first_fault(spec: StructSpec, root: object, dialect: Dialect) -> ArgumentError | None:
-    """The error for the bad value nearest to `root`, a struct or a list of them."""
-    for trail, kind, value in _walk(spec, root):
-        try:
-            if value is _UNSET:
-                raise values.BadValueError("the field has no value.")
-            if isinstance(kind, kinds.Field):
-                _check_lengths(kind, value)
-            else:
-                values.check(kind, value, dialect)
-        except values.BadValueError as error:
-            return ArgumentError(f"{spell(trail)}: {error}")
-    return None
+def steps_of(trail: Trail | None) -> list[str]:
+    steps = []
+    while trail is not None:
+        trail, step = trail
+        steps.append(step)
+    return steps[::-1]
 
 
-def path_to(spec: StructSpec, root: object, node: object) -> str:
-    """The shortest path from `root` to the struct `node`, in a graph that may be half built."""
-    found = (trail for trail, _, value in _walk(spec, root) if value is node)
-    return spell(next(found, (None, type(node).__name__)))
+def spell(trail: Trail | None) -> str:
+    return joined(steps_of(trail))
 
 
-def _check_lengths(field: kinds.Field, owner: Any) -> None:
-    assert field.measure is not None
-    measured = getattr(owner, kinds.SPEC_ATTRIBUTE).fields[field.measure.of].kind
-    value = getattr(owner, field.measure.of, None)
-    try:
-        if isinstance(field.kind, kinds.Number):
-            values.require_countable(field.kind.dtype, values.count_of(measured, value))
-        elif isinstance(field.kind, kinds.Numbers) and value is not None:
-            assert isinstance(field.kind.item, kinds.Number)
-            for row in value:
-                values.require_countable(field.kind.item.dtype, values.count_of(measured.item, row))
-    except (TypeError, ValueError, IndexError):
-        pass  # The measured field is at fault, and has its own turn.
+def steps_in(item: CType, is_list: bool, offset: int, until: CType | None = None) -> list[str]:
+    """To the pointer at `offset` in one `item` or a list of them, or to the struct `until`."""
+    ctype = Array(item, 0, 0) if is_list else item
+    steps = []
+    while ctype is not until:
+        if isinstance(ctype, Array):
+            index, offset = divmod(offset, ctype.item.size)
+            ctype, step = ctype.item, f"[{index}]"
+        elif isinstance(ctype, Struct):
+            member = next(m for m in ctype.members if 0 <= offset - m.offset < m.type.size)
+            ctype, offset, step = member.type, offset - member.offset, "." + member.name
+        else:
+            break
+        steps.append(step)
+    return steps
 
 
-def _walk(spec: StructSpec, root: object) -> Iterator[tuple[Trail, FieldKind | kinds.Field, Any]]:
-    """Each value with its kind, breadth first; and each length field with its struct."""
-    start: FieldKind = kinds.Embedded(spec)
-    if isinstance(root, list | tuple):
-        start = kinds.Items(start)
-    pending: deque[tuple[Trail, FieldKind, Any]] = deque(
-        [((None, root_name(spec.name)), start, root)]
-    )
-    seen: dict[object, object] = {}  # Holding each value keeps its id unique.
+def steps_to(root: object, name: str, is_wanted: Callable[[object], bool]) -> list[str] | None:
+    """The shortest way through downloaded structs, which may be half built."""
+    pending: deque[tuple[Trail, object]] = deque([((None, name), root)])
+    seen = set()
     while pending:
-        trail, kind, value = pending.popleft()
-        yield trail, kind, value
-        if value is None or value is _UNSET:
+        trail, value = pending.popleft()
+        if is_wanted(value):
+            return steps_of(trail)
+        if id(value) in seen:
             continue
-        if isinstance(kind, kinds.Embedded | kinds.StructLink) and id(value) not in seen:
-            seen[id(value)] = value
-            for field in kind.spec.fields.values():
-                step = (trail, "." + field.name)
-                if field.measure:
-                    yield step, field, value
-                else:
-                    pending.append((step, field.kind, getattr(value, field.name, _UNSET)))
-        elif isinstance(kind, kinds.Items | kinds.InlineItems) and (id(value), kind) not in seen:
-            seen[id(value), kind] = value
-            pending += [((trail, f"[{i}]"), kind.item, item) for i, item in enumerate(value)]
+        seen.add(id(value))
+        if spec := kinds.spec_of(type(value)):
+            held = vars(value)
+            pending += [((trail, "." + each), held[each]) for each in spec.fields if each in held]
+        elif isinstance(value, list):
+            pending += [((trail, f"[{index}]"), item) for index, item in enumerate(value)]
+    return None

@@ -12,32 +12,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = [
-    "double2",
-    "double3",
-    "double4",
-    "f16",
-    "f32",
-    "f64",
-    "float2",
-    "float3",
-    "float4",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "int2",
-    "int3",
-    "int4",
-    "u8",
-    "u16",
-    "u32",
-    "u64",
-    "uint2",
-    "uint3",
-    "uint4",
-]
-
 
 class Vector(tuple[Any, ...]):
     """The base of the vector names. `float2(1, 2)` is the tuple `(1, 2)`."""
@@ -50,8 +24,15 @@ class Vector(tuple[Any, ...]):
         return values
 
 
-def _vector(name: str, lane: type[np.generic]) -> type[Vector]:
-    return type(name, (Vector,), {"lane": np.dtype(lane), "lanes": int(name[-1])})
+class AnyPointer:
+    """The annotation of a `void *`, which takes any struct, array or buffer."""
+
+
+def _vectors(name: str, lane: type[np.generic]) -> list[type[Vector]]:
+    return [
+        type(f"{name}{lanes}", (Vector,), {"lane": np.dtype(lane), "lanes": lanes})
+        for lanes in (2, 3, 4, 8, 16)
+    ]
 
 
 if TYPE_CHECKING:
@@ -66,18 +47,59 @@ if TYPE_CHECKING:
     f16: TypeAlias = float
     f32: TypeAlias = float
     f64: TypeAlias = float
-    float2: TypeAlias = Sequence[float] | NDArray[Any]
-    float3: TypeAlias = Sequence[float] | NDArray[Any]
-    float4: TypeAlias = Sequence[float] | NDArray[Any]
-    double2: TypeAlias = Sequence[float] | NDArray[Any]
-    double3: TypeAlias = Sequence[float] | NDArray[Any]
-    double4: TypeAlias = Sequence[float] | NDArray[Any]
-    int2: TypeAlias = Sequence[int] | NDArray[Any]
-    int3: TypeAlias = Sequence[int] | NDArray[Any]
-    int4: TypeAlias = Sequence[int] | NDArray[Any]
-    uint2: TypeAlias = Sequence[int] | NDArray[Any]
-    uint3: TypeAlias = Sequence[int] | NDArray[Any]
-    uint4: TypeAlias = Sequence[int] | NDArray[Any]
+    Integers: TypeAlias = Sequence[int] | NDArray[Any]
+    Reals: TypeAlias = Sequence[float] | NDArray[Any]
+    char2: TypeAlias = Integers
+    char3: TypeAlias = Integers
+    char4: TypeAlias = Integers
+    char8: TypeAlias = Integers
+    char16: TypeAlias = Integers
+    uchar2: TypeAlias = Integers
+    uchar3: TypeAlias = Integers
+    uchar4: TypeAlias = Integers
+    uchar8: TypeAlias = Integers
+    uchar16: TypeAlias = Integers
+    short2: TypeAlias = Integers
+    short3: TypeAlias = Integers
+    short4: TypeAlias = Integers
+    short8: TypeAlias = Integers
+    short16: TypeAlias = Integers
+    ushort2: TypeAlias = Integers
+    ushort3: TypeAlias = Integers
+    ushort4: TypeAlias = Integers
+    ushort8: TypeAlias = Integers
+    ushort16: TypeAlias = Integers
+    int2: TypeAlias = Integers
+    int3: TypeAlias = Integers
+    int4: TypeAlias = Integers
+    int8: TypeAlias = Integers
+    int16: TypeAlias = Integers
+    uint2: TypeAlias = Integers
+    uint3: TypeAlias = Integers
+    uint4: TypeAlias = Integers
+    uint8: TypeAlias = Integers
+    uint16: TypeAlias = Integers
+    long2: TypeAlias = Integers
+    long3: TypeAlias = Integers
+    long4: TypeAlias = Integers
+    long8: TypeAlias = Integers
+    long16: TypeAlias = Integers
+    ulong2: TypeAlias = Integers
+    ulong3: TypeAlias = Integers
+    ulong4: TypeAlias = Integers
+    ulong8: TypeAlias = Integers
+    ulong16: TypeAlias = Integers
+    float2: TypeAlias = Reals
+    float3: TypeAlias = Reals
+    float4: TypeAlias = Reals
+    float8: TypeAlias = Reals
+    float16: TypeAlias = Reals
+    double2: TypeAlias = Reals
+    double3: TypeAlias = Reals
+    double4: TypeAlias = Reals
+    double8: TypeAlias = Reals
+    double16: TypeAlias = Reals
+    void_ptr: TypeAlias = Any
 else:
     i8 = np.int8
     i16 = np.int16
@@ -90,15 +112,14 @@ else:
     f16 = np.float16
     f32 = np.float32
     f64 = np.float64
-    float2 = _vector("float2", np.float32)
-    float3 = _vector("float3", np.float32)
-    float4 = _vector("float4", np.float32)
-    double2 = _vector("double2", np.float64)
-    double3 = _vector("double3", np.float64)
-    double4 = _vector("double4", np.float64)
-    int2 = _vector("int2", np.int32)
-    int3 = _vector("int3", np.int32)
-    int4 = _vector("int4", np.int32)
-    uint2 = _vector("uint2", np.uint32)
-    uint3 = _vector("uint3", np.uint32)
-    uint4 = _vector("uint4", np.uint32)
+    char2, char3, char4, char8, char16 = _vectors("char", np.int8)
+    uchar2, uchar3, uchar4, uchar8, uchar16 = _vectors("uchar", np.uint8)
+    short2, short3, short4, short8, short16 = _vectors("short", np.int16)
+    ushort2, ushort3, ushort4, ushort8, ushort16 = _vectors("ushort", np.uint16)
+    int2, int3, int4, int8, int16 = _vectors("int", np.int32)
+    uint2, uint3, uint4, uint8, uint16 = _vectors("uint", np.uint32)
+    long2, long3, long4, long8, long16 = _vectors("long", np.int64)
+    ulong2, ulong3, ulong4, ulong8, ulong16 = _vectors("ulong", np.uint64)
+    float2, float3, float4, float8, float16 = _vectors("float", np.float32)
+    double2, double3, double4, double8, double16 = _vectors("double", np.float64)
+    void_ptr = AnyPointer

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 import struct
 from array import array as TypedArray
 from collections.abc import Sequence
+from enum import Enum, IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,12 @@ from numpy.typing import NDArray
 
 from saferes.errors import ArgumentError
 from saferes.structs import kinds, small_floats
+from saferes.structs.block import FieldError
 from saferes.structs.ctype import Dialect, alignment_of
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.kinds import Element, FieldKind, Number
 from saferes.structs.layout import ctype_of
-from saferes.structs.pytorch import from_tensor, is_tensor, numbers_in
+from saferes.structs.pytorch import from_tensor, from_torch_dtype, is_tensor, numbers_in
 from saferes.structs.small_floats import is_small_float, is_small_scalar, kind_of, python_name
 
 _INTEGERS = (int, np.integer, np.bool_)
@@ -26,33 +29,13 @@ _ACCEPTED: dict[str, tuple[type, ...]] = dict.fromkeys("biu", _INTEGERS)
 _ACCEPTED |= {"f": _REALS, "c": (complex, np.complexfloating, *_REALS)}
 _TYPED_SEQUENCES = (str, bytes, bytearray, memoryview, TypedArray)
 _NOT_TO_LIST = (list, tuple, range, *_TYPED_SEQUENCES)
+_HOST_DEVICES = (1, 3)  # To DLPack: plain memory, and page-locked.
 _USE_DTYPE = "Make the array with gpu.dtype()."
 _NOUNS = {"b": "a bool", "i": "an integer", "u": "an integer", "f": "a real number"}
 
 
-class BadValueError(Exception):
-    """Says what is wrong. The caller finds out where, and raises the error that users see."""
-
-
-def check(kind: FieldKind, value: Any, dialect: Dialect) -> None:
-    """Judge `value` itself, but not the structs or items in it."""
-    if value is None and getattr(kind, "optional", False):
-        return
-    match kind:
-        case Number():
-            lanes_of(kind, value)
-        case kinds.Embedded() | kinds.StructLink():
-            require_instance(kind.spec, value)
-        case kinds.InlineNumbers():
-            inline_array(kind, value)
-        case kinds.InlineItems() | kinds.Items():
-            items_of(kind, value)
-        case kinds.Numbers():
-            array_of(as_number(kind.item, dialect), value)
-        case kinds.Text():
-            encode(kind, value)
-        case kinds.OnDevice():
-            require_buffer(kind.item, value, dialect)
+class BadValueError(FieldError):
+    """A host value that its field cannot take."""
 
 
 def as_number(item: Element, dialect: Dialect) -> Number:
@@ -66,13 +49,59 @@ def count_of(kind: FieldKind, value: Any) -> int:
         return 0
     if isinstance(value, str):
         return len(value.encode(errors="surrogateescape"))
-    if isinstance(kind, kinds.OnDevice) and isinstance(value, kinds.DeviceArray):
-        return value.size // (value.shape[-1] or 1) if kind.item.lanes > 1 else value.size
-    if isinstance(kind, kinds.Numbers) and not isinstance(value, bytes):
-        return (
-            int(value.numel() if is_tensor(value) else np.size(_listed(value))) // kind.item.lanes
-        )
-    return len(value)
+    if isinstance(value, kinds.UploadedStruct):
+        layout, count = value._contents
+        return (1 if count is None else count) * (layout.size if _in_bytes(kind) else 1)
+    if _in_bytes(kind):
+        return _bytes_in(value)
+    arrays = kinds.Numbers | kinds.OnDevice
+    forms = kind.options if isinstance(kind, kinds.Choice) else (kind,)
+    item = next((form.item for form in forms if isinstance(form, arrays)), None)
+    is_listed = isinstance(value, list | tuple) and isinstance(forms[0], kinds.Items)
+    if item is None or is_listed or isinstance(value, bytes):
+        return len(value)
+    shape = value.shape if hasattr(value, "shape") else np.shape(_listed(value))
+    return math.prod(shape[:-1] if item.lanes > 1 and len(shape) > 1 else shape)
+
+
+def _in_bytes(kind: FieldKind) -> bool:
+    return isinstance(kind, kinds.Anything)
+
+
+def _bytes_in(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return sum(map(_bytes_in, value))
+    if spec := kinds.spec_of(type(value)):
+        return ctype_of(kinds.Embedded(spec), next(iter(spec.layouts), "cuda")).size
+    return int(value.nbytes if hasattr(value, "nbytes") else memoryview(value).nbytes)
+
+
+def is_on_device(value: object) -> bool:
+    """Ours, or another library's."""
+    if isinstance(value, kinds.DeviceArray | kinds.UploadedStruct):
+        return True
+    if is_tensor(value):
+        tensor: Any = value
+        return bool(tensor.device.type != "cpu")
+    where = getattr(value, "__dlpack_device__", None)
+    if isinstance(value, np.ndarray | type) or hasattr(value, "base_data"):
+        return not isinstance(value, np.ndarray | type)
+    return where()[0] not in _HOST_DEVICES if where else hasattr(value, "__cuda_array_interface__")
+
+
+def may_be_on_device(value: object) -> bool:
+    """Whether others of its type may."""
+    marks = ("__dlpack_device__", "__cuda_array_interface__")
+    return not isinstance(value, np.ndarray) and any(hasattr(type(value), each) for each in marks)
+
+
+def dtype_in(value: Any) -> np.dtype[Any] | None:
+    """That of a host array of any library."""
+    if is_tensor(value):
+        return from_torch_dtype(value.dtype)
+    if not isinstance(value, (np.ndarray, bytearray, memoryview, TypedArray)):
+        return None
+    return np.asarray(value).dtype.newbyteorder("=")
 
 
 def _listed(value: Any) -> Any:
@@ -86,7 +115,7 @@ def number_of(dtype: np.dtype[Any], value: Any) -> Any:
     kind = kind_of(dtype)
     if not issubclass(type(value), _ACCEPTED[kind]):
         if not (kind in "fc" and is_small_scalar(value)):
-            raise _expected(f"{_NOUNS.get(kind, 'a number')} ({dtype})", value)
+            raise expected(f"{_NOUNS.get(kind, 'a number')} ({dtype})", value)
         value = float(value)
     if kind in "fc":
         try:
@@ -100,18 +129,21 @@ def number_of(dtype: np.dtype[Any], value: Any) -> Any:
         except OverflowError:
             raise BadValueError(f"{_show(value)} does not fit {dtype}.") from None
         return number if dtype.kind == "c" else number.real
-    low, high = _range_of(dtype)
+    low, high = range_of(dtype)
     if not low <= int(value) <= high:
         raise BadValueError(f"{_show(value)} does not fit {dtype}, which holds {low} to {high}.")
     return int(value)
 
 
-def lanes_of(kind: Number, value: Any) -> Sequence[Any]:
-    """The C numbers of one scalar, vector or complex number."""
-    if kind.lanes == 1:
-        number = number_of(kind.dtype, value)
-        return (number.real, number.imag) if kind.dtype.kind == "c" else (number,)
-    return [number_of(kind.dtype, lane) for lane in given_lanes(kind, value)]
+def enum_number(enum: type[IntEnum], dtype: np.dtype[Any], value: Any) -> int:
+    """The member of another enum goes by its name, if `enum` has that."""
+    if isinstance(value, Enum) and value.name in enum.__members__:
+        return int(enum[value.name])
+    if isinstance(value, Enum) and not isinstance(value, int):
+        raise BadValueError(f"{enum.__name__} has no {value.name}: {', '.join(enum.__members__)}.")
+    if not isinstance(value, _INTEGERS):
+        raise expected(enum.__name__, value)
+    return int(number_of(dtype, value))
 
 
 def given_lanes(kind: Number, value: Any) -> Sequence[Any]:
@@ -119,7 +151,7 @@ def given_lanes(kind: Number, value: Any) -> Sequence[Any]:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, (list, tuple)) or len(value) != kind.lanes:
-        raise _expected(f"{kind.lanes} numbers ({kind.dtype})", value)
+        raise expected(f"{kind.lanes} numbers ({kind.dtype})", value)
     return value
 
 
@@ -162,8 +194,16 @@ def inline_shape(kind: kinds.InlineNumbers) -> tuple[int, ...]:
 
 
 def inline_array(kind: kinds.InlineNumbers, value: Any) -> NDArray[Any]:
-    array = array_of(kind.item, value)
     shape = inline_shape(kind)
+    is_text = isinstance(value, str | bytes) and kind.item.dtype.str[1:] in ("i1", "u1")
+    if is_text and len(shape) == 1:
+        is_str = isinstance(value, str)
+        data = encode(kinds.Text(str), value) + b"\0" if is_str else value
+        if len(data) > shape[0]:
+            ending = ", with its NUL" * is_str
+            raise BadValueError(f"the text takes {len(data)} bytes{ending}; {shape[0]} fit.")
+        return np.frombuffer(data.ljust(shape[0], b"\0"), kind.item.dtype)
+    array = array_of(kind.item, value)
     if array.shape != shape:
         raise BadValueError(f"expected the shape {shape}, got {array.shape}.")
     return array
@@ -177,8 +217,28 @@ def device_bytes(array: NDArray[Any], item: Number, item_size: int) -> NDArray[n
         array = padded
     elif item.dtype.names and (array.dtype != item.dtype or not array.flags.c_contiguous):
         array, given = np.zeros(array.shape, item.dtype), array
-        _copy_fields(array, given)
+        copy_fields(array, given)
     return np.ascontiguousarray(array, item.dtype).reshape(-1).view(np.uint8)
+
+
+def numbers_at(
+    data: Any, offset: int, shape: tuple[int, ...], item: Number, item_size: int, as_list: bool
+) -> Any:
+    """The reverse of `device_bytes`. An array is a view of `data`, unless it is of bools."""
+    dtype, lanes = item.dtype, item.lanes
+    array: NDArray[Any]
+    if lanes == 1:
+        array = np.ndarray(shape, dtype, data, offset)
+    else:
+        array = np.ndarray((*shape, item_size // dtype.itemsize), dtype, data, offset)[..., :lanes]
+    if dtype.kind == "b":
+        array = np.asarray(array.view(np.uint8) != 0)
+    if not as_list:
+        return array
+    items = array.tolist()
+    if item.enum and array.ndim == 1:
+        return [item.enum._value2member_map_.get(each, each) for each in items]
+    return list(map(tuple, items)) if array.ndim == 2 and lanes > 1 else items
 
 
 def as_list(value: Any) -> Any:
@@ -210,7 +270,7 @@ def _other_items(kind: kinds.Items | kinds.InlineItems, value: Any) -> Sequence[
         )
     value = list(value) if isinstance(value, np.ndarray) and value.ndim > 1 else as_list(value)
     if not isinstance(value, list | tuple):
-        raise _expected("a list", value)
+        raise expected("a list", value)
     return value
 
 
@@ -218,7 +278,7 @@ def encode(kind: kinds.Text, value: Any) -> bytes:
     if kind.form is bytes and isinstance(value, bytes | bytearray):
         return bytes(value)
     if kind.form is bytes or not isinstance(value, str):
-        raise _expected(kind.form.__name__, value)
+        raise expected(kind.form.__name__, value)
     if "\0" in value:
         raise BadValueError("C would end this text at its NUL character. Use a bytes field.")
     try:
@@ -227,24 +287,13 @@ def encode(kind: kinds.Text, value: Any) -> bytes:
         raise BadValueError(f"the text has no UTF-8 form: {error}.") from None
 
 
-def require_instance(spec: kinds.StructSpec, value: object) -> None:
-    """A subclass that is a struct of its own has another layout, and would lose its fields."""
-    if kinds.spec_of(type(value)) is not spec:
-        if type(value).__name__ == spec.name:
-            raise BadValueError(
-                f"got an instance of another class named {spec.name}. "
-                "If it was defined again, define again the structs that refer to it."
-            )
-        raise _expected(spec.name, value)
-
-
 def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
     """It is used where it lies, so nothing about it can be converted."""
     ctype = ctype_of(item, dialect)
     element = dtype_of(ctype)
     name = item.dtype if isinstance(item, Number) else item.spec.name
     if not isinstance(value, kinds.DeviceArray):
-        raise _expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
+        raise expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
     if value.dtype != element.base:
         spelling = python_name(str(name)) if isinstance(item, Number) else name
         raise BadValueError(
@@ -269,7 +318,7 @@ def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
 
 
 def require_countable(dtype: np.dtype[Any], count: int) -> None:
-    if count > _range_of(dtype)[1]:
+    if count > range_of(dtype)[1]:
         raise BadValueError(f"the length {count:,} does not fit {dtype}. Use a wider integer.")
 
 
@@ -290,12 +339,12 @@ def _require_fields(wanted: np.dtype[Any], given: np.dtype[Any], where: str) -> 
         _require_fields(inner, other, f"the field {name!r} of {where}")
 
 
-def _copy_fields(out: NDArray[Any], array: NDArray[Any]) -> None:
+def copy_fields(out: NDArray[Any], array: NDArray[Any]) -> None:
     """NumPy's own assignment goes by position."""
     if out.dtype.names is None:
         out[...] = array
     for name in out.dtype.names or ():
-        _copy_fields(out[name], array[name])
+        copy_fields(out[name], array[name])
 
 
 def _from_array_like(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
@@ -311,7 +360,7 @@ def _from_array_like(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
             return np.asarray(memoryview(value))
         except (TypeError, ValueError):
             pass
-    raise _expected(f"an array of {dtype}", value)
+    raise expected(f"an array of {dtype}", value)
 
 
 def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
@@ -344,7 +393,7 @@ def _from_list(dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
     return np.array(numbers, dtype).reshape(found.shape)
 
 
-def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+def range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.kind == "i" else (0, (1 << bits) - 1)
 
@@ -355,7 +404,7 @@ def _show(value: Any) -> str:
     return str(value) if isinstance(value, np.number) else reprlib.repr(value)
 
 
-def _expected(what: str, value: object) -> BadValueError:
+def expected(what: str, value: object) -> BadValueError:
     if value is None:
         return BadValueError(
             f"expected {what}, got None. Only a pointer annotated `| None` may be None."

@@ -11,7 +11,7 @@ from saferes import structs
 from saferes.structs import scalars
 
 SCALARS = [*["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64"], "bool"]
-VECTORS = [name for name in scalars.__all__ if issubclass(getattr(scalars, name), scalars.Vector)]
+VECTORS = [f"{lane}{n}" for lane in ("float", "double", "int", "uint") for n in (2, 3, 4)]
 FIXED = 2  # The length of an array that no field counts.
 MULTIPLIER = 1099511628211
 MAX_NODES = 4096

@@ -6,7 +6,6 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from saferes import structs
-from saferes.structs import gather, leaves
 from tests.structs.generated import MAX_NODES, Family, Type, families
 from tests.structs.support import CUDA, HostBlock, assert_same_graph, kernels_for_cuda
 
@@ -24,14 +23,9 @@ seeded = settings(
 )
 
 
-@pytest.mark.parametrize("bulk", [False, True], ids=["small", "bulk"])
-@settings(seeded, max_examples=40)
+@settings(seeded, max_examples=80)
 @given(family=families(), seed=seeds)
-def test_a_round_trip_keeps_values_and_sharing(target, bulk, monkeypatch, family, seed):
-    if bulk:  # Send small graphs down the paths that large ones take.
-        monkeypatch.setattr(gather, "TRIAL", 2)
-        monkeypatch.setattr(leaves, "FEW", 1)
-        monkeypatch.setattr(leaves, "LARGE_BYTES", 16)
+def test_a_round_trip_keeps_values_and_sharing(target, family, seed):
     root, _ = family.graph(seed)
     assert_same_graph(HostBlock(root, target).download(), root)
 

@@ -97,8 +97,8 @@ def test_paths_to_arrays_and_scalars(target):
 @pytest.mark.parametrize(
     ("value", "path", "message"),
     [
-        (two_grids(), "finer", "is a struct or holds pointers"),
-        (two_grids(), "", "is a struct or holds pointers"),
+        (two_grids(), "finer", "holds pointers"),
+        (two_grids(), "", "holds pointers"),
         (two_grids(), "finer.n", "is a length"),
         (two_grids(), "finer.finer.cells", r"grid\.finer\.finer is None"),
         (two_grids(), "cell", "has no field 'cell'. It has n, cells, finer"),
@@ -121,7 +121,7 @@ def test_a_path_that_names_no_plain_data(value, path, message):
 def test_buffer_fields_follow_a_swap():
     front, back = FakeBuffer(0x1000, 4), FakeBuffer(0x2000, 4)
     block = HostBlock(Outside(front=front, back=back))
-    assert block.packed.buffers == [front, back]
+    assert [lent.memory for lent in block.image.block.lent.values()] == [front, back]
     assert block.data[:24].view(np.uint64).tolist() == [0x1000, 0x2000, 4]
     block.data[:16].view(np.uint64)[:] = (0x2000, 0x1000)
     got = block.download()

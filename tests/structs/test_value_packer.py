@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from saferes import structs
 from saferes.errors import ArgumentError
-from saferes.structs import ctype, kinds, records, values
+from saferes.structs import ctype, kinds, values
 from saferes.structs.scalars import f32, float3, i32, u8
 from tests.structs.generated import families, families_without_pointers
 from tests.structs.support import CUDA
@@ -98,7 +98,9 @@ def test_the_short_cuts_store_what_the_conversions_give(target, name):
         assert_agrees(packer, value, target)
         try:
             if isinstance(kind, kinds.Number):
-                expected = np.array(values.lanes_of(kind, odd), member.type.dtype).tobytes()
+                lanes = values.given_lanes(kind, odd) if kind.lanes > 1 else [odd]
+                numbers = [values.number_of(kind.dtype, lane) for lane in lanes]
+                expected = np.array(numbers, kind.dtype).tobytes()
             else:
                 size = ctype.without_arrays(member.type).size
                 array = values.inline_array(kind, odd)
@@ -114,11 +116,6 @@ def test_the_short_cuts_store_what_the_conversions_give(target, name):
 class Pair:
     first: i32
     second: i32
-
-
-def test_a_good_value_never_takes_the_slow_path():
-    packer = records.compile_value_packer(kinds.spec_of(Mixed), "cuda", pytest.fail)
-    assert packer(Mixed()) == structs.pack(Mixed(), CUDA).root_bytes
 
 
 def test_a_call_in_the_middle_of_another_disturbs_nothing():
@@ -154,12 +151,3 @@ def test_a_ctypes_struct_with_a_pointer_has_none():
         _fields_ = (("name", ctypes.c_char_p),)
 
     assert structs.value_packer(Named, CUDA) is None
-
-
-@pytest.mark.parametrize("cls", [Pair, Outer])
-@pytest.mark.parametrize(
-    "value", [None, 3, Mixed(), Inner(), [Pair(first=1, second=2)], (Outer * 1)()]
-)
-def test_anything_but_one_instance_is_refused(cls, value):
-    with pytest.raises(ArgumentError, match="Expected"):
-        structs.value_packer(cls, CUDA)(value)

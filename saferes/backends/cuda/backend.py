@@ -23,7 +23,7 @@ from saferes.backends.cuda.guests import GuestStreams
 from saferes.backends.cuda.libraries import CudaLibraries
 from saferes.backends.cuda.lookout import CudaLookout
 from saferes.backends.cuda.module import CudaModule
-from saferes.backends.cuda.pointers import checked_span
+from saferes.backends.cuda.pointers import checked_span, is_device_address
 from saferes.backends.cuda.queue import CudaCalls, CudaQueue
 from saferes.backends.cuda.status import NOT_READY, OUT_OF_MEMORY
 from saferes.backends.foreign import Libraries
@@ -206,6 +206,9 @@ class CudaBackend:
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
         return checked_span(self._api, self.device.handle, address, nbytes), self.consumers
+
+    def is_on_device(self, address: int) -> bool:
+        return is_device_address(self._api, address)
 
     def replay(self, steps: list[Step], label: str) -> CudaReplay:
         replay = CudaReplay(self._api, label)

@@ -35,3 +35,10 @@ def checked_span(api: CudaApi, ordinal: int, address: int, nbytes: int) -> Span:
             f"which has {start + size - address:,} from there"
         )
     return Span(Memory(address, nbytes), address, nbytes)
+
+
+def is_device_address(api: CudaApi, address: int) -> bool:
+    """Managed memory is; page-locked memory is the host's."""
+    asked = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    status, kind = api.attempt("cuPointerGetAttribute", asked, address)
+    return not status and int(kind) != int(driver.CUmemorytype.CU_MEMORYTYPE_HOST)

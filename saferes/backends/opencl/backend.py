@@ -175,6 +175,10 @@ class OpenCLBackend:
             )
         return Span(Memory(address, nbytes, Objects(None)), address, nbytes), None
 
+    def is_on_device(self, address: int) -> bool:
+        """OpenCL cannot tell shared virtual memory from the host's."""
+        return False
+
     def replay(self, steps: list[Step], label: str) -> Replay:
         for step in steps:
             if isinstance(step, OpenCLLaunch):

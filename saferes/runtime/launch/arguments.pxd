@@ -24,5 +24,5 @@ cdef class Argument(Zeroed):
     @cython.final
     cdef Py_ssize_t _require_dtype(self, dtype) except -1
 
-    @cython.locals(region=Region, reached=Region)
+    @cython.locals(region=Region)
     cdef Region _use_struct(self, struct, KernelCall call)

@@ -59,9 +59,5 @@ class Argument(Zeroed):
         if layout not in self._answers:
             self.rules.require_struct(layout)
             self._remember(layout, True)
-        for reached in struct._reach:
-            reached.require_live()
-            call.use(reached, True)
-            if reached.span_bytes:
-                call.launch.reached.append(reached.memory)
+        call.reach(struct._reach)
         return region

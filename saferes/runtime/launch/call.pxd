@@ -4,6 +4,7 @@ from saferes.backends.foreign cimport ForeignArray, Library
 from saferes.backends.steps cimport Launch, Queue
 from saferes.lifetime.record cimport Record
 from saferes.runtime.host.elements cimport is_plain
+from saferes.runtime.memory.region cimport Region
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.ordering.operation cimport Operation
 from saferes.runtime.ordering.progress cimport Progress
@@ -28,6 +29,10 @@ cdef class KernelCall(Operation):
     cpdef follow_queue(self, SessionState state, Queue queue)
     cpdef add_peer(self, peer)
     cpdef use(self, Ordered memory, bint writing)
+
+    @cython.locals(region=Region)
+    cpdef reach(self, list regions)
+
     cpdef end(self)
 
 

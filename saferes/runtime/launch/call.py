@@ -9,6 +9,7 @@ from saferes.backends.protocol import Peer
 from saferes.backends.steps import Launch, Queue
 from saferes.lifetime.record import Record
 from saferes.runtime.host.elements import is_plain
+from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Progress
@@ -74,6 +75,14 @@ class KernelCall(Operation):
         else:
             _put(self.reads, self._read_count, memory)
             self._read_count += 1
+
+    def reach(self, regions: list[Region]) -> None:
+        """Memory that pointers in memory lead to."""
+        for region in regions:
+            region.require_live()
+            self.use(region, True)
+            if region.span_bytes:
+                self.launch.reached.append(region.memory)
 
     def end(self) -> None:
         if len(self.reads) + len(self.writes) > self._read_count + self._write_count:

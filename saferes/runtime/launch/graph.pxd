@@ -21,3 +21,6 @@ cdef class GraphRecord(Record):
     cdef public object recording
     cdef Replay _replay
     cdef Operation _operation
+    cdef list _programs
+
+    cdef Operation _with_symbols(self, Operation recorded)

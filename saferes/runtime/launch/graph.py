@@ -21,6 +21,7 @@ from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.recorder import record_work
 from saferes.runtime.memory import guards
+from saferes.runtime.memory.region import Globals
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
@@ -65,6 +66,7 @@ class GraphRecord(Record):
     kind = "graph"
     _replay: Replay | None
     _operation: Operation | None
+    _programs: list[Any]
 
     def __init__(self, state: SessionState) -> None:
         self.state = state
@@ -86,6 +88,18 @@ class GraphRecord(Record):
         self._operation = Operation([*updates, replay], [*recording.reads], [*recording.writes])
         self._operation.needs = [self, *recording.needs]
         self._operation.peers = recording.peers or None
+        self._programs = list({each.code for each in calls if isinstance(each.code, Globals)})
+
+    def _with_symbols(self, recorded: Operation) -> Operation:
+        """It uses what the structs in its programs' globals point to now."""
+        operation = recorded
+        for program in self._programs:
+            if program.reach:
+                operation = Operation(
+                    recorded.steps, recorded.reads, operation.writes + program.reach
+                )
+                operation.needs, operation.peers = recorded.needs, recorded.peers
+        return operation
 
     def _require_whole(self) -> None:
         self.require_live()
@@ -101,6 +115,7 @@ class GraphRecord(Record):
         stream, points = progress_of(state, given, None), points_of(state, after)
         self.require_live()
         assert operation is not None
+        operation = self._with_symbols(operation)
         outer = state.recording()
         try:
             if outer is not None:
@@ -146,6 +161,7 @@ class GraphRecord(Record):
             if self._replay is not None:
                 self.state.defer(partial(_close, self._replay, recording.arrays))
             self._replay = self._operation = None
+            self._programs = []
         while recording.on_release:
             recording.on_release.pop()()
         self.recording = Recording()

@@ -5,8 +5,8 @@ from saferes.native.zeroed cimport Zeroed
 from saferes.runtime.launch.arguments cimport Argument
 from saferes.runtime.launch.call cimport KernelCall
 from saferes.runtime.launch.sizes cimport SizeRules
+from saferes.runtime.memory.region cimport Globals
 from saferes.runtime.memory.state cimport SessionState
-from saferes.runtime.ordering.usage cimport Ordered
 from saferes.runtime.resources.base cimport require_in
 from saferes.runtime.resources.event cimport points_of
 from saferes.runtime.resources.stream cimport progress_of
@@ -18,7 +18,7 @@ cdef object Param
 cdef class Launcher(Zeroed):
     cdef public object function, name
     cdef SessionState _state
-    cdef Ordered _code, _globals
+    cdef Globals _code, _globals
     cdef bint _writes_globals
     cdef SizeRules _sizes
     cdef list _arguments

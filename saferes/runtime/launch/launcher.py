@@ -17,9 +17,8 @@ from saferes.runtime.launch.fits import ParameterRules, declaration
 from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.launch.staging import stage
 from saferes.runtime.memory import guards
-from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.region import Globals, Region
 from saferes.runtime.memory.state import SessionState
-from saferes.runtime.ordering.usage import Ordered
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.param import Param
@@ -32,7 +31,7 @@ class Launcher(Zeroed):
     _spare: KernelCall | None  # Whoever launches takes it, so no two calls share one.
 
     def __init__(
-        self, state: SessionState, module: Module, name: str, function: Function, globals_: Ordered
+        self, state: SessionState, module: Module, name: str, function: Function, globals_: Globals
     ) -> None:
         signature = function.signature
         self.function = function
@@ -80,6 +79,8 @@ class Launcher(Zeroed):
         self._bind_all(values, call)
         if self._globals is not None:
             call.use(self._globals, self._writes_globals)
+            if self._globals.reach and state.recording() is None:  # A graph asks at each replay.
+                call.reach(self._globals.reach)
         _keepers = None if call.lent is None else stage(state, call, call.lent)
         call.end()
         if state.debug:

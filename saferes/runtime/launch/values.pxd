@@ -6,7 +6,7 @@ from saferes.runtime.launch.arguments cimport Argument
 from saferes.runtime.launch.call cimport KernelCall
 from saferes.runtime.resources.base cimport require_in
 
-cdef object DeviceStruct
+cdef object DeviceStruct, Loans
 cdef tuple _numpy_values
 
 

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
+from saferes.backends.steps import NOWHERE
 from saferes.errors import ArgumentError, UnsupportedError
 from saferes.runtime.host.arrays import as_array
 from saferes.runtime.host.foreign_values import handle_of, tensor_map_bytes, typed_scalar, untyped
 from saferes.runtime.host.numbers import Misfit, NumberType, number_type, plain_number
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.runtime.resources.reach import Loans, reached_by
 from saferes.structs.pytorch import is_tensor
 from saferes.structs.small_floats import holds_other_floats, is_small_scalar, small_float
 
@@ -190,7 +193,10 @@ class StructArgument(Argument):
         pack = self._answers.get((type(value),))  # Wrapped, since a class can equal a dtype.
         if pack is None:
             pack = self._remember((type(value),), self._packer_for(type(value)))
-        data = self._root_of(value, call) if pack is DeviceStruct else pack(value)
+        if pack is DeviceStruct:
+            data = self._root_of(value, call)
+        else:
+            data = self._with_pointers(value, call) if pack is Loans else pack(value)
         call.launch.set_bytes(self.index, data)
 
     def _packer_for(self, cls: type) -> Callable[[Any], Any]:
@@ -201,10 +207,10 @@ class StructArgument(Argument):
             return tensor_map_bytes
         if structs.is_struct_type(cls):
             pack = structs.value_packer(cls, self.state.target)
-            if pack is None:
+            if pack is None and not self.state.backend.pointers_by_value:
                 raise Misfit("it has pointers, so upload it first")
             self.rules.require_struct(structs.layout_of(cls, self.state.target))
-            return pack
+            return pack or Loans
         return self._pack_numpy
 
     def _pack_numpy(self, value: Any) -> bytes:
@@ -217,6 +223,18 @@ class StructArgument(Argument):
             self._require_dtype(value.dtype)
         data: bytes = value.tobytes()
         return data
+
+    def _with_pointers(self, value: Any, call: KernelCall) -> bytes:
+        """All of them must be null, or lead to memory that is on the device already."""
+        packed = structs.pack_by_value(value, Loans(self.state).setting(has_block=False))
+        if packed is None:
+            raise Misfit("it has pointers to host data, so upload it first")
+        lent = list(packed.image.block.lent.values())
+        call.reach(reached_by(self.state, lent))
+        for each in lent:
+            if each.given is not each.memory:  # Nothing else refers to what wraps it.
+                call.arrays = [*(call.arrays or ()), HeldArray(each.memory, NOWHERE, 0, 0)]
+        return packed.root_bytes
 
     def _root_of(self, struct: DeviceStruct[Any], call: KernelCall) -> bytes:
         require_in(struct._record, self.state)

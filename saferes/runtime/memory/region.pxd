@@ -44,7 +44,8 @@ cdef class Borrowed(Region):
 
 @cython.final
 cdef class Globals(Region):
-    cdef public object module
+    cdef public object module, structs
+    cdef public list reach
     cdef bint _is_released
 
 

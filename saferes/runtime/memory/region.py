@@ -157,11 +157,13 @@ class Globals(Region):
     """Stands for all of a program's when streams are ordered, and for its code in a capture."""
 
     module: Module | None
+    structs: dict[str | None, Any] | None  # Those with pointers that its symbols were given.
+    reach: list[Region] | None  # What they point to.
     _is_released: bool
 
     def let_go(self) -> None:
         """The program was released. Needs the lock."""
-        self._is_released = True
+        self._is_released, self.structs, self.reach = True, None, None
         if not self.export_count:
             self.after_exports()
 

@@ -1,6 +1,7 @@
 cimport cython
 
 from saferes.backends.steps cimport Copy, HostCopy, Span
+from saferes.native.raw_memory cimport address_of
 from saferes.runtime.host.arrays cimport array_for, element_bytes
 from saferes.runtime.memory cimport transfer
 from saferes.runtime.memory.allocation cimport Allocation
@@ -22,6 +23,9 @@ cpdef copy_pinned(Region region, host, bint upwards, Progress stream, list after
 
 @cython.locals(spare=Region)
 cpdef copy(Region region, Region source, stream, after)
+
+@cython.locals(total=cython.longlong, source=size_t, operation=Operation, spare=Region)
+cpdef write_parts(Region region, list parts, Progress stream, list after)
 
 @cython.locals(distance=cython.longlong)
 cdef bint _overlap(Span first, Span second) except -1

@@ -3,41 +3,55 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
-from typing import Any, Generic, NoReturn
+from typing import Any, Generic, NoReturn, SupportsIndex, overload
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from saferes.backends.steps import Span
 from saferes.errors import ArgumentError, UnsupportedError
-from saferes.runtime.memory import transfer
-from saferes.runtime.memory.region import Region
-from saferes.runtime.memory.state import SessionState
+from saferes.lifetime.record import attach
+from saferes.runtime.host.indexing import select
+from saferes.runtime.memory import guards, transfer
+from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.progress import Points, Progress
-from saferes.runtime.resources.base import SessionResource, require_in
+from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.buffer import Buffer, lend, view_of
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.structs import Packed, StructImage
 from saferes.structs.block import Bytes
+from saferes.structs.ctype import Struct
+from saferes.structs.kinds import UploadedStruct
 
 S = TypeVar("S", covariant=True, default=Any)
+E = TypeVar("E")
 
 _MAX_BY_VALUE = 32 << 10
 
 
-class DeviceStruct(SessionResource, Generic[S]):
+class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
     """A struct, or a list of them, and everything it reaches, in one block of device memory."""
 
     _record: Region
     _image: StructImage
-    _reach: list[Region]  # The Buffers that it points to.
+    _reach: list[Region]  # The Buffers and other structs that it points to, however indirectly.
+    _parent: DeviceStruct[Any] | None = None  # The list that it is part of.
     _pristine_root: bytes | None = None  # Until something may have written to the root.
 
     @property
     def nbytes(self) -> int:
         return self._record.span_bytes
+
+    @property
+    def _address(self) -> int:
+        return self._record.address
+
+    @property
+    def _contents(self) -> tuple[Struct, int | None]:
+        return self._image.struct, self._image.count
 
     def __len__(self) -> int:
         if self._image.count is None:
@@ -47,17 +61,49 @@ class DeviceStruct(SessionResource, Generic[S]):
     def __bool__(self) -> bool:
         return True
 
+    @overload
+    def __getitem__(self: DeviceStruct[list[E]], index: SupportsIndex) -> DeviceStruct[E]: ...
+    @overload
+    def __getitem__(self: DeviceStruct[list[E]], index: slice) -> DeviceStruct[list[E]]: ...
+    def __getitem__(self, index: Any) -> DeviceStruct[Any]:
+        """One struct of a list, or a slice of them, in place."""
+        record, image, whole = self._record, self._image, self._parent or self
+        record.require_live()
+        if image.count is None:
+            raise ArgumentError(f"{record.describe()} is no list, so it takes no index")
+        first, shape = select(index, (image.count,), record)
+        count, size = shape[0] if shape else None, image.struct.size
+        start, nbytes = image.start + first * size, size * (1 if count is None else count)
+        if image.has_pointers and not record.state.target.real_pointers:
+            if start:
+                raise UnsupportedError(
+                    f"part of {record.describe()} cannot follow its pointers on an OpenCL device "
+                    "without shared virtual memory; pass the whole list and an index"
+                )
+            nbytes = whole._record.span_bytes
+        record.state.tidy()
+        view = new_view(whole._record, start, record.element, (nbytes,))
+        attach(view, whole._record)
+        part: DeviceStruct[Any] = new_handle(DeviceStruct, view, True)
+        part._image = dataclasses.replace(image, start=start, count=count)
+        part._reach, part._parent, view.label = self._reach, whole, part._image.label
+        return part
+
+    def __iter__(self) -> NoReturn:
+        self.__array__()
+
     def download(self, *, stream: AnyStream = None, after: After = None) -> S:
         """New host objects, with the sharing and the cycles that the device has now."""
-        record = self._record
+        record = (self._parent or self)._record
         data = self._read(record.span(), progress_of(record.state, stream, record.home), after)
         value: S = self._image.unpack(data, record.address)
         return value
 
     def buffer(self, path: str) -> Buffer[Any]:
-        """A view of one array or scalar, such as `"finer.cells"` or `"rows[3]"`."""
-        record, state = self._record, self._record.state
-        record.require_live()
+        """A view of data without pointers, such as `"finer.cells"` or `"rows[3]"`."""
+        whole = self._parent or self
+        record, state = whole._record, self._record.state
+        self._record.require_live()
         state.refuse_reentry()
 
         def read(offset: int, nbytes: int) -> Bytes:
@@ -68,7 +114,7 @@ class DeviceStruct(SessionResource, Generic[S]):
         offset, shape, dtype = self._image.locate(path, read, record.address)
         if offset < self._image.struct.size:
             self._pristine_root = None
-        return view_of(self, offset, tuple(shape), state.elements.get(dtype))
+        return view_of(whole, offset, tuple(shape), state.elements.get(dtype))
 
     @contextlib.contextmanager
     def native(self, *, stream: AnyStream = None) -> Iterator[Any]:
@@ -94,20 +140,6 @@ class DeviceStruct(SessionResource, Generic[S]):
         return self._read(self._record.span().part(0, self._image.struct.size), stream).tobytes()
 
 
-def reached_by(state: SessionState, packed: Packed) -> list[Region]:
-    reach = []
-    for buffer in packed.buffers:
-        assert isinstance(buffer, Buffer)
-        require_in(buffer._record, state)
-        if buffer.nbytes and not buffer._record.memory.address:
-            raise UnsupportedError(
-                f"{buffer._record.describe()} wraps an OpenCL buffer object, which has no address "
-                "for a struct to point to; copy_from() it into a buffer of this session"
-            )
-        reach.append(buffer._record)
-    return reach
-
-
 def write_struct(
     struct: DeviceStruct[Any], packed: Packed, stream: Progress, after: Points
 ) -> None:
@@ -117,3 +149,4 @@ def write_struct(
             struct._pristine_root = packed.root_bytes
         span = record.span().part(offset, data.nbytes)
         transfer.write(record.state, stream, span, data, [record], after)
+    guards.watch_arrays(record, image)

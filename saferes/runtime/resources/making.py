@@ -14,12 +14,14 @@ from saferes.runtime.host.elements import ElementType, shape_of
 from saferes.runtime.memory import transfer
 from saferes.runtime.memory.allocation import Allocation, ScopeRecord
 from saferes.runtime.memory.region import Region
+from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import new_handle, require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.copies import copy_pinned, fill_with
-from saferes.runtime.resources.device_struct import DeviceStruct, reached_by, write_struct
+from saferes.runtime.resources.device_struct import DeviceStruct, write_struct
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.pinned import HostBuffer
+from saferes.runtime.resources.reach import Loans, reached_by
 from saferes.runtime.resources.stream import AnyStream, progress_of
 
 ZERO_BYTES = object()  # A value for `full`.
@@ -83,17 +85,19 @@ def upload(
     scope.require_live()
     state.refuse_while_recording("an upload")
     progress, points = progress_of(state, stream, scope.home), points_of(state, after)
+    if type(value) is not _ndarray or value.dtype.hasobject:
+        value = listed(value)
+        cls = structs.struct_type_for(value, dtype)
+        if cls is not None:
+            if dtype is not None and not structs.is_struct_type(dtype):
+                raise ArgumentError(f"structs have their own layout, so drop dtype={dtype!r}")
+            is_named = stream is not None
+            return _upload_structs(scope, value, cls, lengths, progress, is_named, points, name)
     region, source = _read_source(scope, value, dtype, lengths)
-    reach = reached_by(state, source) if region.label is not None else None
     scope.provide(region, name, progress, stream is not None)
     try:
-        made: Any = new_handle(
-            Buffer if reach is None else DeviceStruct, region, not scope.keeps_dropped
-        )
-        if reach is not None:
-            made._image, made._reach = source.image, reach
-            write_struct(made, source, progress, points)
-        elif type(source) is HostBuffer:
+        made: Any = new_handle(Buffer, region, not scope.keeps_dropped)
+        if type(source) is HostBuffer:
             copy_pinned(region, source, True, progress, points, True)
         else:
             transfer.write(state, progress, region.span(), source, [region], points)
@@ -103,22 +107,38 @@ def upload(
     return made
 
 
+def _upload_structs(
+    scope: ScopeRecord,
+    value: Any,
+    cls: type,
+    lengths: structs.Lengths | None,
+    stream: Progress,
+    is_named: bool,
+    after: Points,
+    name: str | None,
+) -> DeviceStruct[Any]:
+    state, loans = scope.state, Loans(scope.state)
+    packed = structs.pack(value, loans.setting(), lengths, item_type=cls)
+    reach = reached_by(state, packed.image.block.lent.values())
+    region = _described(scope, state.elements.bytes, (packed.nbytes,))
+    region.kind, region.label = "struct", packed.image.label
+    scope.provide(region, name, stream, is_named)
+    try:
+        made: DeviceStruct[Any] = new_handle(DeviceStruct, region, not scope.keeps_dropped)
+        made._image, made._reach = packed.image, reach
+        loans.end_with(region)
+        write_struct(made, packed, stream, after)
+    except BaseException as error:
+        abandon(region, error)
+        raise
+    return made
+
+
 def _read_source(
     scope: ScopeRecord, value: Any, dtype: Any, lengths: structs.Lengths | None
 ) -> tuple[Region, Any]:
-    """The region that `value` needs, and its data: packed structs, a pinned buffer or an array."""
+    """The region that `value` needs, and its data: a pinned buffer or an array."""
     state = scope.state
-    if type(value) is not _ndarray or value.dtype.hasobject:
-        value = listed(value)
-        item_type = dtype if structs.is_struct_type(dtype) else None
-        is_empty_list = isinstance(value, list | tuple) and not value
-        if structs.holds_structs(value) or (item_type and is_empty_list):
-            if dtype is not item_type:
-                raise ArgumentError(f"structs have their own layout, so drop dtype={dtype!r}")
-            packed = structs.pack(value, state.target, lengths, item_type=item_type)
-            region = _described(scope, state.elements.bytes, (packed.nbytes,))
-            region.kind, region.label = "struct", packed.image.label
-            return region, packed
     if lengths is not None:
         raise ArgumentError("lengths= is for ctypes structs; an array knows its own")
     if type(value) is HostBuffer and dtype is None and value._record.state is state:
@@ -128,6 +148,8 @@ def _read_source(
         array = as_array(value)
         return _described(scope, state.elements.get(array.dtype), array.shape), array
     element = state.elements.get(dtype)
+    if element.dtype.names and type(value) is not _ndarray:
+        value = structs.by_names(value, dtype, state.target)
     array, inner = as_array(value, element.dtype), element.inner
     if inner and array.shape == (0,):
         array = array.reshape(0, *inner)

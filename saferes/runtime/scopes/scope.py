@@ -25,6 +25,7 @@ from saferes.runtime.resources.base import new_handle
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, Event, event_now
+from saferes.runtime.resources.mirror import Mirror, new_mirror
 from saferes.runtime.resources.param import Param, new_param
 from saferes.runtime.resources.pinned import HostBuffer
 from saferes.runtime.resources.stream import AnyStream, Stream, new_stream
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound="structs.StructInstance | ctypes.Structure")
+C = TypeVar("C", bound="structs.StructInstance")
 R = TypeVar("R")
 Shape = SupportsIndex | Sequence[SupportsIndex]
 Typed = type[T] | np.dtype[T]
@@ -160,6 +162,10 @@ class Scope(Owner):
         **place: Unpack[Placement],
     ) -> DeviceStruct[list[S]]: ...
     @overload
+    def upload(  # type: ignore[overload-overlap]
+        self, value: list[Any], dtype: type[C], **place: Unpack[Placement]
+    ) -> DeviceStruct[list[C]] | Any: ...
+    @overload
     def upload(
         self, value: ArrayLike, dtype: Typed[T], **place: Unpack[Placement]
     ) -> Buffer[T]: ...
@@ -167,6 +173,10 @@ class Scope(Owner):
     def upload(
         self, value: ArrayLike, dtype: Untyped | None = None, **place: Unpack[Placement]
     ) -> Buffer[Any]: ...
+    @overload
+    def upload(
+        self, value: object, dtype: type[C], **place: Unpack[Placement]
+    ) -> DeviceStruct[C]: ...
     def upload(
         self,
         value: Any,
@@ -179,10 +189,34 @@ class Scope(Owner):
     ) -> Any:
         """Copy an array-like, or structs with all that they reach, to the device.
 
-        `dtype` converts an array, and names the struct type of an empty list. `value` may change
-        as soon as this returns.
+        `dtype` converts an array, or names the struct that your own objects stand for. `value` may
+        change as soon as this returns.
         """
         return making.upload(self._record, value, dtype, lengths, stream, after, name)
+
+    @overload
+    def mirror(self, value: C, dtype: None = None, **place: Unpack[Placement]) -> Mirror[C]: ...
+    @overload
+    def mirror(
+        self, value: list[C], dtype: None = None, **place: Unpack[Placement]
+    ) -> Mirror[list[C]]: ...
+    @overload
+    def mirror(  # type: ignore[overload-overlap]
+        self, value: list[Any], dtype: type[C], **place: Unpack[Placement]
+    ) -> Mirror[list[C]]: ...
+    @overload
+    def mirror(self, value: object, dtype: type[C], **place: Unpack[Placement]) -> Mirror[C]: ...
+    def mirror(
+        self,
+        value: Any,
+        dtype: Any = None,
+        *,
+        stream: AnyStream = None,
+        after: After = None,
+        name: str | None = None,
+    ) -> Any:
+        """Upload structs and keep the host objects, for `push` and `pull` of single ones."""
+        return new_mirror(self._record, value, dtype, stream, after, name)
 
     @overload
     def pinned(

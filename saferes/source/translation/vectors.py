@@ -11,7 +11,7 @@ from saferes.source.scalars import built_in_type
 ELEMENTS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
 VECTOR_NAMES = frozenset(f"{element}{lanes}" for element in ELEMENTS for lanes in (2, 3, 4))
 # Generated structs hold CUDA's own for these, as they have the backend's layout.
-CUDA_LAYOUT_DIFFERS = ("int3", "uint3", "float3", "double3", "double4")
+CUDA_LAYOUT_DIFFERS = (*(f"{element}3" for element in ELEMENTS), "long4", "ulong4", "double4")
 
 _TRAITS = """
 template <class V> struct saferes_lanes { typedef V element; static constexpr int count = 0; };

@@ -1,0 +1,119 @@
+"""Plans a push: the bytes of what it was given, and of what that newly reaches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saferes.native.signals import answer_signals
+from saferes.native.zeroed import Zeroed
+from saferes.structs.block import LARGE_BYTES, UNPLACED
+from saferes.structs.mirroring.parts import Part, Parts
+from saferes.structs.packing.plan import Plan, Pointee
+
+
+class Draft(Zeroed):
+    """The new bytes of one part. They are at `at` in the plan's scratch memory."""
+
+    entry: int
+    value: Any
+    pointee: Pointee
+    at: int
+    count: int
+    is_large: bool  # Then it is copied from the array itself.
+    inner: list[tuple[int, int]] | None  # The offset and entry of each struct that lies in it.
+    links: list[tuple[int, int]] | None  # The offset of each pointer, and the entry it leads to.
+    old: Part | None  # What it takes the place of.
+    is_held: bool  # Whether a pointer to `old` is among those that this push writes.
+    part: Part  # Where it goes.
+
+    def nbytes(self) -> int:
+        return self.count * self.pointee.size + self.pointee.ending
+
+
+class MirrorPlan(Plan):
+    """With `is_whole`, it passes over nothing that the mirror has."""
+
+    parts: Parts
+    is_whole: bool
+    drafts: list[Draft]
+    kept: list[Part]  # The lists and arrays that it passed over.
+    _draft: Draft
+    _first_reached: int  # The entries before this are the given objects and their own arrays.
+
+    def draft_over(self, part: Part) -> None:
+        entry = self.meet(part.value, part.pointee)
+        if part.pointee.is_struct:
+            self.offsets.set(entry, 0)
+            self.fill(entry, self.reserve(part.pointee.size, 1), part.value)
+            self._draft.old = part
+
+    def draft_apart(self, value: Any, struct: Pointee) -> None:
+        """It needs a piece of its own, though the mirror has it."""
+        Plan.fill_loose(self, self.meet(value, struct), struct)
+
+    def finish(self) -> None:
+        self.fill_lists()
+        self._first_reached = self.counts.count
+        self.run()
+        for index in range(self.leaves.count):
+            answer_signals()
+            entry = self.leaves.get(index)
+            if self._is_kept(entry):
+                continue
+            draft = self._begin(entry, 0)
+            draft.is_large = draft.nbytes() >= LARGE_BYTES and draft.pointee.is_array
+            if not draft.is_large:
+                draft.at = self.reserve(draft.nbytes() or 1, 1)
+                draft.pointee.fill(self, draft.at, self.contents[entry])
+
+    def fill_loose(self, entry: int, struct: Pointee) -> None:
+        assert self.values is not None
+        if self.is_whole or self.parts.home(self.values[entry], struct, None) is None:
+            Plan.fill_loose(self, entry, struct)
+
+    def fill(self, entry: int, at: int, contents: Any) -> None:
+        if not self._is_kept(entry):
+            self._draft = self._begin(entry, at)
+            Plan.fill(self, entry, at, contents)
+
+    def _is_kept(self, entry: int) -> bool:
+        """What a new object shares with others may have been written by kernels."""
+        pointee = self.pointees[entry]
+        if self.is_whole or pointee.is_struct or not 0 < self._first_reached <= entry:
+            return False
+        assert self.values is not None
+        known = self.parts.home(self.values[entry], pointee, None)
+        if known is None or known.piece.count != self.counts.get(entry):
+            return False
+        self.kept.append(known)
+        return True
+
+    def _begin(self, entry: int, at: int) -> Draft:
+        assert self.values is not None
+        draft = Draft.__new__(Draft)
+        draft.entry, draft.value, draft.pointee = entry, self.values[entry], self.pointees[entry]
+        draft.at, draft.count = at, self.counts.get(entry)
+        self.drafts.append(draft)
+        return draft
+
+    def embed(self, struct: Pointee, at: int, value: Any) -> None:
+        entry, draft = self.meet(value, struct), self._draft
+        if self.offsets.get(entry) == UNPLACED:
+            self.offsets.set(entry, 0)
+        if draft.inner is None:
+            draft.inner = []
+        draft.inner.append((at - draft.at, entry))
+        struct.fill(self, at, value)
+
+    def link(self, slot: int, entry: int) -> None:
+        Plan.link(self, slot, entry)
+        draft = self._draft
+        if draft.links is None:
+            draft.links = []
+        draft.links.append((slot - draft.at, entry))
+
+
+def new_plan(parts: Parts, wrap: Any, is_whole: bool) -> MirrorPlan:
+    plan = MirrorPlan(0, wrap)
+    plan.parts, plan.is_whole, plan.drafts, plan.kept = parts, is_whole, [], []
+    return plan

@@ -1,0 +1,83 @@
+"""Checks that each array has the length that `counted_by` gives it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from saferes.structs.block import FieldError, Formula, Rule, count_by
+from saferes.structs.packing.arrays import InlineListCodec, ListPointee
+from saferes.structs.packing.plan import Plan
+from saferes.structs.packing.pointers import PointerCodec
+from saferes.structs.packing.records import FieldCodec
+from saferes.structs.values import BadValueError
+
+
+class CountCheck:
+    """A kernel would trust the count, so an array that disagrees with it is refused."""
+
+    def __init__(self, fields: list[FieldCodec]) -> None:
+        self.fields = fields
+
+    def check(self, plan: Plan, owner: int, first_link: int) -> None:
+        """The struct at `owner` was just filled, with the pointers from `first_link` on."""
+        links = range(first_link, plan.slots.count)
+        entries = {plan.slots.get(link) - owner: plan.targets.get(link) for link in links}
+        for field in self.fields:
+            assert field.measures is not None
+            read = partial(_count_in, plan, owner, entries, field.measures.fields)
+            for steps, slot, pointer in _pointers_in(field.codec, field.offset):
+                try:
+                    _check(plan, pointer, entries.get(slot, 0), field.measures.levels, read, 0)
+                except FieldError as error:
+                    error.steps += [*steps, "." + field.name]
+                    raise
+
+
+def _pointers_in(codec: Any, at: int) -> list[tuple[list[str], int, PointerCodec]]:
+    if not isinstance(codec, InlineListCodec):
+        return [([], at, codec)]
+    return [
+        ([*steps, f"[{index}]"], slot, pointer)
+        for index in range(codec.count)
+        for steps, slot, pointer in _pointers_in(codec.codec, at + index * codec.step)
+    ]
+
+
+def _check(
+    plan: Plan, pointer: PointerCodec, entry: int, levels: tuple[Rule, ...], read: Any, row: int
+) -> None:
+    if not entry or not levels:
+        return
+    pointee, rule = plan.pointees[entry], levels[0]
+    wanted, count = count_by(rule, partial(read, row)), pointer.length_of(plan, entry)
+    if wanted not in (None, count):
+        unit = "bytes" if pointer.counts_bytes else "elements"
+        says = "must have" if isinstance(rule, int) else f"{_shown(rule)} is"
+        raise BadValueError(f"it has {count:,} {unit}, and {says} {wanted:,}.")
+    if levels[1:] and isinstance(pointee, ListPointee) and isinstance(pointee.codec, PointerCodec):
+        for index, item in enumerate(plan.contents[entry]):
+            try:
+                _check(plan, pointee.codec, pointee.codec.meet(plan, item), levels[1:], read, index)
+            except FieldError as error:
+                error.steps.append(f"[{index}]")
+                raise
+
+
+def _count_in(
+    plan: Plan, owner: int, entries: dict[int, int], fields: dict[str, Any], row: int, name: str
+) -> int:
+    field = fields[name]
+    if not field.by_row:
+        data = plan.scratch.bytes_from(owner + field.offset, field.size)
+        return int.from_bytes(data, "little", signed=field.is_signed)
+    entry = entries.get(field.offset, 0)
+    if row >= plan.counts.get(entry) or not plan.pointees[entry].is_leaf:
+        raise BadValueError(f"{name!r} must be a host array with the length of each row.")
+    contents = plan.contents[entry]
+    return int(contents[row] if isinstance(contents, list) else contents[0].flat[row])
+
+
+def _shown(rule: Rule) -> str:
+    terms = rule.terms if isinstance(rule, Formula) else [[rule]]
+    return " + ".join(" * ".join(map(str, term)) for term in terms)

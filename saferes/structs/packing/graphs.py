@@ -1,0 +1,149 @@
+"""Packs a whole graph into a new block, and rebuilds one from a block as it is now."""
+
+from __future__ import annotations
+
+import gc
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from saferes.errors import ArgumentError, DeviceError
+from saferes.native.tables import Column
+from saferes.structs import paths
+from saferes.structs.block import VIEW_ALIGNMENT, Bytes, FieldError, Offsets, PackedBlock
+from saferes.structs.image import Packed, Setting, StructImage
+from saferes.structs.packing.plan import Plan
+from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.records import fill_blanks
+from saferes.structs.packing.schema import Schema
+
+
+@dataclass(eq=False, kw_only=True)
+class GraphImage(StructImage):
+    schema: Schema
+
+    def unpack(self, data: Bytes, base: int) -> Any:
+        # Nothing made here is garbage, yet looking for some would take most of the time.
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return self._rebuilt(Reading(self.block, data, base))
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def _rebuilt(self, reading: Reading) -> Any:
+        pointee = self.schema.root if self.count is None else self.schema.roots
+        root = pointee.read(reading, self.start, self.count or 0, None)
+        try:
+            fill_blanks(reading)
+        except FieldError as error:
+            node = reading.blanks[0][0]
+            steps = self._steps_to(root, lambda value: value is node) or [type(node).__name__]
+            raise spoiled(steps, error) from None
+        return root
+
+    def path_into(self, data: Bytes, base: int, start: int, end: int) -> str | None:
+        reading = Reading(self.block, data, base)
+        with suppress(DeviceError):
+            root = self._rebuilt(reading)
+            there = {id(value) for offset, value in reading.arrays() if start <= offset <= end}
+            if steps := self._steps_to(root, lambda value: id(value) in there):
+                return paths.joined(steps)
+        return None
+
+    def _steps_to(self, root: object, is_wanted: Callable[[object], bool]) -> list[str] | None:
+        return paths.steps_to(root, paths.root_name(self.struct.name), is_wanted)
+
+
+def new_image(schema: Schema, count: int | None, block: PackedBlock) -> GraphImage:
+    return GraphImage(
+        struct=schema.layout,
+        count=count,
+        has_pointers=schema.has_pointers,
+        block=block,
+        rules=schema.rules,
+        schema=schema,
+    )
+
+
+def spoiled(steps: list[str], error: FieldError) -> DeviceError:
+    path = paths.joined([*steps, *reversed(error.steps)])
+    return DeviceError(f"{path}: {error}. A kernel has overwritten it.")
+
+
+def refused(steps: list[str], error: FieldError) -> ArgumentError:
+    return ArgumentError(f"{paths.joined([*steps, *reversed(error.steps)])}: {error}")
+
+
+def steps_to_fault(plan: Plan, begin: Callable[[int], list[str]]) -> list[str]:
+    """To the entry that was being filled. `begin` has the way to one that no pointer led to."""
+    fills = _numbers(plan.fills).reshape(-1, 2).tolist()
+    order = sorted(range(len(fills)), key=lambda index: fills[index][1])
+    starts = [fills[index][1] for index in order]
+    slots = dict(zip(*(_numbers(each)[::-1].tolist() for each in (plan.targets, plan.slots))))  # noqa: B905
+    index, steps = len(fills) - 1, list[str]()
+    while index >= 0 and (slot := slots.get(fills[index][0])) is not None:
+        earlier = order[bisect_right(starts, slot) - 1]
+        if earlier >= index:  # A cycle leads back to where the plan began.
+            break
+        index = earlier
+        holder = plan.pointees[fills[index][0]]
+        steps += paths.steps_in(holder.item, not holder.is_struct, slot - fills[index][1])[::-1]
+    return begin(fills[index][0] if fills else 1) + steps[::-1]
+
+
+def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> Packed:
+    plan = Plan(setting.gap if schema.has_pointers else 0, setting.wrap)
+    try:
+        plan.meet(value, schema.roots if is_list else schema.root)
+        plan.run()
+    except FieldError as error:
+        name = paths.root_name(schema.spec.name)
+        raise refused(steps_to_fault(plan, lambda _: [name]), error) from None
+    large = plan.place_leaves()
+    head = np.frombuffer(plan.scratch.finish(), np.uint8)
+    block = PackedBlock(setting.target, len(head), gap=plan.gap, tagged=plan.tagged)
+    packed = Packed(new_image(schema, plan.counts.get(1) if is_list else None, block), head)
+    offsets = _numbers(plan.offsets).copy()
+    placed = [(each, _numbers(pairs)) for each, pairs in plan.placed.items()]
+    for entry in large:
+        pointee, count = plan.pointees[entry], plan.counts.get(entry)
+        block.reserve(plan.gap, 1)
+        offsets[entry] = start = block.reserve(count * pointee.size + plan.gap, VIEW_ALIGNMENT)
+        placed.append((pointee, np.array([start, count])))
+        packed.large.append((start, partial(pointee.device_bytes, plan.contents[entry])))
+    for pointee, pairs in placed:
+        starts, counts = pairs[::2], pairs[1::2]
+        block.note_arrays(pointee.item, starts, counts)
+        if plan.gap:
+            ends = starts + counts * pointee.size + pointee.ending
+            block.guarded += zip(starts.tolist(), ends.tolist(), strict=True)
+    block.shapes = {int(offsets[entry]): shape for entry, shape in plan.shapes.items()}
+    for slot, entry in plan.forms.items():
+        if offsets[entry] >= 0:
+            block.forms[slot] = (int(offsets[entry]), plan.pointees[entry])
+    if plan.slots.count:
+        _add_pointers(plan, offsets, packed, setting)
+    return packed
+
+
+def _add_pointers(plan: Plan, offsets: Offsets, packed: Packed, setting: Setting) -> None:
+    slots, entries = _numbers(plan.slots), _numbers(plan.targets)
+    targets = offsets[entries]
+    if targets.min() < 0:
+        setting.require_real_pointers(packed.image.label)
+        outside = targets < 0
+        lent = [plan.contents[entry] for entry in entries[outside].tolist()]
+        packed.image.block.lent = dict(zip(slots[outside].tolist(), lent, strict=True))
+        slots, targets = slots[~outside], targets[~outside]
+    packed.add_pointers(slots, targets)
+
+
+def _numbers(column: Column) -> Offsets:
+    return np.frombuffer(column.to_bytes(), np.int64)

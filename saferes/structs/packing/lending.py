@@ -1,0 +1,112 @@
+"""Pointers that lead out of the block, to memory that is on the device already."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any
+
+from saferes.errors import ArgumentError
+from saferes.structs import kinds, values
+from saferes.structs.block import Lent, StrayError
+from saferes.structs.ctype import Dialect
+from saferes.structs.ctypes_layout import VOID
+from saferes.structs.dtypes import dtype_of
+from saferes.structs.layout import ctype_of, same_layout
+from saferes.structs.packing.plan import Plan, Pointee
+from saferes.structs.packing.reading import Reading
+
+
+class Lender(Pointee):
+    """Takes a Buffer of `array`, or a DeviceStruct of `struct`. With neither, it takes any."""
+
+    def __init__(
+        self, array: kinds.OnDevice | None, struct: kinds.StructSpec | None, dialect: Dialect
+    ) -> None:
+        self.array, self.struct, self.dialect = array, struct, dialect
+        held = array.item if array else kinds.Embedded(struct) if struct else None
+        self.item = ctype_of(held, dialect) if held else VOID
+        self.size = self.item.size
+
+    def enter(self, plan: Plan, value: Any) -> None:
+        memory = value
+        if isinstance(value, kinds.UploadedStruct) and (self.struct or not self.array):
+            layout = value._contents[0]
+            if self.struct and not same_layout(layout, self.item):
+                raise values.BadValueError(
+                    f"expected a DeviceStruct of {self.struct.name}, got one of {layout.name}, "
+                    "which has another layout."
+                )
+        elif self.struct and not self.array:
+            name = self.struct.name
+            raise values.expected(f"a gpu.DeviceStruct of {name}, such as upload() gives", value)
+        else:
+            memory = _wrapped(plan, value)
+            if self.array:
+                values.require_buffer(self.array.item, memory, self.dialect)
+        plan.add_lent(Lent(value, memory, memory._address), _bytes_in(memory) // self.size)
+
+    def claims(self, reading: Reading, slot: int, is_inside: bool) -> bool:
+        return not is_inside and self._find(reading, slot) is not None
+
+    def lent_at(self, reading: Reading, slot: int) -> Lent:
+        found = self._find(reading, slot)
+        assert found is not None
+        return found[0]
+
+    def value_at(self, reading: Reading, slot: int, length: int | None) -> Any:
+        found = self._find(reading, slot)
+        assert found is not None
+        lent, start, count = found
+        stop = count if length is None else start + length
+        if (start, stop) == (0, count):
+            return lent.given
+        if not start <= stop <= count:
+            raise StrayError("its length leads outside the struct's Buffers")
+        whole = lent.memory
+        if isinstance(whole, kinds.UploadedStruct):
+            listed: Any = whole
+            if self.item is VOID or whole._contents[1] is None:
+                return whole if not start else _astray()
+            return listed[start:stop] if self.array or length else listed[start]
+        if self.item is VOID:
+            return whole.reshape(-1).view("u1")[start:stop]
+        return whole.reshape((count, *dtype_of(self.item).shape))[start:stop]
+
+    def _find(self, reading: Reading, slot: int) -> tuple[Lent, int, int] | None:
+        """What it leads into, with the index there and the number of elements."""
+        given, word = reading.block.lent, reading.cells.integer(slot, 8, False)
+        own = [given[slot]] if slot in given else []
+        # An empty Buffer may have no address.
+        for lent in chain(own, given.values() if word else ()):
+            start, misfit = divmod(word - lent.address, self.size)
+            count, spare = divmod(_bytes_in(lent.memory), self.size)
+            if (start == 0 or 0 < start < count) and not (misfit or spare) and self._fits(lent):
+                return lent, start, count
+        return None
+
+    def _fits(self, lent: Lent) -> bool:
+        if self.item is VOID:
+            return True
+        if isinstance(lent.memory, kinds.UploadedStruct):
+            return same_layout(lent.memory._contents[0], self.item)
+        return self.array is not None and lent.memory.dtype == dtype_of(self.item).base
+
+
+def _wrapped(plan: Plan, value: Any) -> Any:
+    is_ours = isinstance(value, kinds.DeviceArray | kinds.UploadedStruct)
+    if is_ours or plan.wrap is None or not values.is_on_device(value):
+        return value
+    try:
+        return plan.wrap(value)
+    except ArgumentError as error:
+        raise values.BadValueError(f"{error}.".replace("wrap() cannot", "it cannot")) from None
+
+
+def _bytes_in(memory: Any) -> int:
+    if isinstance(memory, kinds.UploadedStruct):
+        return values.count_of(kinds.Anything(), memory)
+    return int(memory.size * memory.dtype.itemsize)
+
+
+def _astray() -> None:
+    raise StrayError("the pointer leads into the middle of a DeviceStruct")

@@ -1,0 +1,213 @@
+"""Walks a host graph without recursion, and gives each thing in it a place in one block.
+
+Each distinct value that a pointer leads to is an *entry*, numbered from 1, the root. Lists are
+filled before the structs that only pointers lead to, so that a struct that also lies in a list is
+pointed to there. Arrays and text, the *leaves*, come last.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saferes.native.scratch import Scratch
+from saferes.native.signals import answer_signals
+from saferes.native.tables import Column, IdentityTable
+from saferes.native.zeroed import Zeroed
+from saferes.structs.block import FEW, LARGE_BYTES, OUTSIDE, UNPLACED, VIEW_ALIGNMENT
+from saferes.structs.ctype import CType
+from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.reading import Reading
+
+_LOOSE = object()  # The contents of a struct that has a place of its own.
+
+
+class Codec(Zeroed):
+    """For what lies at one offset. `put` raises `BadValueError`, and `get` raises `StrayError`."""
+
+    def put(self, plan: Plan, at: int, value: Any) -> int:
+        """Gives the entry that a pointer leads to, or else 0."""
+        raise NotImplementedError
+
+    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+        raise NotImplementedError
+
+
+class Pointee(Codec):
+    """One form of what a pointer leads to."""
+
+    item: CType
+    size: int  # Of one item.
+    alignment: int
+    ending: int  # The bytes that follow the items: text has a NUL.
+    is_struct: bool
+    is_leaf: bool
+    is_array: bool  # Of numbers. Then it has `device_bytes`.
+    is_pointed_to: bool  # Whether the identity of a struct that lies by value matters.
+    is_tagged: bool
+
+    def enter(self, plan: Plan, value: Any) -> None:
+        """Check a value that was not met before, and call one of the plan's `add` methods."""
+        raise NotImplementedError
+
+    def fill(self, plan: Plan, at: int, contents: Any) -> None:
+        raise NotImplementedError
+
+    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+        raise NotImplementedError
+
+
+class Plan(Zeroed):
+    """Without `__init__` it has only scratch memory, which is enough where there is no pointer."""
+
+    scratch: Scratch
+    values: list[Any] | None
+    _next_list: int
+    _next_struct: int
+    _stale_start: int  # A loose struct's bytes, while it is being written to its final place.
+    _stale_end: int
+
+    def __init__(self, gap: int, wrap: Any) -> None:
+        self.scratch, self.gap, self.wrap = Scratch(), gap, wrap
+        self.values = [None]
+        self.pointees: list[Any] = [None]
+        self.contents: list[Any] = [None]
+        self.offsets, self.counts = _column_for_none(), _column_for_none()
+        self.slots, self.targets = Column(), Column()  # Of each pointer.
+        self.fills = Column()  # Each entry that was filled, and the offset.
+        self.lists, self.leaves = Column(), Column()
+        self.placed: dict[Pointee, Column] = {}  # The start and count of each list and leaf.
+        self.shapes: dict[int, tuple[int, ...]] = {}  # By entry.
+        self.forms: dict[int, int] = {}  # The entry at each pointer that had a choice.
+        self.tagged: set[tuple[int, Pointee]] = set()
+        self._identities = IdentityTable()
+        self._next_struct = 1
+
+    def meet(self, value: Any, pointee: Pointee) -> int:
+        entry = self._identities.number(value, pointee)
+        assert self.values is not None
+        if entry == len(self.values):
+            self.values.append(value)
+            self.pointees.append(pointee)
+            pointee.enter(self, value)
+        return entry
+
+    def add_struct(self) -> None:
+        self._add(None, UNPLACED, 1)
+
+    def add_list(self, pointee: Pointee, items: Any) -> None:
+        self.lists.append(self.counts.count)
+        self._add(items, self.reserve_items(pointee, len(items)), len(items))
+
+    def add_leaf(self, contents: Any, count: int) -> None:
+        self.leaves.append(self.counts.count)
+        self._add(contents, UNPLACED, count)
+
+    def add_lent(self, lent: Any, count: int) -> None:
+        self._add(lent, OUTSIDE, count)
+
+    def _add(self, contents: Any, offset: int, count: int) -> None:
+        self.contents.append(contents)
+        self.offsets.append(offset)
+        self.counts.append(count)
+
+    def link(self, slot: int, entry: int) -> None:
+        self.slots.append(slot)
+        self.targets.append(entry)
+
+    def embed(self, struct: Pointee, at: int, value: Any) -> None:
+        """A struct lies by value at `at`. Pointers lead to the first such place."""
+        if self.values is None or not struct.is_pointed_to:
+            struct.fill(self, at, value)
+            return
+        entry = self.meet(value, struct)
+        home, start, end = self.offsets.get(entry), self._stale_start, self._stale_end
+        if self.contents[entry] is _LOOSE and entry > 1:
+            self.contents[entry] = None
+            self._stale_start, self._stale_end = home, home + struct.size
+        if home == UNPLACED or self._stale_start <= home < self._stale_end:
+            self.offsets.set(entry, at)
+        struct.fill(self, at, value)
+        self._stale_start, self._stale_end = start, end
+
+    def reserve(self, nbytes: int, alignment: int) -> int:
+        start = (self.scratch.size + alignment - 1) & -alignment
+        self.scratch.extend(start + nbytes)
+        return start
+
+    def reserve_items(self, pointee: Pointee, count: int) -> int:
+        """Even none have an address of their own."""
+        placed = self.placed.get(pointee)
+        if placed is None:
+            placed = self.placed[pointee] = Column()
+        alignment = pointee.alignment
+        if placed.count < 2 * FEW and alignment < VIEW_ALIGNMENT:
+            alignment = VIEW_ALIGNMENT
+        if self.gap and self.scratch.size:
+            self.reserve(self.gap, 1)
+        nbytes = (count * pointee.size + pointee.ending) or pointee.alignment
+        start = self.reserve(nbytes + self.gap, alignment)
+        placed.append(start)
+        placed.append(count)
+        return start
+
+    def run(self) -> None:
+        """Fill every list and struct."""
+        while True:
+            self.fill_lists()
+            entry = self._next_struct
+            if entry == self.counts.count:
+                return
+            self._next_struct += 1
+            pointee = self.pointees[entry]
+            if pointee.is_struct and self.offsets.get(entry) == UNPLACED:
+                self.fill_loose(entry, pointee)
+
+    def fill_lists(self) -> None:
+        while self._next_list < self.lists.count:
+            entry = self.lists.get(self._next_list)
+            self._next_list += 1
+            self.fill(entry, self.offsets.get(entry), self.contents[entry])
+
+    def fill_loose(self, entry: int, struct: Pointee) -> None:
+        at = self.reserve(struct.size, struct.alignment)
+        self.offsets.set(entry, at)
+        self.contents[entry] = _LOOSE
+        assert self.values is not None
+        self.fill(entry, at, self.values[entry])
+
+    def fill(self, entry: int, at: int, contents: Any) -> None:
+        answer_signals()
+        self.fills.append(entry)
+        self.fills.append(at)
+        pointee = self.pointees[entry]
+        pointee.fill(self, at, contents)
+
+    def place_leaves(self) -> list[int]:
+        """Gives the entries that are too large to be copied on the host, and have no place yet."""
+        large = []
+        for index in range(self.leaves.count):
+            answer_signals()
+            entry = self.leaves.get(index)
+            pointee, count = self.pointees[entry], self.counts.get(entry)
+            if count * pointee.size >= LARGE_BYTES and pointee.is_array:
+                large.append(entry)
+            else:
+                at = self.reserve_items(pointee, count)
+                self.offsets.set(entry, at)
+                pointee.fill(self, at, self.contents[entry])
+        return large
+
+
+def _column_for_none() -> Column:
+    column = Column()
+    column.append(0)
+    return column
+
+
+def bytes_of(codec: Codec, size: int, value: Any) -> bytes:
+    """For a codec without pointers."""
+    plan = Plan.__new__(Plan)
+    plan.scratch = Scratch()
+    plan.scratch.extend(size)
+    codec.put(plan, 0, value)
+    return plan.scratch.bytes_from(0, size)

@@ -1,0 +1,36 @@
+cimport cython
+
+from saferes.structs.packing.claims cimport Claim
+from saferes.structs.packing.plan cimport Codec, Plan, Pointee
+from saferes.structs.packing.reading cimport Reading
+
+cdef Py_ssize_t NULL_POINTER, OUTSIDE, _MAX_REMEMBERED
+
+
+cdef class PointerCodec(Codec):
+    cdef public object forms
+    cdef public bint counts_bytes
+    cdef bint _optional, _is_tagged, _has_choice
+    cdef Pointee _usual
+    cdef object _lender
+    cdef dict _by_type
+
+    @cython.locals(entry=Py_ssize_t)
+    cpdef Py_ssize_t put(self, Plan plan, Py_ssize_t at, value) except -1
+
+    @cython.locals(pointee=Pointee)
+    cpdef Py_ssize_t meet(self, Plan plan, value) except -1
+
+    @cython.locals(pointee=Pointee)
+    cpdef Py_ssize_t length_of(self, Plan plan, Py_ssize_t entry) except -1
+
+    @cython.locals(offset=Py_ssize_t, pointee=Pointee)
+    cpdef get(self, Reading reading, Py_ssize_t at, Claim claim)
+
+    @cython.locals(is_inside=bint)
+    cpdef Pointee pointee_at(self, Reading reading, Py_ssize_t at, Py_ssize_t offset, Claim claim)
+
+    cpdef lent_at(self, Reading reading, Py_ssize_t at, Claim claim)
+    cpdef Py_ssize_t count_at(
+        self, Reading reading, Py_ssize_t offset, Pointee pointee, Claim claim
+    ) except -1

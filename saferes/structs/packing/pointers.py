@@ -1,0 +1,92 @@
+"""The codec of every pointer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saferes.structs.block import NULL_POINTER, OUTSIDE, StrayError
+from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.plan import Codec, Plan, Pointee
+from saferes.structs.packing.reading import Reading
+
+_MAX_REMEMBERED = 64
+
+
+class PointerCodec(Codec):
+    """`forms` is a `Forms`, which knows what the field takes."""
+
+    def __init__(self, forms: Any) -> None:
+        self.forms = forms
+        self._optional, self._usual, self._lender = forms.optional, forms.usual, forms.lender
+        self._is_tagged, self._has_choice = forms.is_tagged, forms.has_choice
+        self.counts_bytes = forms.counts_bytes
+        self._by_type: dict[type, Pointee] = {}
+
+    def put(self, plan: Plan, at: int, value: Any) -> int:
+        entry = self.meet(plan, value)
+        if entry:
+            plan.link(at, entry)
+            if self._has_choice and plan.pointees[entry] is not self._usual:
+                plan.forms[at] = entry
+        return entry
+
+    def meet(self, plan: Plan, value: Any) -> int:
+        if value is None and self._optional:
+            return 0
+        pointee = self._by_type.get(type(value))
+        if pointee is None:
+            pointee, goes_by_type = self.forms.choose(value)
+            if goes_by_type and len(self._by_type) < _MAX_REMEMBERED:
+                self._by_type[type(value)] = pointee
+        return plan.meet(value, pointee)
+
+    def length_of(self, plan: Plan, entry: int) -> int:
+        if not (entry and self.counts_bytes):
+            return plan.counts.get(entry)
+        pointee = plan.pointees[entry]
+        return plan.counts.get(entry) * pointee.size
+
+    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+        offset = reading.target_of(at)
+        pointee = self.pointee_at(reading, at, offset, claim)
+        if pointee is None:
+            return None
+        if pointee is self._lender:
+            return self.lent_at(reading, at, claim)
+        return pointee.read(reading, offset, self.count_at(reading, offset, pointee, claim), claim)
+
+    def pointee_at(
+        self, reading: Reading, at: int, offset: int, claim: Claim | None
+    ) -> Pointee | None:
+        """What the pointer at `at` leads to. None if it is null."""
+        is_inside = 0 <= offset < reading.end
+        if is_inside and not self._has_choice and not self._is_tagged and self._usual is not None:
+            return self._usual
+        if self._lender is not None and self._lender.claims(reading, at, is_inside):
+            return self._lender
+        tag = claim.tag(reading) if self._is_tagged and claim is not None else -1
+        if offset == NULL_POINTER:
+            if not self._optional:
+                raise StrayError("the pointer is null, and the field is not annotated `| None`")
+            self.forms.require_tag(tag, -1)
+            return None
+        if offset == OUTSIDE or self.forms.is_only_lent:
+            whose = "Buffers" if self.forms.is_only_lent else "block"
+            raise StrayError(f"the pointer leads outside the struct's {whose}")
+        found: Pointee = self.forms.found(reading.block, at, offset, tag)
+        return found
+
+    def lent_at(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+        length = None if claim is None else claim.length(reading)
+        return self._lender.value_at(reading, at, length)
+
+    def count_at(self, reading: Reading, offset: int, pointee: Pointee, claim: Claim | None) -> int:
+        """It is checked: so many items lie in the block."""
+        if pointee.is_struct:
+            if offset + pointee.size > reading.end or offset & (pointee.alignment - 1):
+                reading.block.require_room(offset, pointee.item, 1, pointee.alignment)
+            return 1
+        length = None if claim is None else claim.length(reading)
+        if self.counts_bytes and length is not None:
+            length //= pointee.size
+        return reading.measure(pointee, offset, length)

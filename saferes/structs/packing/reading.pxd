@@ -1,0 +1,23 @@
+cimport cython
+
+from saferes.native.scratch cimport Cells
+from saferes.native.zeroed cimport Zeroed
+
+cdef Py_ssize_t NULL_POINTER, OUTSIDE, _FAR
+
+
+cdef class Reading(Zeroed):
+    cdef public object block, data, blanks
+    cdef public Cells cells
+    cdef public Py_ssize_t end
+    cdef Py_ssize_t _base
+    cdef bint _has_real_pointers
+    cdef dict _made, _measurers
+
+    cpdef need(self, Py_ssize_t offset, Py_ssize_t nbytes)
+
+    @cython.locals(word=Py_ssize_t, offset=Py_ssize_t)
+    cpdef Py_ssize_t target_of(self, Py_ssize_t slot) except? -3
+
+    cpdef dict made(self, pointee)
+    cpdef Py_ssize_t measure(self, pointee, Py_ssize_t offset, length) except -1
