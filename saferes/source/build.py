@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from saferes.source.signature import Parameter, Signature
-from saferes.structs.ctype import Struct
+from saferes.structs.ctype import CType, Dialect, Struct
 
 
 class Build(Protocol):
     """Its methods may compile, so callers hold no lock. Threads may share it."""
+
+    language: Dialect  # What its source is written in.
 
     def names(self) -> list[str]:
         """The kernels as the user would name them, templates included."""
@@ -25,3 +28,15 @@ class Build(Protocol):
 
         `kernel` is the name that `signature` was asked for. Layouts count, type names do not.
         """
+
+    def type_names(self) -> list[str]:
+        """What the user's files seem to declare. Only `declared_types` can be sure."""
+
+    def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
+        """Those of `names` that are types, as the compiler lays them out, flaws and all."""
+
+    def declared_type(self, name: str) -> CType:
+        """Raises an `ArgumentError` with close matches if there is no such type."""
+
+    def variable_type(self, name: str) -> CType | None:
+        """Of a CUDA `__constant__` or `__device__` global. None where that is not known."""

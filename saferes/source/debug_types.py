@@ -1,21 +1,33 @@
-"""The parameters of CUDA kernels, from the compiler's debug records."""
+"""The types of CUDA C++, from the compiler's debug records."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from saferes.source.dwarf import Attribute, DwarfRecord, Tag
-from saferes.source.scalars import built_in_type, number, union_name
+from saferes.source.scalars import BIT_FIELD, FUNCTION, built_in_type, enum_type, number
 from saferes.source.signature import Parameter
-from saferes.structs.ctype import Array, CType, Member, Opaque, Pointer, Scalar, Struct
+from saferes.structs.ctype import CHAR, Array, CType, Flaw, Member, Opaque, Pointer, Scalar, Struct
 
 _ALIASES = (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE, Tag.RESTRICT)
+_REFERENCES = (Tag.REFERENCE, Tag.RVALUE_REFERENCE)
 _POINTERS = (Tag.POINTER, Tag.REFERENCE)
 _STRUCTS = (Tag.STRUCT, Tag.CLASS, Tag.UNION)
 _KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u", 16: "u"}  # By DWARF's encodings.
 _BASE_CLASS = "__b_"
+_VIRTUAL_TABLE = "__vptr"
+_MADE_UP_NAME = re.compile(r"__[CE]\d+|.*\{unnamed type#\d+\}")
 _LANES = (["x"], ["x", "y"], ["x", "y", "z"], ["x", "y", "z", "w"])
+
+
+class TypeFacts(NamedTuple):
+    """What the record of a struct or an enum does not say."""
+
+    alignment: int
+    integer: DwarfRecord | None  # What an enum is stored as.
 
 
 def declared_parameters(function: DwarfRecord) -> list[DwarfRecord]:
@@ -32,7 +44,8 @@ def resolved(record: DwarfRecord | None) -> DwarfRecord | None:
 class DebugTypes:
     """Converts records to C types. Each struct is converted once, so cycles stay cycles."""
 
-    def __init__(self) -> None:
+    def __init__(self, facts: Mapping[DwarfRecord, TypeFacts] | None = None) -> None:
+        self._facts = facts or {}
         self._structs: dict[DwarfRecord, Struct] = {}
         self._unfilled: list[DwarfRecord] = []
 
@@ -42,9 +55,7 @@ class DebugTypes:
         """`integer` is what the parameter's enum is stored as, which its record does not say."""
         name = record.name or f"argument {index + 1}"
         held, by_address, read_only = pointee(record.type)
-        ctype = self._convert(integer or held)
-        while self._unfilled:
-            self._fill(self._unfilled.pop())
+        ctype = self.whole(integer or held)
         spelling = _spell(record.type)
         if by_address:
             return Parameter(name, spelling, "pointer", ctype, read_only)
@@ -52,8 +63,15 @@ class DebugTypes:
             ctype = replace(ctype, typedefs=tuple(_typedefs(record.type)))
         return Parameter(name, spelling, "unknown" if isinstance(ctype, Opaque) else "value", ctype)
 
-    def _convert(self, record: DwarfRecord | None) -> CType:
-        record = resolved(record)
+    def whole(self, record: DwarfRecord | None) -> CType:
+        """The type, with all that it reaches."""
+        ctype = self._convert(record)
+        while self._unfilled:
+            self._fill(self._unfilled.pop())
+        return ctype
+
+    def _convert(self, written: DwarfRecord | None) -> CType:
+        record = resolved(written)
         if record is None:
             return Opaque("void")
         if record.tag in _POINTERS:
@@ -61,38 +79,64 @@ class DebugTypes:
         if record.tag == Tag.ARRAY:
             ctype = self._convert(record.type)
             for extent in reversed(record.children):
-                bound = extent.attributes.get(Attribute.UPPER_BOUND, -1)
-                count = extent.attributes.get(Attribute.COUNT, bound + 1)
-                ctype = Array(ctype, count, count * ctype.size)
+                ctype = Array(ctype, extent.count, extent.count * ctype.size)
             return ctype
         if record.tag in _STRUCTS and record.name.startswith("__nv_"):
             return Opaque(record.name, record.size)  # `small_floats_in` knows them by name.
         if record.tag in _STRUCTS:
-            return _built_in(record) or self._struct(record)
+            return _built_in(record) or self._struct(record, _typedefs(written))
+        if record.tag == Tag.ENUM and record.size in (1, 2, 4, 8):
+            return self._enum(record)
         kind = _KINDS.get(record.attributes.get(Attribute.ENCODING, 0))
-        if record.tag == Tag.ENUM:
-            kind = "i" if fits_int(record) or record.size != 4 else "u"
         if kind and record.size in (1, 2, 4, 8):
-            return number(f"{kind}{record.size}")
-        return Opaque(record.name or "a function", record.size)
+            return CHAR if (record.name, kind) == ("char", "i") else number(f"{kind}{record.size}")
+        return FUNCTION if record.tag == Tag.SUBROUTINE else Opaque(record.name, record.size)
 
-    def _struct(self, record: DwarfRecord) -> Struct:
+    def _enum(self, record: DwarfRecord) -> Scalar:
+        integer = number(f"{'i' if fits_int(record) or record.size != 4 else 'u'}{record.size}")
+        if record in self._facts and not fits_int(record):
+            told = self._convert(self._facts[record].integer)
+            integer = told if isinstance(told, Scalar) else integer
+        constants = (
+            (child.name.rpartition("::")[2], child.attributes.get(Attribute.CONSTANT, 0))
+            for child in record.children
+        )
+        return enum_type(_type_name(record), constants, integer)
+
+    def _struct(self, record: DwarfRecord, aliases: Iterable[str]) -> Struct:
         if record not in self._structs:
-            self._structs[record] = Struct(record.name, record.size)
+            alignment = record.size & -record.size or 1  # The most that it can be.
+            if record in self._facts:
+                alignment = min(alignment, self._facts[record].alignment)
+            self._structs[record] = Struct(
+                _type_name(record), record.size, [], alignment, record.tag == Tag.UNION
+            )
             self._unfilled.append(record)
+        self._structs[record].aliases.update(aliases)
         return self._structs[record]
 
     def _fill(self, record: DwarfRecord) -> None:
         struct = self._structs[record]
-        if record.tag == Tag.UNION:
-            struct.members.append(Member("", 0, Opaque(union_name(struct.name), struct.size)))
-            return
         for member in _members(record):
             ctype = self._convert(member.type)
             if Attribute.BIT_SIZE in member.attributes:
                 ctype = Opaque("bit-fields", ctype.size)
             name = "" if member.name.startswith(_BASE_CLASS) else member.name
             struct.members.append(Member(name, member.offset, ctype))
+            struct.flaw = struct.flaw or _flaw_of(member)
+
+
+def _type_name(record: DwarfRecord) -> str:
+    return "" if _MADE_UP_NAME.fullmatch(record.name) else record.name
+
+
+def _flaw_of(member: DwarfRecord) -> Flaw | None:
+    if member.name == _VIRTUAL_TABLE:
+        return Flaw("", "has virtual functions or a virtual base")
+    if Attribute.BIT_SIZE in member.attributes:
+        return Flaw(member.name, BIT_FIELD)
+    held = resolved(member.type)
+    return Flaw(member.name, "is a reference") if held and held.tag in _REFERENCES else None
 
 
 def pointee(record: DwarfRecord | None) -> tuple[DwarfRecord | None, bool, bool]:
@@ -118,7 +162,16 @@ def missing_definitions(parameter: DwarfRecord, expression: str) -> Iterator[str
 
     The compiler leaves out the definition of any struct that the program does not look into.
     """
-    waiting, seen = [(parameter.type, expression)], set()
+    for record, path in reached_records(parameter.type, expression, set()):
+        if record.tag in _STRUCTS and not record.size:
+            yield path
+
+
+def reached_records(
+    start: DwarfRecord | None, expression: str, seen: set[DwarfRecord]
+) -> Iterator[tuple[DwarfRecord, str]]:
+    """Each struct and enum in or behind `expression`, with an expression of that type."""
+    waiting = [(start, expression)]
     for record, path in waiting:
         record = resolved(record)
         if record is None or record in seen:
@@ -130,9 +183,10 @@ def missing_definitions(parameter: DwarfRecord, expression: str) -> Iterator[str
             waiting.append((record.type, path))
         elif record.tag == Tag.ARRAY:
             waiting.append((record.type, path + "[0]" * len(record.children)))
-        elif record.tag in _STRUCTS and not record.size and not _built_in(record):
-            yield path
-        elif record.tag in _STRUCTS:
+        elif record.tag == Tag.ENUM:
+            yield record, path
+        elif record.tag in _STRUCTS and not _built_in(record):
+            yield record, path
             for member in _members(record):
                 direct = not member.name or member.name.startswith(_BASE_CLASS)
                 waiting.append((member.type, path if direct else f"{path}.{member.name}"))

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from saferes.errors import CompileError
 from saferes.source.expressions import evaluate
-from saferes.source.layouts import OFFSET_TARGET, POINTER_UNION
-from saferes.source.scalars import INTEGER_WORDS, built_in_type, number, union_name
+from saferes.source.layouts import OFFSET_TARGET
+from saferes.source.scalars import BIT_FIELD, FUNCTION, INTEGER_WORDS, built_in_type, enum_type, number
 from saferes.source.tokens import Token, closing, outermost, spell, tokenize
 from saferes.structs.ctype import (
     Array,
     CType,
+    Flaw,
     Member,
     Opaque,
     Pointer,
     Scalar,
     Struct,
-    contains_pointers,
     round_up,
 )
 
@@ -34,7 +34,7 @@ _IGNORED = frozenset({"volatile", "restrict", "register"}) | {
 }
 # What `aligned` means when it has no argument.
 _WIDEST_ALIGNMENT = "sizeof(struct { char c __attribute__((aligned)); })"
-ENUM = number("i4")  # Known by identity: compilers differ on its sign.
+UNREAD = Flaw("", "is declared in a way that saferes cannot read")
 
 # Gives the value of a constant expression that is too hard to work out here, or None.
 Oracle = Callable[[str], int | None]
@@ -69,8 +69,7 @@ class TypeReader:
         self.typedefs: dict[str, Type] = {}
         self.constants: dict[str, int] = {"true": 1, "false": 0}
         self.member_names: set[str] = set()
-        self.unreadable: set[Struct] = set()  # Defined, but not in a way that is understood here.
-        self._tags: dict[str, Struct] = {}
+        self.declared: dict[str, CType] = {}  # By typedef, and by tag as in "struct Grid".
         self._alignments: dict[Struct, int] = {}
         self._packing: list[int] = [0]
 
@@ -149,6 +148,19 @@ class TypeReader:
     def named(self, name: str) -> Type:
         return self.typedefs.get(name) or Type(built_in_type(name, "opencl") or Opaque(name))
 
+    def define(self, name: str, declared: Type) -> None:
+        """Note a typedef. A type that has no tag takes its name."""
+        ctype = declared.ctype
+        if isinstance(ctype, Struct):
+            ctype.name = ctype.name or name
+            ctype.aliases.add(name)
+            if declared.align and not ctype.size % declared.align:
+                ctype.alignment = max(ctype.alignment, declared.align)
+        elif isinstance(ctype, Scalar) and ctype.enum and not ctype.enum.name:
+            ctype = enum_type(name, ctype.enum.constants, ctype)
+        self.typedefs[name] = replace(declared, ctype=ctype)
+        self.declared[name] = ctype
+
     def declarator(self, base: Type) -> tuple[int | None, Type]:
         """Where the declared name is, if there is one, and its type. Stops at a function's `(`."""
         while self.take("*"):
@@ -160,6 +172,8 @@ class TypeReader:
                 self.attributes()
         if self.peek() == "(" and self.peek(1) in ("*", "("):  # As in `float (*rows)[4]`.
             inside, self.at = self.at + 1, closing(self.tokens, self.at) + 1
+            if self.peek() == "(":
+                base, self.at = Type(FUNCTION), closing(self.tokens, self.at) + 1
             base = self._arrays(base)
             after, self.at = self.at, inside
             name, base = self.declarator(base)
@@ -250,30 +264,40 @@ class TypeReader:
         self.at += bool(tag)
         spelling = f"{keyword} {tag}".strip()
         if keyword == "enum":
-            if self.take("{"):
-                self._enumerators()
-            packed = "packed" in attributes | self.attributes()
-            return Type(Opaque(spelling) if packed else ENUM), spelling
-        struct = self._tags.setdefault(tag, Struct(tag, 0)) if tag else Struct("", 0)
+            return Type(self._enum(tag, attributes)), spelling
+        struct = self.declared.setdefault(spelling, Struct(tag, 0)) if tag else Struct("", 0)
+        assert isinstance(struct, Struct)
         if self.take("{"):
-            self.unreadable.add(struct)
-            fields = self._fields()
+            struct.flaw = UNREAD
+            fields = self._fields(struct)
             self._lay_out(struct, fields, attributes | self.attributes(), keyword == "union")
         return Type(struct), spelling
 
-    def _enumerators(self) -> None:
-        value = 0
+    def _enum(self, tag: str, attributes: dict[str, list[Token]]) -> CType:
+        if not self.take("{"):
+            return self.declared.get(f"enum {tag}", number("i4"))
+        constants = self._enumerators()
+        integer = _enum_integer(constants.values(), "packed" in attributes | self.attributes())
+        ctype = enum_type(tag, constants.items(), integer)
+        if tag:
+            self.declared[f"enum {tag}"] = ctype
+        return ctype
+
+    def _enumerators(self) -> dict[str, int]:
+        found, value = {}, 0
         while not self.take("}"):
             name = self.peek()
             self.at += 1
+            self.attributes()
             if self.take("="):
                 value = self.constant(self.until(",", "}"))
-            self.constants[name] = value
+            self.constants[name] = found[name] = value
             value += 1
             if self.peek() != "}":
                 self.expect(",")
+        return found
 
-    def _fields(self) -> list[tuple[str, Type, dict[str, list[Token]]]]:
+    def _fields(self, struct: Struct) -> list[tuple[str, Type, dict[str, list[Token]]]]:
         fields = []
         while not self.take("}"):
             if self.pragma() or self.take(";"):
@@ -282,6 +306,9 @@ class TypeReader:
             while True:
                 index, declared = self.declarator(common.type)
                 name = "" if index is None else self.tokens[index].text
+                if self.take(":"):
+                    self.until(",", ";")
+                    struct.flaw = Flaw(name, BIT_FIELD)
                 if name or common.spelling in ("struct", "union"):
                     fields.append((name, declared, common.attributes | self.attributes()))
                 self.member_names.add(name)
@@ -297,11 +324,14 @@ class TypeReader:
         attributes: dict[str, list[Token]],
         union: bool,
     ) -> None:
+        if struct.flaw is not UNREAD:
+            return
         members: list[Member] = []
         end, widest = 0, self.constant(attributes["aligned"]) if "aligned" in attributes else 1
         for name, declared, own in fields:
             align = self._alignment(declared)
             if not align:
+                struct.flaw = Flaw(name, "has a type that saferes cannot lay out")
                 return
             if "packed" in attributes or "packed" in own:
                 align = 1
@@ -312,13 +342,11 @@ class TypeReader:
             members.append(Member(name, offset, declared.ctype))
             end, widest = max(end, offset + declared.ctype.size), max(widest, align)
         struct.size = round_up(end, widest)
-        struct.members = members
-        if union:
-            offset_only = [member for member in members if member.name == OFFSET_TARGET]
-            name = POINTER_UNION if contains_pointers(struct) else union_name(struct.name)
-            struct.members = offset_only or [Member("", 0, Opaque(name, struct.size))]
-        self._alignments[struct] = widest
-        self.unreadable.discard(struct)
+        offset_only = [member for member in members if union and member.name == OFFSET_TARGET]
+        struct.members = offset_only or members
+        struct.is_union = union and not offset_only
+        struct.alignment = self._alignments[struct] = widest
+        struct.flaw = None
 
     def _alignment(self, declared: Type) -> int:
         """0 where the type is not known."""
@@ -330,6 +358,18 @@ class TypeReader:
         else:
             natural = ctype.size if isinstance(ctype, Scalar | Pointer) else 0
         return natural and (declared.align or natural)
+
+
+def _enum_integer(values: Collection[int], packed: bool) -> Scalar:
+    """Compilers differ on the sign of a plain enum, so that is taken for an `int`."""
+    # A value such as `~0u` was worked out in 64 bits.
+    values = [value - 2**64 if value >= 2**64 - 2**31 else value for value in values]
+    low, high = min(values, default=0), max(values, default=0)
+    bits = max(high, ~low).bit_length() + (low < 0)
+    if not packed and max(high, ~low).bit_length() <= 32:
+        return number("i4")
+    size = next((size for size in (1, 2, 4) if bits <= 8 * size), 8)
+    return number(f"{'i' if low < 0 else 'u'}{size}")
 
 
 def _qualified(base: Type, space: str, const: bool) -> Type:

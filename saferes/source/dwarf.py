@@ -19,6 +19,7 @@ class Tag(IntEnum):
     POINTER = 0x0F
     REFERENCE = 0x10
     STRUCT = 0x13
+    SUBROUTINE = 0x15
     TYPEDEF = 0x16
     UNION = 0x17
     INHERITANCE = 0x1C
@@ -27,6 +28,7 @@ class Tag(IntEnum):
     FUNCTION = 0x2E
     VOLATILE = 0x35
     RESTRICT = 0x37
+    RVALUE_REFERENCE = 0x42
 
 
 class Attribute(IntEnum):
@@ -65,6 +67,12 @@ class DwarfRecord:
     @property
     def size(self) -> int:
         return int(self.attributes.get(Attribute.BYTE_SIZE, 0))
+
+    @property
+    def count(self) -> int:
+        """Of one extent of an array."""
+        bound = self.attributes.get(Attribute.UPPER_BOUND, -1)
+        return int(self.attributes.get(Attribute.COUNT, bound + 1))
 
     @property
     def offset(self) -> int:

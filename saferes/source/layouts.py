@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
-from saferes.source.scalars import float_name, misreads
-from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct
+from saferes.source.scalars import float_name, misreads, union_name
+from saferes.source.signature import Parameter
+from saferes.structs.ctype import Array, CType, Member, Opaque, Pointer, Scalar, Struct, overlapping_groups, without_arrays
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.small_floats import is_small_float
 
 # Where structs hold offsets, a pointer is declared as a union. This member of it has the type.
 OFFSET_TARGET = "sr_type"
-POINTER_UNION = "a union with a pointer"
 
 
 class _Part(NamedTuple):
@@ -43,8 +44,9 @@ def require_same_layout(
     """Raise unless memory laid out as `given` reads rightly as `declared`.
 
     Only numbers and pointers are compared, so it does not matter how they are grouped into
-    arrays, vectors and embedded structs. An `Opaque` member (a union, bit-fields) takes anything,
-    except that the short floats take no other float.
+    arrays, vectors and embedded structs. The source's unions and bit-fields take anything, except
+    that the short floats take no other float. Where members of `given` overlap, the source must
+    have each of them.
     """
     try:
         _Comparison().run(declared, given)
@@ -57,10 +59,30 @@ def require_same_layout(
         ) from None
 
 
+def for_record(parameter: Parameter, given: Struct) -> CType:
+    """The parameter's type. A header that ends in `[]`, `[0]` or `[1]` gets the items of `given`."""
+    header = parameter.type
+    if parameter.kind != "pointer" or not isinstance(header, Struct) or header.is_union:
+        return header
+    if len(header.members) < 2:
+        return header
+    *fixed, tail = header.members
+    if not isinstance(tail.type, Array) or tail.type.count > 1 or not tail.type.item.size:
+        return header
+    item = tail.type.item
+    ends = [m.offset + m.type.size for m in given.members if m.offset >= tail.offset]
+    if tail.type.count and not ends:
+        return header  # It may be an ordinary array, which `given` lacks.
+    count = -((tail.offset - max(ends, default=tail.offset)) // item.size)
+    tail = replace(tail, type=Array(item, count, count * item.size))
+    size = max(given.size, tail.offset + tail.type.size if count else 0)
+    return replace(header, members=[*fixed, tail], size=size)
+
+
 def first_plain_pointer(struct: Struct) -> str | None:
     """The path of a pointer in or behind `struct` that is not declared as an offset."""
     for path, ctype in reached(struct):
-        if isinstance(ctype, Pointer) or ctype == Opaque(POINTER_UNION, ctype.size):
+        if isinstance(ctype, Pointer):
             return path
     return None
 
@@ -94,17 +116,40 @@ def describe(ctype: CType) -> str:
     return ctype.name
 
 
+def fingerprint(ctype: CType, follow_pointers: bool = True) -> tuple[object, ...]:
+    """Equal for two readings of one declaration, which may come from different compiles."""
+    waiting, places = [ctype], dict[Struct, int]()
+    facts: list[object] = []
+    for part in waiting:
+        if isinstance(part, Struct):
+            if part not in places:
+                places[part] = len(places)
+                facts.append((part.name, part.size, part.alignment, part.is_union, part.flaw))
+                facts += ((member.name, member.offset) for member in part.members)
+                waiting += (member.type for member in part.members)
+            facts.append(places[part])
+        elif isinstance(part, Array):
+            facts.append(("array", part.count))
+            waiting.append(part.item)
+        elif isinstance(part, Pointer):
+            facts.append("pointer")
+            waiting += [part.target] if follow_pointers else []
+        else:
+            facts.append((part, part.role, part.enum) if isinstance(part, Scalar) else part)
+    return tuple(facts)
+
+
 class _Comparison:
     def __init__(self) -> None:
         self._waiting: deque[tuple[_Part, _Part]] = deque()
         self._seen: set[tuple[int, int]] = set()
 
-    def run(self, declared: CType, given: Struct) -> None:
-        self._target(_Part(describe(declared), 0, declared), _Part(given.name, 0, given))
+    def run(self, declared: CType, given: CType) -> None:
+        self._target(_Part(describe(declared), 0, declared), _Part(describe(given), 0, given))
         while self._waiting:
             ours, theirs = self._waiting.popleft()
             _require_same_order(ours, theirs)
-            self._walk(_split(ours), _split(theirs))
+            self._walk(ours, _split(ours), _split_given(theirs))
             if ours.type.size != theirs.type.size:
                 raise _MismatchError(
                     f"{theirs.path} takes {theirs.type.size} bytes, but {ours.type.size} in the "
@@ -130,13 +175,17 @@ class _Comparison:
                 declared = declared.item
             if isinstance(declared, Scalar):
                 ours = ours._replace(type=_lane(declared))
+        elif declared.size != given.size:
+            ours = ours._replace(type=without_arrays(declared))
         self._later(ours, theirs)
 
-    def _walk(self, declared: list[_Part], given: list[_Part]) -> None:
-        """Both are stacks, with the lowest offset on top."""
+    def _walk(self, whole: _Part, declared: list[_Part], given: list[_Part]) -> None:
+        """Both are stacks, with the lowest offset on top. `declared` is what is left of `whole`."""
         while declared or given:
             ours, theirs = (side[-1] if side else None for side in (declared, given))
-            if ours and _is_filler(ours) and (not theirs or theirs.offset >= ours.end):
+            if theirs and _is_union(theirs.type):
+                given += _widest_of(given.pop(), whole)
+            elif ours and _is_filler(ours) and (not theirs or theirs.offset >= ours.end):
                 declared.pop()
             elif theirs and _is_filler(theirs) and (not ours or ours.offset >= theirs.end):
                 given.pop()
@@ -166,7 +215,7 @@ class _Comparison:
         elif _is_aggregate(a) and (a.size >= b.size or not _is_aggregate(b)):
             declared += _split(declared.pop())
         elif _is_aggregate(b):
-            given += _split(given.pop())
+            given += _split_given(given.pop())
         elif level and isinstance(a, Pointer) and isinstance(b, Pointer) and a.size == b.size:
             self._target(
                 _Part(declared.pop().path + "[]", 0, a.target),
@@ -177,6 +226,50 @@ class _Comparison:
             given.pop()
         else:
             raise _difference(ours, theirs)
+
+
+def _widest_of(union: _Part, whole: _Part) -> list[_Part]:
+    """The member that stands for a given union, once `whole` is known to have them all."""
+    members = _members(union)
+    for member in members:
+        if not _holds(whole, member):
+            raise _MismatchError(f"the source has nothing for {member.path} ({member})")
+    return sorted(members, key=lambda member: member.type.size)[-1:]
+
+
+def _holds(ours: _Part, theirs: _Part) -> bool:
+    """Whether `ours` can be read as `theirs` there, through any members of its unions."""
+    element = without_arrays(theirs.type)
+    if isinstance(element, Opaque) or (isinstance(element, Scalar) and element.size == 1):
+        return True  # Any memory can be read as bytes.
+    if _has_whole(ours, theirs):
+        return True
+    if isinstance(theirs.type, Array):
+        item = theirs.type.item
+        offsets = range(theirs.offset, theirs.end, item.size)
+        return all(_holds(ours, _Part(theirs.path, offset, item)) for offset in offsets)
+    pieces = _members(theirs) if isinstance(theirs.type, Struct) else _split(theirs)
+    return _is_aggregate(theirs.type) and all(_holds(ours, piece) for piece in pieces)
+
+
+def _has_whole(ours: _Part, theirs: _Part) -> bool:
+    if not ours.offset <= theirs.offset < theirs.end <= ours.end:
+        return False
+    if isinstance(ours.type, Struct) and not float_name(_contents(ours.type)):
+        return any(_has_whole(member, theirs) for member in _members(ours))
+    if ours.type.size == theirs.type.size and not isinstance(theirs.type, Struct):
+        try:
+            _Comparison().run(ours.type, theirs.type)
+        except _MismatchError:
+            return False
+        return True
+    if isinstance(ours.type, Array):
+        item = ours.type.item
+        offset = theirs.offset - (theirs.offset - ours.offset) % item.size
+        return _has_whole(_Part(ours.path, offset, item), theirs)
+    if isinstance(ours.type, Scalar):
+        return ours.type.lanes > 1 and _has_whole(_split(ours)[-1], theirs)
+    return not isinstance(ours.type, Pointer)
 
 
 def _difference(ours: _Part, theirs: _Part) -> _MismatchError:
@@ -211,6 +304,14 @@ def _is_filler(part: _Part) -> bool:
     return isinstance(part.type, Opaque)
 
 
+def _is_union(ctype: CType) -> bool:
+    return isinstance(ctype, Struct) and ctype.is_union
+
+
+def _contents(struct: Struct) -> Opaque:
+    return Opaque(union_name(struct.name), struct.size)
+
+
 def _is_aggregate(ctype: CType) -> bool:
     if isinstance(ctype, Scalar):
         return ctype.lanes > 1
@@ -225,8 +326,7 @@ def _split(part: _Part) -> list[_Part]:
     """The pieces of an aggregate, last first. Anything else is its own only piece."""
     path, offset, ctype, _ = part
     if isinstance(ctype, Struct):
-        members = sorted((m for m in ctype.members if m.type.size), key=lambda m: -m.offset)
-        return [_Part(_path(path, m.name), offset + m.offset, m.type) for m in members]
+        return [_Part(path, offset, _contents(ctype))] if ctype.is_union else _members(part)
     if isinstance(ctype, Array):
         return [*_after(part, 1), _first(part)]
     if not isinstance(ctype, Scalar) or not _is_aggregate(ctype):
@@ -235,6 +335,28 @@ def _split(part: _Part) -> list[_Part]:
     lanes = _Part(path, offset, Array(lane, count, lane.size * count))
     spare = part.end - lanes.end
     return [_Part(path, lanes.end, Opaque("padding", spare)), lanes] if spare else [lanes]
+
+
+def _members(struct: _Part) -> list[_Part]:
+    """Last first."""
+    path, offset, ctype, _ = struct
+    assert isinstance(ctype, Struct)
+    members = sorted((m for m in ctype.members if m.type.size), key=lambda m: -m.offset)
+    return [_Part(_path(path, m.name), offset + m.offset, m.type) for m in members]
+
+
+def _split_given(part: _Part) -> list[_Part]:
+    """As `_split`, except that members which overlap stay together, as a union."""
+    if not isinstance(part.type, Struct):
+        return _split(part)
+    members = part.type.members
+    for group in overlapping_groups(part.type):
+        start = group[0].offset
+        shifted = [replace(member, offset=member.offset - start) for member in group]
+        size = max(member.offset + member.type.size for member in shifted)
+        union = Member("", start, Struct(part.type.name, size, shifted, is_union=True))
+        members = [union, *(member for member in members if member not in group)]
+    return _members(part._replace(type=replace(part.type, members=members)))
 
 
 def _path(outer: str, member: str) -> str:

@@ -12,7 +12,7 @@ from saferes.errors import CompileError
 from saferes.source.declarators import KERNEL_WORDS, SPACES, Oracle, Specifiers, Type, TypeReader
 from saferes.source.signature import Parameter
 from saferes.source.tokens import Token, closing, outermost, spell
-from saferes.structs.ctype import Array, Pointer, Struct
+from saferes.structs.ctype import Array, Pointer
 
 # Names whose meaning depends on the size of the work-group.
 NEEDS_BLOCK = re.compile(
@@ -107,9 +107,7 @@ class Outline:
                     return
             elif name and "typedef" in common.words:
                 attributes = common.attributes | reader.attributes()
-                reader.typedefs[name] = reader.attributed(declared, attributes)
-                if isinstance(declared.ctype, Struct) and not declared.ctype.name:
-                    declared.ctype.name = name
+                reader.define(name, reader.attributed(declared, attributes))
                 if declared.space == "local" or isinstance(declared.ctype, Pointer | Array):
                     self._mention(name, start, reader.at)
             reader.attributes()

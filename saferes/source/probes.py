@@ -8,14 +8,18 @@ from saferes.source.tokens import line_directive
 
 PROBE = "saferes_probe"
 
+# A call puts the layout of what its argument points to on record, if that is defined.
+NEED = """
+template <class saferes_T, int = sizeof(saferes_T)>
+__device__ void saferes_need(saferes_T *volatile saferes_p, int) { saferes_p = saferes_p + 1; }
+template <class saferes_T> __device__ void saferes_need(saferes_T *, long) {}
+"""
 _HELPERS = """
 template <int I, class A, class... Rest> struct saferes_nth : saferes_nth<I - 1, Rest...> {};
 template <class A, class... Rest> struct saferes_nth<0, A, Rest...> { typedef A type; };
 template <int I, class... A>
 __device__ typename saferes_nth<I, A...>::type &saferes_argument(void (*)(A...));
 template <class T> __device__ T saferes_value(const volatile T &);
-template <class T, int = sizeof(T)> __device__ void saferes_need(T *volatile p, int) { p = p + 1; }
-template <class T> __device__ void saferes_need(T *, long) {}
 """
 
 
@@ -29,6 +33,6 @@ def probe(structs: Sequence[str], enums: Sequence[str]) -> str:
     parameters = ", ".join(f"__underlying_type(decltype(saferes_value({e})))" for e in enums)
     body = "".join(f"saferes_need((decltype(&{struct}))0, 0);\n" for struct in structs)
     return (
-        f"\n\n{line_directive(1, '<saferes>')}{_HELPERS}"
+        f"\n\n{line_directive(1, '<saferes>')}{NEED}{_HELPERS}"
         f'extern "C" __global__ void {PROBE}({parameters}) {{\n{body}}}\n'
     )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from saferes.structs.ctype import CType, Dialect, Opaque, Scalar
+from saferes.structs.ctype import CHAR, CType, Dialect, Enumeration, Opaque, Scalar
 from saferes.structs.small_floats import SHORT_FLOATS, holds_other_floats
 
 _CODES = {
@@ -46,12 +48,18 @@ _SMALL_FLOATS = {
 _OTHER_FLOAT = re.compile(r"__nv_fp(\d)(?:x\d)?_(e\dm(\d))")  # Such as __nv_fp4x2_e2m1.
 _VECTOR = re.compile(r"([a-z]+?)(1|2|3|4|8|16)?(?:_(?:16|32)a)?")
 
+FUNCTION = Opaque("a function")
+BIT_FIELD = "is a bit-field"
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})
 
 
 def number(code: str, lanes: int = 1) -> Scalar:
     dtype = np.dtype(code)
     return Scalar(dtype, lanes, dtype.itemsize * lanes)
+
+
+def enum_type(name: str, constants: Iterable[tuple[str, int]], integer: Scalar) -> Scalar:
+    return replace(integer, role="number", enum=Enumeration(name, tuple(constants)))
 
 
 def small_floats_in(ctype: CType) -> tuple[str, int] | None:
@@ -80,6 +88,8 @@ def misreads(ctype: CType, dtype: np.dtype[Any]) -> bool:
 
 def built_in_type(name: str, dialect: Dialect) -> Scalar | None:
     """The type that `name` spells, such as "float4" or "unsigned long"."""
+    if name == "char":
+        return CHAR
     words = name.split()
     if words and INTEGER_WORDS.issuperset(words):
         width = next((word for word in ("char", "short", "long") if word in words), "int")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from saferes.source.tokens import code_only
 
@@ -19,17 +20,23 @@ def kernel_templates(text: str) -> list[str]:
     if "template" not in text:
         return []
     names: list[str] = []
-    scopes: list[str] = []
-    pieces = _BOUNDARY.split(_DIRECTIVE.sub("", code_only(text)))
-    for statement, end in zip(pieces[::2], pieces[1::2], strict=False):
+    for statement, _, scopes in statements(text):
         head, marker, rest = statement.partition("__global__")
         if marker and _TEMPLATE.search(head):
             called = (name for name in _CALLED.findall(rest) if not _NOT_THE_NAME.fullmatch(name))
             if name := next(called, None):
-                names.append("::".join([*filter(None, scopes), name]))
+                spaces = (match[1] for scope in scopes if (match := _NAMESPACE.search(scope)))
+                names.append("::".join([*spaces, name]))
+    return list(dict.fromkeys(names))
+
+
+def statements(text: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each piece of code, the `;` or brace that ends it, and the pieces that opened its blocks."""
+    scopes: list[str] = []
+    pieces = _BOUNDARY.split(_DIRECTIVE.sub("", code_only(text)))
+    for statement, end in zip(pieces[::2], pieces[1::2], strict=False):
+        yield statement, end, scopes
         if end == "{":
-            match = _NAMESPACE.search(statement)
-            scopes.append(match[1] if match else "")
+            scopes.append(statement)
         elif end == "}" and scopes:
             scopes.pop()
-    return list(dict.fromkeys(names))

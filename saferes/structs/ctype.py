@@ -57,6 +57,14 @@ class Member:
     type: CType
 
 
+@dataclass(frozen=True)
+class Flaw:
+    """Why no class can stand for a struct. `reason` reads on from the field's name."""
+
+    field: str  # Empty where the struct as a whole is at fault.
+    reason: str
+
+
 @dataclass(eq=False)
 class Struct:
     """Compared by identity, since pointers may lead back to it.
@@ -69,6 +77,9 @@ class Struct:
     members: list[Member] = field(default_factory=list, repr=False)
     alignment: int = field(default=1, repr=False)
     is_union: bool = field(default=False, repr=False)
+    # The next two are for one that was read from source.
+    flaw: Flaw | None = field(default=None, repr=False)
+    aliases: set[str] = field(default_factory=set, repr=False)  # The typedefs that were met.
 
 
 @dataclass(frozen=True)
@@ -110,6 +121,19 @@ def contains_pointers(ctype: CType) -> bool:
             seen.add(part)
             pending += [member.type for member in part.members]
     return False
+
+
+def overlapping_groups(struct: Struct) -> list[list[Member]]:
+    """Each run of members that share bytes. All of a union is one."""
+    groups: list[list[Member]] = []
+    end = 0
+    for member in sorted(struct.members, key=lambda member: member.offset):
+        if member.type.size:
+            if member.offset >= end:
+                groups.append([])
+            groups[-1].append(member)
+            end = max(end, member.offset + member.type.size)
+    return [group for group in groups if len(group) > 1 or struct.is_union]
 
 
 def without_arrays(ctype: CType) -> CType:

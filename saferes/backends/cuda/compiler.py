@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from saferes.backends.cuda.declared_types import read_types, type_names_in, type_of_variable
 from saferes.backends.cuda.linking import collisions, link
 from saferes.backends.cuda.nvcc_unit import NvccUnit
 from saferes.backends.cuda.nvrtc import nvrtc_problem
@@ -16,7 +17,8 @@ from saferes.backends.cuda.output import Output
 from saferes.backends.cuda.parameters import ParameterReader
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import ArgumentError, CompileError, UnsupportedError
-from saferes.source.layouts import reached, require_same_layout
+from saferes.source.declared import TypeSource
+from saferes.source.layouts import for_record, reached, require_same_layout
 from saferes.source.lookup import not_found
 from saferes.source.mangling import counterpart, plain_name, split_symbol, without_source
 from saferes.source.outline import Outline
@@ -25,7 +27,7 @@ from saferes.source.signature import Parameter, Request, Signature
 from saferes.source.templates import kernel_templates
 from saferes.source.translation.rewriter import RENAMED
 from saferes.source.translation.translate import NAMESPACE
-from saferes.structs.ctype import Scalar, Struct
+from saferes.structs.ctype import CType, Scalar, Struct
 
 __all__ = ["CudaBuild", "Entry", "nvrtc_problem"]
 
@@ -46,13 +48,14 @@ class Entry:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-class CudaBuild:
+class CudaBuild(TypeSource):
     """A compiled program. `arch` is a compute capability such as 90."""
 
     def __init__(self, request: Request, arch: int) -> None:
         kind = NvccUnit if request.compiler == "nvcc" else NvrtcUnit
         parts = request.parts() if request.language == "cuda" else [request]
         units = [kind(part, arch, linked=len(parts) > 1) for part in parts]
+        self.language = request.language
         self._translated = request.language == "opencl"
         self._outputs: dict[Unit, Output] = {unit: unit.compile() for unit in units}
         self._readers = {unit: ParameterReader(unit) for unit in self._outputs}
@@ -109,10 +112,24 @@ class CudaBuild:
             return symbols[found]
         raise not_found("__device__ or __constant__ global", name, list(symbols))
 
+    def type_names(self) -> list[str]:
+        return list(dict.fromkeys(name for unit in self._outputs for name in type_names_in(unit)))
+
+    def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
+        return read_types(list(self._outputs), names)
+
+    def variable_type(self, name: str) -> CType | None:
+        try:
+            symbol = self.variable(name)
+        except ArgumentError:
+            return None
+        unit = next(unit for unit, output in self._outputs.items() if symbol in output.variables)
+        return type_of_variable(unit, plain_name(symbol))
+
     def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
         if isinstance(parameter.type, Struct):
             advice = _about_vectors(parameter.type) if self._translated else ""
-            require_same_layout(parameter.type, given, kernel, parameter.name, advice)
+            require_same_layout(for_record(parameter, given), given, kernel, parameter.name, advice)
 
     def _find(self, name: str) -> Entry:
         if found := _matching("kernel", name, self._kernel_names):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 
 from saferes.errors import ArgumentError, CompileError, LayoutError
+from saferes.source.declared import TypeSource, without_source
 from saferes.source.signature import Parameter, Signature
-from saferes.structs.ctype import Struct
+from saferes.structs.ctype import CType, Dialect, Struct
 
 ELF = b"\x7fELF"
 _FATBIN = b"\x50\xed\x55\xba"
@@ -31,8 +33,10 @@ def checked_image(binary: bytes) -> bytes:
     return binary
 
 
-class LoadedBuild:
+class LoadedBuild(TypeSource):
     """All that is known of such kernels is their symbols and the sizes of their parameters."""
+
+    language: Dialect = "cuda"
 
     def __init__(self, kernels: dict[str, Signature]) -> None:
         self._kernels = kernels
@@ -42,6 +46,12 @@ class LoadedBuild:
 
     def log(self) -> str:
         return ""
+
+    def type_names(self) -> list[str]:
+        return []
+
+    def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
+        raise without_source()
 
     def symbol(self, name: str) -> str:
         if name in self._kernels:

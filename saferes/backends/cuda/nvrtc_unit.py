@@ -31,6 +31,11 @@ _HOST_CODE = (
     'NVRTC compiles only device code. Give compiler="nvcc", or put host code under '
     '`#ifndef __CUDACC_RTC__`. Mark helpers `__device__`, or give options=["-default-device"].'
 )
+_EMPTY_ARRAY = re.compile(r'incomplete type "[^"]*\[\][^"]*"|size of an array must be greater')
+_FOR_EMPTY_ARRAYS = (
+    "NVRTC has no arrays without a length. End the struct with `items[1]`, which takes any number "
+    'of items, or give compiler="nvcc".'
+)
 # NVRTC takes a kernel with a parameter of unknown type for a variable, and complains of that first.
 _MISREAD_KERNEL = re.compile(
     r'"__global__" does not apply here|incomplete type "void"|A namespace scope variable without'
@@ -132,6 +137,7 @@ class NvrtcUnit(Unit):
         advice = (
             _HOST_CODE if re.search("host functions are not|allowed in JIT mode", log) else advice
         )
+        advice = _FOR_EMPTY_ARRAYS if _EMPTY_ARRAY.search(log) else advice
         return super()._error(log, _MISSING_HEADER if "open source file" in log else advice)
 
 

@@ -19,7 +19,7 @@ from saferes.source.dwarf import DwarfRecord, Tag
 from saferes.source.mangling import counterpart, plain_name, split_symbol
 from saferes.source.signature import Parameter
 
-_MAX_ROUNDS = 32  # Each one follows pointers that the program never does, one step further.
+MAX_ROUNDS = 32  # Each one follows pointers that the program never does, one step further.
 
 
 class ParameterReader:
@@ -66,7 +66,7 @@ def _read(
             enums[index] = "*" * by_address + arguments[index]
     structs: list[str] = []
     integers: dict[int, DwarfRecord | None] = {}
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         missing = [
             path
             for record, argument in zip(records, arguments, strict=True)

@@ -14,13 +14,15 @@ from functools import cache, partial
 from hashlib import sha256
 from uuid import uuid4
 
+from saferes.backends.opencl.declared_types import ConfirmedTypes
 from saferes.backends.opencl.device_macros import device_macro
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
 from saferes.backends.opencl.questions import Questions
 from saferes.errors import CompileError, LayoutError, UnsupportedError
 from saferes.source.confirmation import assertions
+from saferes.source.declared import TypeSource, without_source
 from saferes.source.includes import reachable_headers
-from saferes.source.layouts import first_plain_pointer, require_same_layout
+from saferes.source.layouts import first_plain_pointer, for_record, require_same_layout
 from saferes.source.logs import compile_error, warnings
 from saferes.source.lookup import not_found
 from saferes.source.options import parse_options
@@ -29,7 +31,7 @@ from saferes.source.preprocessor import Preprocessor
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
 from saferes.source.tokens import Token, code_only, joined, line_directive
-from saferes.structs.ctype import CType, Opaque, Pointer, Struct, contains_pointers
+from saferes.structs.ctype import CType, Dialect, Opaque, Pointer, Struct, contains_pointers
 
 _ARG_INFO = "-cl-kernel-arg-info"
 # Some compilers count their warnings on stderr, even under `-w`.
@@ -40,8 +42,10 @@ _POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
 _OBJECT_TYPE = re.compile(r"\b(?:image\dd\w*|sampler|queue|clk_event)_t\b|\bpipe\b")
 
 
-class OpenCLBuild:
+class OpenCLBuild(TypeSource):
     """A built program. `context` and `device` are raw handles that the caller keeps alive."""
+
+    language: Dialect = "opencl"
 
     def __init__(
         self, context: int, device: int, request: Request, *, real_pointers: bool = True
@@ -85,6 +89,7 @@ class OpenCLBuild:
         self._real_pointers = real_pointers
         self._questions: Questions | None = None  # Where there is source.
         self._outline: Outline | None = None
+        self._types: ConfirmedTypes | None = None
         self._warnings: Callable[[], str] = str
         self._confirmed = False
         self._mentions_groups = False  # For kernels that are not in the outline.
@@ -117,6 +122,8 @@ class OpenCLBuild:
             words = set(re.findall(r"\w+", code_only("\n".join(texts))))
         self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
         self._questions = Questions(context, device, text, flags)
+        declared = self._outline.types.declared if self._outline else {}
+        self._types = ConfirmedTypes(declared, self._questions, set(preprocessor.macros.defined))
         log = self._attempt(text + checks, flags)
         self._confirmed = log is None
         if log is not None and checks and re.search(r"saferes[_>]", log):
@@ -157,6 +164,14 @@ class OpenCLBuild:
 
     def log(self) -> str:
         return self._warnings()
+
+    def type_names(self) -> list[str]:
+        return self._types.names() if self._types else []
+
+    def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
+        if self._types is None:
+            raise without_source()
+        return self._types.read(names)
 
     def signature(self, name: str) -> Signature:
         """Its `name` is the one that `clCreateKernel` takes."""
@@ -200,9 +215,9 @@ class OpenCLBuild:
             return replace(parameter, name=read.name, spelling=spelling)
         if not (self._questions and _is_unknown(parameter.type)):
             return parameter
-        if read and self._confirmed and self._outline:
+        if read and self._confirmed:
             as_read = read.parameter()
-            if not (_is_unknown(as_read.type) or as_read.type in self._outline.types.unreadable):
+            if not (_is_unknown(as_read.type) or _is_unread(as_read.type)):
                 return as_read
         if told and (ctype := self._questions.number_type(_element(told))):
             kind = "value" if told.space == "private" else parameter.kind
@@ -224,7 +239,7 @@ class OpenCLBuild:
                 "offsets. Let structs=[...] declare the struct, and follow its pointers with "
                 "SR_PTR()."
             )
-        require_same_layout(declared, given, kernel, parameter.name)
+        require_same_layout(for_record(parameter, given), given, kernel, parameter.name)
 
 
 def _warnings(context: int, device: int, request: Request, text: str, flags: str) -> str:
@@ -275,6 +290,10 @@ def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:
     return Parameter(
         name, spelling, "local" if told.space == "local" else "pointer", ctype, read_only
     )
+
+
+def _is_unread(ctype: CType) -> bool:
+    return isinstance(ctype, Struct) and ctype.flaw is not None
 
 
 def _is_unknown(ctype: CType) -> bool:

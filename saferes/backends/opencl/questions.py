@@ -40,6 +40,14 @@ class Questions:
         finally:
             program.close()
 
+    def objection(self, assertions: str) -> str | None:
+        """The compiler's log, if it refuses them."""
+        program = NativeProgram(self.context, self.device)
+        try:
+            return program.compile(self.text + assertions, self.flags)
+        finally:
+            program.close()
+
     def number_type(self, spelling: str) -> Scalar | None:
         """The scalar or vector type that `spelling` stands for, if it is one."""
         names = [name for name in _NUMBER_TYPES if "double" not in name or "double" in self.text]

@@ -22,6 +22,7 @@ from saferes.runtime.host.numbers import Misfit, show_number
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.strided import Strided
 from saferes.source.build import Build
+from saferes.source.flaws import Flaws
 from saferes.source.scalars import float_name, misreads, small_floats_in
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct, without_arrays
@@ -56,10 +57,12 @@ class ParameterRules:
         elif isinstance(ctype, Pointer):
             if dtype.kind not in "iu" or dtype.itemsize != ctype.size:
                 raise Misfit("it takes addresses: uint64, or a struct with a list of arrays")
+        elif isinstance(ctype, Struct) and not ctype.size:
+            pass  # It is never defined, so this is as good as `void *`.
         elif isinstance(ctype, Struct) and dtype.names:
             self._build.require_layout(self._kernel, self.parameter, structs.struct_of_dtype(dtype))
         elif isinstance(ctype, Struct):
-            if not _is_complex(ctype, dtype):
+            if not (_is_complex(ctype, dtype) or _is_raw(ctype, dtype)):
                 raise Misfit(f"it takes struct {ctype.name}: upload one, or a structured array")
         elif isinstance(ctype, Opaque) and ctype.size not in (0, dtype.itemsize):
             raise Misfit(f"{ctype.name} has {ctype.size} bytes")
@@ -143,6 +146,11 @@ def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) 
 def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:
     named_so = any(word in ctype.name.lower() for word in _COMPLEX_NAMES)
     return dtype.kind == "c" and dtype.itemsize == ctype.size and named_so
+
+
+def _is_raw(ctype: Struct, dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is the bare bytes that `program.dtype` gives where it can give no fields."""
+    return dtype == np.dtype((np.void, ctype.size)) and Flaws().of(ctype) is not None
 
 
 def declaration(parameter: Parameter) -> str:

@@ -49,6 +49,11 @@ _ENDS_ASSIGNMENT = CLOSING | {",", ";"}
 _ENDS_SHIFT = _ENDS_ASSIGNMENT | {"<<", ">>", "<", ">", "<=", ">=", "==", "!=", "^", "|", "?", ":"}
 
 
+def in_cpp(name: str) -> str:
+    """What the translation calls a name of the user's."""
+    return RENAMED + name if name in _RESERVED else name
+
+
 class Rewriter:
     """`text()` keeps each token on its own file and line."""
 
@@ -105,7 +110,7 @@ class Rewriter:
         elif (word, words[index + 1]) in (("signed", "char"), ("long", "long")):
             new[index] = ""  # Types of their own in C++, for which there are no overloads.
         elif word in _RESERVED:
-            new[index] = RENAMED + word
+            new[index] = in_cpp(word)
         elif word in _COMPONENTS and before in (".", "->"):
             if word not in self._outline.types.member_names:
                 new[index] = _COMPONENTS[word]

@@ -1,0 +1,103 @@
+"""Asks the compiler how a source lays out the types that the user names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from saferes.backends.cuda.parameters import MAX_ROUNDS
+from saferes.backends.cuda.unit import Unit
+from saferes.errors import ArgumentError, CompileError
+from saferes.source import dwarf, type_probes
+from saferes.source.debug_types import DebugTypes, reached_records
+from saferes.source.declared import is_type_name, names_in, spelling_in
+from saferes.source.dwarf import DwarfRecord
+from saferes.source.layouts import fingerprint
+from saferes.source.scalars import built_in_type
+from saferes.source.translation.rewriter import in_cpp
+from saferes.source.translation.translate import NAMESPACE
+from saferes.source.type_names import type_names
+from saferes.source.type_probes import ROOT, TypeQuestion
+from saferes.structs.ctype import CType, Struct
+
+
+def type_names_in(unit: Unit) -> list[str]:
+    if unit.outline:
+        return names_in(unit.outline.types.declared)
+    texts = [*unit.headers.values(), unit.request.text]
+    return [name for text in texts for name in type_names(text)]
+
+
+def read_types(units: Sequence[Unit], names: Sequence[str]) -> dict[str, CType]:
+    """Those of `names` that any source has. One that defines a struct outranks the others."""
+    found: dict[str, CType] = {}
+    owners: dict[str, str] = {}
+    for unit in units:
+        for name, ctype in _read(unit, names).items():
+            if name not in found or not found[name].size:
+                found[name], owners[name] = ctype, unit.request.filename
+            elif ctype.size and fingerprint(ctype, False) != fingerprint(found[name], False):
+                raise ArgumentError(
+                    f"the type name {name!r} is ambiguous: {owners[name]} and "
+                    f"{unit.request.filename} each have their own. Rename one, or ask a program "
+                    "that has only one of those sources."
+                )
+    return {name: found[name] for name in names if name in found}
+
+
+def type_of_variable(unit: Unit, name: str) -> CType | None:
+    return _ask(unit, {0: f"decltype(::{name})"}).get(0) if is_type_name(name) else None
+
+
+def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
+    spellings = {root: name for root, name in enumerate(names) if is_type_name(name)}
+    found: dict[str, CType] = {}
+    if unit.outline:
+        declared = unit.outline.types.declared
+        found = {name: ctype for name in names if (ctype := built_in_type(name, "opencl"))}
+        spellings = {
+            root: " ".join(map(in_cpp, spelling.split()))
+            for root, name in spellings.items()
+            if (spelling := spelling_in(declared, name))
+        }
+    for root, ctype in _ask(unit, spellings).items():
+        # In C++, to write `struct Typo` is to declare it.
+        is_made_up = isinstance(ctype, Struct) and not (ctype.size or _mentions(unit, ctype.name))
+        if not is_made_up:
+            found[names[root]] = ctype
+    return found
+
+
+def _mentions(unit: Unit, word: str) -> bool:
+    return any(word.partition("<")[0] in text for text in (unit.request.text, *unit.headers.values()))
+
+
+def _ask(unit: Unit, names: dict[int, str]) -> dict[int, CType]:
+    """Each round follows pointers one step further. A name that is refused is left out."""
+    questions = [TypeQuestion(root, ROOT) for root in names]
+    rounds = 0
+    while names:
+        probe = type_probes.type_probe(names, questions, NAMESPACE if unit.outline else "")
+        try:
+            functions = dwarf.functions(unit.describe(extra=probe).ptx)
+        except CompileError as error:
+            blamed = type_probes.blamed_roots(error.log) & names.keys()
+            if not blamed:
+                raise
+            names = {root: name for root, name in names.items() if root not in blamed}
+            questions = [question for question in questions if question.root in names]
+            continue
+        records = {root: type_probes.root_record(functions, root) for root in names}
+        facts = type_probes.answers(functions, len(questions))
+        seen: set[DwarfRecord] = set()
+        more = [
+            TypeQuestion(root, path)
+            for root, start in records.items()
+            for record, path in reached_records(start, ROOT, seen)
+            if record not in facts and (root, path) not in questions
+        ]
+        rounds += 1
+        if not more or rounds == MAX_ROUNDS:
+            converter = DebugTypes(facts)
+            return {root: converter.whole(record) for root, record in records.items()}
+        questions += more
+    return {}

@@ -1,0 +1,49 @@
+"""Finds the names of the types in CUDA C++ text. The compiler records only those that are used."""
+
+from __future__ import annotations
+
+import re
+
+from saferes.source.templates import statements
+
+_DECORATION = re.compile(
+    r"\b(?:__align__|alignas|__attribute__|__declspec)\s*(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))"
+    r"|\[\[.*?\]\]|\b(?:final|public\s*:|private\s*:|protected\s*:)(?![\w:])"
+)
+_DEFINITION = re.compile(
+    r"\b(?:struct|class|union|enum|namespace)\b(?:\s+\w+)*?\s*((?:\w+::)*\w+)?\s*(?::[^:].*)?$",
+    re.DOTALL,
+)
+_ALIAS = re.compile(r"\s*using\s+(\w+)\s*=")
+_DECLARATOR = re.compile(r"(\w+)\s*(?:,|$)")
+_TYPEDEF = re.compile(r"\btypedef\b")
+_TEMPLATE = re.compile(r"\btemplate\b")
+
+
+def type_names(text: str) -> list[str]:
+    """With their namespaces and classes. It misses what a macro declares, and ignores `#if`."""
+    names: list[str] = []
+    closes_typedef = False
+    for statement, end, scopes in statements(text):
+        statement = _DECORATION.sub(" ", statement)
+        found: list[str] = []
+        if end == "{" and not re.search(r"\bnamespace\b", statement):
+            found = [_defined_by(statement) or ""]
+        elif end == ";" and (closes_typedef or _TYPEDEF.search(statement)):
+            found = _DECLARATOR.findall(re.sub(r"<.*>|\(.*\)", " ", statement, flags=re.DOTALL))
+        elif alias := _ALIAS.match(statement):
+            found = [alias[1]]
+        closes_typedef = end == "}" and bool(scopes and _TYPEDEF.search(scopes[-1]))
+        if any(found):
+            outer = [_defined_by(_DECORATION.sub(" ", scope)) for scope in scopes]
+            if None not in outer:
+                names += ("::".join(filter(None, [*outer, name])) for name in found if name)
+    return list(dict.fromkeys(names))
+
+
+def _defined_by(opening: str) -> str | None:
+    """The name of the block that `opening` starts. None where what is inside cannot be named."""
+    if opening.split()[-1:] == ["extern"]:
+        return ""
+    match = None if _TEMPLATE.search(opening) else _DEFINITION.search(opening)
+    return (match[1] or "") if match else None
