@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from saferes import __version__
+from saferes import __version__, structs_command
 from saferes.errors import ArgumentError
 from saferes.leaks import ignoring
 from saferes.leaks.running.program import UserProgram
@@ -64,6 +64,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     parser.add_argument("--version", action="version", version=f"saferes {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("devices", help="list the devices, and say why any cannot be used")
+    about = "print the structs, unions and enums of a C or CUDA source as Python classes"
+    structs_command.add_arguments(commands.add_parser("structs", help=about, description=about))
     runner = commands.add_parser(
         "run",
         help="run a program and report its leaks",
@@ -120,8 +122,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     parser, runner = _parsers()
     if words[:1] != ["run"]:
-        parser.parse_args(words)
-        return _show_devices()
+        given, rest = parser.parse_known_args(words)
+        if given.command == "structs" and not any(word.startswith("-") for word in rest):
+            given.names += rest  # argparse takes no names that follow an option.
+        elif rest:
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        return structs_command.run(given) if given.command == "structs" else _show_devices()
     own, program = _split_run(words[1:])
     options = RunOptions(**vars(runner.parse_args(own)))
     if program is None:

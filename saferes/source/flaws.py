@@ -64,3 +64,9 @@ def _of_whole(struct: Struct) -> Flaw | None:
         most = f"{limits.MAX_STRUCT_BYTES:,} bytes or {limits.MAX_FIELDS:,} fields"
         return Flaw("", f"has more than {most}")
     return None
+
+
+def said(flaw: Flaw, ctype: CType, name: str = "") -> str:
+    """As in "Node.flags is a bit-field". `name` is what the user called `ctype`."""
+    name = name or getattr(without_arrays(ctype), "name", "") or "its target"
+    return f"{name}{'.' * bool(flaw.field)}{flaw.field} {flaw.reason}"

@@ -18,6 +18,7 @@ from saferes.structs.ctype import (
     Target,
     alignment_of,
     contains_pointers,
+    definition_order,
     round_up,
     without_arrays,
 )
@@ -50,9 +51,9 @@ void sr_aim(__global const long *at, __global const void *to) {
 #endif
 """
 
-_LANE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
-_LANE_NAMES |= {"i8": "long", "u8": "ulong", "f4": "float", "f8": "double"}
-_OPENCL_NAMES = _LANE_NAMES | {
+LANE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
+LANE_NAMES |= {"i8": "long", "u8": "ulong", "f4": "float", "f8": "double"}
+_OPENCL_NAMES = LANE_NAMES | {
     "b1": "bool",
     "u1": "unsigned char",
     "u2": "unsigned short",
@@ -75,7 +76,7 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
     real, with_offsets = _Writer(Target("opencl")), _Writer(Target("opencl", real_pointers=False))
     writer = _Writer(target)
     definitions: dict[str, str] = {}
-    structs = _definition_order(roots)
+    structs = definition_order(roots)
     for struct in structs:
         _require_declarable(struct, target.dialect)
         text = writer.definition(struct)
@@ -166,7 +167,7 @@ class _Writer:
         return self.names[code]
 
     def _vector(self, scalar: Scalar, code: str) -> str:
-        lane, lanes = _LANE_NAMES[code], scalar.lanes
+        lane, lanes = LANE_NAMES[code], scalar.lanes
         if scalar.size != scalar_of(scalar.dtype, lanes, self.target.dialect).size:
             raise LayoutError(
                 f"A {lane}3 has the size that another language gives it. Take the class from this "
@@ -193,31 +194,6 @@ class _Writer:
             return "half"  # Every device has `vload_half`.
         self.needs.add(_OPENCL_BITS)
         return names.opencl
-
-
-def _definition_order(roots: Iterable[Struct]) -> list[Struct]:
-    """Every struct that `roots` reach, each after those that it needs the size of."""
-    ordered: dict[Struct, None] = {}
-    started: set[Struct] = set()
-    pending = list(roots)
-
-    def visit(ctype: CType) -> None:
-        if isinstance(ctype, Array):
-            visit(ctype.item)
-        elif isinstance(ctype, Pointer):
-            if isinstance(ctype.target, Struct):
-                pending.append(ctype.target)
-            else:
-                visit(ctype.target)
-        elif isinstance(ctype, Struct) and ctype not in started:
-            started.add(ctype)
-            for member in ctype.members:
-                visit(member.type)
-            ordered[ctype] = None
-
-    for struct in pending:
-        visit(struct)
-    return list(ordered)
 
 
 def _require_declarable(struct: Struct, dialect: Dialect) -> None:

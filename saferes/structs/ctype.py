@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -67,10 +68,7 @@ class Flaw:
 
 @dataclass(eq=False)
 class Struct:
-    """Compared by identity, since pointers may lead back to it.
-
-    A kernel parameter's struct has no members here: `Build.require_layout` judges it.
-    """
+    """Compared by identity, since pointers may lead back to it."""
 
     name: str
     size: int
@@ -123,6 +121,31 @@ def contains_pointers(ctype: CType) -> bool:
     return False
 
 
+def definition_order(roots: Iterable[Struct]) -> list[Struct]:
+    """Every struct that `roots` reach, each after those that it needs the size of."""
+    ordered: dict[Struct, None] = {}
+    started: set[Struct] = set()
+    pending = list(roots)
+
+    def visit(ctype: CType) -> None:
+        if isinstance(ctype, Array):
+            visit(ctype.item)
+        elif isinstance(ctype, Pointer):
+            if isinstance(ctype.target, Struct):
+                pending.append(ctype.target)
+            else:
+                visit(ctype.target)
+        elif isinstance(ctype, Struct) and ctype not in started:
+            started.add(ctype)
+            for member in ctype.members:
+                visit(member.type)
+            ordered[ctype] = None
+
+    for struct in pending:
+        visit(struct)
+    return list(ordered)
+
+
 def overlapping_groups(struct: Struct) -> list[list[Member]]:
     """Each run of members that share bytes. All of a union is one."""
     groups: list[list[Member]] = []
@@ -140,6 +163,10 @@ def without_arrays(ctype: CType) -> CType:
     while isinstance(ctype, Array):
         ctype = ctype.item
     return ctype
+
+
+def shape_of(ctype: CType) -> tuple[int, ...]:
+    return (ctype.count, *shape_of(ctype.item)) if isinstance(ctype, Array) else ()
 
 
 def member_at(struct: Struct, path: str) -> Member | None:

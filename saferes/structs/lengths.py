@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,55 +12,65 @@ from saferes.errors import ArgumentError
 from saferes.structs.block import Formula, Rule, Rules, fields_in
 from saferes.structs.ctype import CType, Member, Pointer, Scalar, Struct, member_at, without_arrays
 
+V = TypeVar("V")
 Lengths = Mapping[str, str | int | tuple[str | int, ...]]
 
 
-def rules_from(lengths: Lengths | None, root: Struct) -> Rules:
-    """A key is `field`, `Type.field` or a path from the root. A bare field name yields to those."""
+def rules_from(lengths: Lengths | None, *roots: Struct) -> Rules:
     if lengths is None:
         return {}
     if not isinstance(lengths, Mapping):
         raise ArgumentError(f"lengths= takes a dict such as {{'data': 'n'}}, not {lengths!r}.")
-    structs = _reachable(root)
     rules: Rules = {}
-    for key in sorted(lengths, key=lambda key: "." not in str(key)):
-        *owners, name = str(key).split(".")
-        found = [
-            (struct, member)
-            for struct in (_owners(owners, root, structs) if owners else structs)
-            for member in struct.members
-            if member.name == name and isinstance(without_arrays(member.type), Pointer)
-        ]
-        if not found:
-            pointers = [
-                f"{struct.name}.{member.name}"
-                for struct in structs
-                for member in struct.members
-                if isinstance(without_arrays(member.type), Pointer)
-            ]
-            raise ArgumentError(
-                f"lengths= names {key!r}, which is no pointer in {root.name}. "
-                f"Its pointers are: {', '.join(pointers) or 'none'}."
-            )
-        value = lengths[key]
+    for struct, member, value, prefix in named_pointers("lengths", lengths, roots):
         levels = tuple(value) if isinstance(value, tuple | list) else (value,)
-        for struct, member in found:
-            if owners or (struct, name) not in rules:
-                checked = checked_rules(struct, member, levels, "".join(f"{step}." for step in owners))
-                if rules.setdefault((struct, name), checked) != checked:
-                    raise ArgumentError(f"lengths= gives {struct.name}.{name} two lengths.")
+        checked = checked_rules(struct, member, levels, prefix)
+        if rules.setdefault((struct, member.name), checked) != checked:
+            raise ArgumentError(f"lengths= gives {struct.name}.{member.name} two lengths.")
     return rules
 
 
-def _owners(steps: list[str], root: Struct, structs: list[Struct]) -> list[Struct]:
-    if len(steps) == 1 and (named := [each for each in structs if each.name == steps[0]]):
+def named_pointers(
+    role: str, given: Mapping[str, V], roots: Sequence[Struct]
+) -> Iterator[tuple[Struct, Member, V, str]]:
+    """Each pointer that a key names, with the key's value and what it has before the field.
+
+    A key is `field`, `Type.field` or a path from a root. A bare field name yields to those.
+    """
+    structs = _reachable(roots)
+    pointers = [
+        (struct, member)
+        for struct in structs
+        for member in struct.members
+        if isinstance(without_arrays(member.type), Pointer)
+    ]
+    taken: set[tuple[Struct, str]] = set()
+    for key in sorted(given, key=lambda key: "." not in str(key)):
+        *steps, name = str(key).split(".")
+        owners = _owners(steps, roots, structs) if steps else structs
+        found = [(owner, each) for owner, each in pointers if each.name == name and owner in owners]
+        if not found:
+            listed = ", ".join(f"{struct.name}.{member.name}" for struct, member in pointers)
+            raise ArgumentError(
+                f"{role}= names {key!r}, which is no pointer in "
+                f"{' or '.join(root.name for root in roots[:3]) or 'a struct'}. "
+                f"Its pointers are: {listed or 'none'}."
+            )
+        for struct, member in found:
+            if steps or (struct, name) not in taken:
+                taken.add((struct, name))
+                yield struct, member, given[key], "".join(f"{step}." for step in steps)
+
+
+def _owners(steps: list[str], roots: Sequence[Struct], structs: list[Struct]) -> list[Struct]:
+    named = [each for each in structs if steps[0] in (each.name, *each.aliases)]
+    if len(steps) == 1 and named:
         return named
+    owners = list(roots)
     for step in steps:
-        inner = next((end_of(each.type) for each in root.members if each.name == step), None)
-        if not isinstance(inner, Struct):
-            return []
-        root = inner
-    return [root]
+        ends = (end_of(each.type) for owner in owners for each in owner.members if each.name == step)
+        owners = [end for end in ends if isinstance(end, Struct)]
+    return owners
 
 
 def checked_rules(
@@ -95,7 +106,11 @@ def checked_rules(
 def _can_count(ctype: CType, depth: int) -> bool:
     if depth == 1 and isinstance(ctype, Pointer):
         ctype = ctype.target
-    return isinstance(ctype, Scalar) and ctype.dtype.kind in "iu"
+    return is_integer(ctype)
+
+
+def is_integer(ctype: CType) -> bool:
+    return isinstance(ctype, Scalar) and ctype.dtype.kind in "iu" and ctype.lanes == 1
 
 
 def _parsed(text: str, prefix: str) -> Rule:
@@ -114,8 +129,8 @@ def end_of(ctype: CType) -> CType:
     return ctype
 
 
-def _reachable(root: Struct) -> list[Struct]:
-    structs, seen = [root], {root}
+def _reachable(roots: Sequence[Struct]) -> list[Struct]:
+    structs, seen = list(dict.fromkeys(roots)), set(roots)
     for struct in structs:
         for inner in (end_of(member.type) for member in struct.members):
             if isinstance(inner, Struct) and inner not in seen:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -42,8 +42,11 @@ def counted_by(*lengths: str | int | None) -> Any:
     return dataclasses.field(default=None, metadata={_MARKER: lengths})
 
 
-def inline(*shape: int) -> Any:
-    """An array of fixed shape inside the struct itself. Left out, it holds zeros or `None`s."""
+def inline(*shape: int, counted_by: str | int | Sequence[str | int | None] = ()) -> Any:
+    """An array of fixed shape inside the struct itself. Left out, it holds zeros or `None`s.
+
+    For an array of pointers, `counted_by` has what `gpu.counted_by` would say of each.
+    """
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
@@ -52,7 +55,7 @@ def inline(*shape: int) -> Any:
         raise LayoutError(f"inline() takes positive integers, as in inline(4, 4); got {shape!r}.")
     limits.require_nesting("inline()", len(sizes) + 1)
     limits.require_size(f"inline{sizes}", math.prod(sizes))
-    blank = _Blank(sizes)
+    blank = _Blank(sizes, (counted_by,) if isinstance(counted_by, str | int) else tuple(counted_by))
     return dataclasses.field(default_factory=blank, metadata={_MARKER: blank})
 
 
@@ -68,7 +71,7 @@ def require_known_field(owner: str, declared: dataclasses.Field[Any], names: lis
 def marked_field(where: str, declared: dataclasses.Field[Any], kind: FieldKind) -> Field:
     marker = declared.metadata.get(_MARKER)
     if isinstance(marker, _Blank):
-        return Field(declared.name, _inline_kind(where, kind, marker.shape))
+        return Field(declared.name, _inline_kind(where, kind, marker.shape), None, marker.lengths)
     if isinstance(marker, tuple):
         return Field(declared.name, kind, counted_by=marker)
     return Field(declared.name, kind, marker)
@@ -156,8 +159,9 @@ class _Blank:
 
     field: Callable[[], tuple[str, Field]]
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], lengths: tuple[str | int | None, ...]) -> None:
         self.shape = shape
+        self.lengths = lengths
 
     def __call__(self) -> object:
         owner, field = self.field()

@@ -25,8 +25,11 @@ from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.buffer import Buffer
 from saferes.source.dialect import common_language, read_sources
+from saferes.source.program_types import ProgramTypes
 from saferes.source.signature import Request
 from saferes.structs.ctype import Target
+from saferes.structs.lengths import Lengths
+from saferes.structs.tags import Tags
 
 T = TypeVar("T", bound=np.generic)
 R = TypeVar("R")
@@ -40,6 +43,7 @@ class ProgramRecord(Record):
     def __init__(self, state: SessionState) -> None:
         self.state = state
         self.kernels: dict[str, KernelRecord] = {}  # The last of each name, dropped ones too.
+        self.types = ProgramTypes()
         self.globals = Globals()
         self.globals.set_up(state, "", state.elements.bytes, (0,))
         self._compiling = Lock() if state.backend.compiles_unlocked else state.lock
@@ -152,6 +156,30 @@ class Program(SessionResource):
         buffer: Buffer[Any] = new_handle(Buffer, view, True)
         buffer._parent = self
         return buffer
+
+    def struct(
+        self, name: str, lengths: Lengths | None = None, *, tags: Tags | None = None
+    ) -> type[Any]:
+        """A class for a struct or union of the source, laid out by the device's compiler.
+
+        `lengths={"data": "n"}` says what counts a pointer's elements, and
+        `tags={"shape": ("kind", ["Sphere", "Box"])}` which structs a pointer may lead to.
+        The class outlives the program, and asking again gives the same one.
+        """
+        record = self._record
+        return record.with_compiler(
+            lambda: record.types.struct(self._module().build, name, lengths, tags)
+        )
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        """The NumPy dtype of a type of the source that holds no pointers."""
+        record = self._record
+        return record.with_compiler(lambda: record.types.dtype(self._module().build, name))
+
+    def enum(self, name: str) -> Any:
+        """An enum of the source as an `IntEnum` class: the one that its structs' fields have."""
+        record = self._record
+        return record.with_compiler(lambda: record.types.enum(self._module().build, name))
 
     def binary(self) -> bytes:
         """What `s.load()` takes, on the same kind of device."""
