@@ -14,6 +14,14 @@ from saferes.errors import Error, UnsupportedError
 if TYPE_CHECKING:
     from saferes.source.build import Build
 
+_FLAGS = {  # For the advice in errors, which is written for Python.
+    "compiler=": "--compiler",
+    "backend=": "--backend",
+    "include_dirs=": "-I",
+    "options=": "--option=OPTION",
+    "lengths=": "--length",
+    "tags=": "--tag",
+}
 _ANY_ARCH = 80  # Layouts are the same on every GPU, and each supported compiler knows this one.
 
 
@@ -98,11 +106,16 @@ def run(given: argparse.Namespace) -> int:
             text, refusals = ProgramTypes().text(build, given.names, lengths, tags)
     except Error as error:
         print(f"saferes structs: {error}", file=sys.stderr)
+        for keyword, flag in _FLAGS.items():
+            if keyword in str(error):
+                print(f"For this command, {keyword} is {flag}.", file=sys.stderr)
         return 1
     for reason in refusals:
         print(f"saferes structs: left out: {reason}", file=sys.stderr)
     if "\nclass " not in text:
-        print(f"saferes structs: no struct, union or enum to print in {given.file}", file=sys.stderr)
+        print(
+            f"saferes structs: no struct, union or enum to print in {given.file}", file=sys.stderr
+        )
         return 1
     heading = comment(f"Written by `saferes structs` from {given.file.name}.")
     sys.stdout.buffer.write(f"{heading}\n\n{text}".encode())  # Python source is UTF-8 everywhere.

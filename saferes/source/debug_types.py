@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from saferes.source.dwarf import Attribute, DwarfRecord, Tag
-from saferes.source.scalars import BIT_FIELD, FUNCTION, built_in_type, enum_type, number
+from saferes.source.mangling import plain_name
+from saferes.source.scalars import FUNCTION, bit_field, built_in_type, enum_type, number
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import CHAR, Array, CType, Flaw, Member, Opaque, Pointer, Scalar, Struct
 
@@ -18,6 +19,7 @@ _POINTERS = (Tag.POINTER, Tag.REFERENCE)
 _STRUCTS = (Tag.STRUCT, Tag.CLASS, Tag.UNION)
 _KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u", 16: "u"}  # By DWARF's encodings.
 _BASE_CLASS = "__b_"
+_AS_BASE = "__SO__"  # Before the mangled name of a base whose padding is used.
 _VIRTUAL_TABLE = "__vptr"
 _MADE_UP_NAME = re.compile(r"__[CE]\d+|.*\{unnamed type#\d+\}")
 _LANES = (["x"], ["x", "y"], ["x", "y", "z"], ["x", "y", "z", "w"])
@@ -127,6 +129,8 @@ class DebugTypes:
 
 
 def _type_name(record: DwarfRecord) -> str:
+    if record.name.startswith(_AS_BASE):
+        return re.sub(r"^(?:\w+::)+", "", plain_name("_Z" + record.name.removeprefix(_AS_BASE)))
     return "" if _MADE_UP_NAME.fullmatch(record.name) else record.name
 
 
@@ -134,7 +138,7 @@ def _flaw_of(member: DwarfRecord) -> Flaw | None:
     if member.name == _VIRTUAL_TABLE:
         return Flaw("", "has virtual functions or a virtual base")
     if Attribute.BIT_SIZE in member.attributes:
-        return Flaw(member.name, BIT_FIELD)
+        return bit_field(member.name)
     held = resolved(member.type)
     return Flaw(member.name, "is a reference") if held and held.tag in _REFERENCES else None
 

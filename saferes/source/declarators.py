@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from saferes.errors import CompileError
 from saferes.source.expressions import evaluate
 from saferes.source.layouts import OFFSET_TARGET
-from saferes.source.scalars import BIT_FIELD, FUNCTION, INTEGER_WORDS, built_in_type, enum_type, number
+from saferes.source.scalars import (
+    FUNCTION,
+    INTEGER_WORDS,
+    bit_field,
+    built_in_type,
+    enum_type,
+    number,
+)
 from saferes.source.tokens import Token, closing, outermost, spell, tokenize
 from saferes.structs.ctype import (
     Array,
@@ -308,7 +315,7 @@ class TypeReader:
                 name = "" if index is None else self.tokens[index].text
                 if self.take(":"):
                     self.until(",", ";")
-                    struct.flaw = Flaw(name, BIT_FIELD)
+                    struct.flaw = bit_field(name)
                 if name or common.spelling in ("struct", "union"):
                     fields.append((name, declared, common.attributes | self.attributes()))
                 self.member_names.add(name)

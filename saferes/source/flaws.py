@@ -54,7 +54,9 @@ def is_empty(ctype: CType) -> bool:
     held = without_arrays(ctype)
     if held is not ctype and not ctype.size:
         return True
-    return isinstance(held, Struct) and not held.flaw and all(is_empty(m.type) for m in held.members)
+    return (
+        isinstance(held, Struct) and not held.flaw and all(is_empty(m.type) for m in held.members)
+    )
 
 
 def _of_whole(struct: Struct) -> Flaw | None:

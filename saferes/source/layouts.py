@@ -10,7 +10,17 @@ from typing import NamedTuple
 from saferes.errors import LayoutError
 from saferes.source.scalars import float_name, misreads, union_name
 from saferes.source.signature import Parameter
-from saferes.structs.ctype import Array, CType, Member, Opaque, Pointer, Scalar, Struct, overlapping_groups, without_arrays
+from saferes.structs.ctype import (
+    Array,
+    CType,
+    Member,
+    Opaque,
+    Pointer,
+    Scalar,
+    Struct,
+    overlapping_groups,
+    without_arrays,
+)
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.small_floats import is_small_float
 
@@ -41,7 +51,17 @@ class _MismatchError(Exception):
 def require_same_layout(
     declared: CType, given: Struct, kernel: str, parameter: str, advice: str = ""
 ) -> None:
-    """Raise unless memory laid out as `given` reads rightly as `declared`.
+    if mismatch := difference(declared, given):
+        raise LayoutError(
+            f"{given.name} does not have the layout of {describe(declared)}, which parameter "
+            f"'{parameter}' of kernel '{kernel}' takes: {mismatch}.\n{advice}"
+            "Make the two definitions agree, or delete the source's and let structs=[...] "
+            "declare the struct."
+        )
+
+
+def difference(declared: CType, given: CType) -> str | None:
+    """Why memory laid out as `given` does not read rightly as `declared`, or None.
 
     Only numbers and pointers are compared, so it does not matter how they are grouped into
     arrays, vectors and embedded structs. The source's unions and bit-fields take anything, except
@@ -51,12 +71,8 @@ def require_same_layout(
     try:
         _Comparison().run(declared, given)
     except _MismatchError as mismatch:
-        raise LayoutError(
-            f"{given.name} does not have the layout of {describe(declared)}, which parameter "
-            f"'{parameter}' of kernel '{kernel}' takes: {mismatch}.\n{advice}"
-            "Make the two definitions agree, or delete the source's and let structs=[...] "
-            "declare the struct."
-        ) from None
+        return str(mismatch)
+    return None
 
 
 def for_record(parameter: Parameter, given: Struct) -> CType:
@@ -258,11 +274,7 @@ def _has_whole(ours: _Part, theirs: _Part) -> bool:
     if isinstance(ours.type, Struct) and not float_name(_contents(ours.type)):
         return any(_has_whole(member, theirs) for member in _members(ours))
     if ours.type.size == theirs.type.size and not isinstance(theirs.type, Struct):
-        try:
-            _Comparison().run(ours.type, theirs.type)
-        except _MismatchError:
-            return False
-        return True
+        return not difference(ours.type, theirs.type)
     if isinstance(ours.type, Array):
         item = ours.type.item
         offset = theirs.offset - (theirs.offset - ours.offset) % item.size
@@ -284,6 +296,8 @@ def _require_own_floats(ours: _Part, theirs: _Part) -> None:
 def _require_same_order(ours: _Part, theirs: _Part) -> None:
     """The same fields in another order are a mistake, even where their types agree."""
     if isinstance(ours.type, Struct) and isinstance(theirs.type, Struct):
+        if overlapping_groups(theirs.type):  # Members that share bytes have no order.
+            return
         declared, given = (
             [member.name for member in sorted(side.members, key=lambda member: member.offset)]
             for side in (ours.type, theirs.type)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +16,19 @@ from saferes.source.flattening import Flattener
 from saferes.source.flaws import said
 from saferes.source.layouts import describe
 from saferes.source.lookup import not_found
-from saferes.structs import limits
-from saferes.structs.ctype import CType, Scalar, Struct, contains_pointers
+from saferes.structs import layout_of, limits
+from saferes.structs.ctype import (
+    CType,
+    Scalar,
+    Struct,
+    Target,
+    contains_pointers,
+    shape_of,
+    without_arrays,
+)
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.kinds import spec_of
-from saferes.structs.layout import spec_layout
+from saferes.structs.layout import array_of_shape, spec_layout
 from saferes.structs.lengths import Lengths, rules_from
 from saferes.structs.python_classes import ClassCache
 from saferes.structs.python_source import PythonModule
@@ -56,16 +66,13 @@ class ProgramTypes:
         types = {each: reading.require(build, each) for each in names}
         if not isinstance(types[name], Struct):
             raise _other_kind(name, types[name], "struct or union")
-        module = _module(types, lengths, tags)
-        cls: type[Any] = self._run(build, module)[module.name_of(types[name])]
-        return cls
+        return self._class(build, types[name], _module(types, lengths, tags))
 
     def enum(self, build: Build, name: str) -> Any:
         ctype = self._read(build, [name]).require(build, name)
         if not _is_enum(ctype):
             raise _other_kind(name, ctype, "enum with constants")
-        module = _module({name: ctype}, None, None)
-        return self._run(build, module)[module.name_of(ctype)]
+        return self._class(build, ctype, _module({name: ctype}))
 
     def dtype(self, build: Build, name: str) -> np.dtype[Any]:
         ctype = self._read(build, [name]).require(build, name)
@@ -74,7 +81,14 @@ class ProgramTypes:
             field = next((f".{m.name}" for m in members if contains_pointers(m.type)), "")
             advice = f" Use program.struct({name!r}). {_as_bytes(ctype.size)}" if field else ""
             raise LayoutError(f"{name}{field} holds a pointer, so {name} has no dtype.{advice}")
-        return dtype_of(ctype)
+        item = without_arrays(ctype)
+        if isinstance(item, Struct):  # As its class has it, so that either serves for a buffer.
+            item = layout_of(
+                self._class(build, item, _module({name: item})), Target(build.language)
+            )
+        elif isinstance(item, Scalar):
+            item = replace(item, role="number")
+        return dtype_of(array_of_shape(item, shape_of(ctype)))
 
     def text(
         self,
@@ -92,7 +106,7 @@ class ProgramTypes:
         types = {name: ctype for name, ctype in reading.types.items() if _has_class(ctype)}
         module = _module(types, lengths, tags)
         self._run(build, module)
-        plain = {name.rpartition("::")[2]: t for name, t in types.items() if " " not in name}
+        plain = {name: ctype for name, ctype in types.items() if re.fullmatch(r"[\w:]+", name)}
         return module.text(plain), [reason for reason, _ in reading.refusals.values()]
 
     def _read(self, build: Build, names: Sequence[str]) -> TypeReading:
@@ -110,6 +124,10 @@ class ProgramTypes:
             self._readings[key] = reading
         return self._readings[key]
 
+    def _class(self, build: Build, ctype: CType, module: PythonModule) -> type[Any]:
+        cls: type[Any] = self._run(build, module)[module.name_of(ctype)]
+        return cls
+
     def _run(self, build: Build, module: PythonModule) -> dict[str, Any]:
         found = self._classes.run(module)
         for spec in filter(None, map(spec_of, found.values())):
@@ -117,7 +135,9 @@ class ProgramTypes:
         return found
 
 
-def _module(types: dict[str, CType], lengths: Lengths | None, tags: Tags | None) -> PythonModule:
+def _module(
+    types: dict[str, CType], lengths: Lengths | None = None, tags: Tags | None = None
+) -> PythonModule:
     roots = [ctype for ctype in types.values() if isinstance(ctype, Struct)]
     return PythonModule(types.values(), rules_from(lengths, *roots), tags_from(tags, roots, types))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saferes.structs.ctype import CHAR, CType, Dialect, Enumeration, Opaque, Scalar
+from saferes.structs.ctype import CHAR, CType, Dialect, Enumeration, Flaw, Opaque, Scalar
 from saferes.structs.small_floats import SHORT_FLOATS, holds_other_floats
 
 _CODES = {
@@ -49,13 +49,16 @@ _OTHER_FLOAT = re.compile(r"__nv_fp(\d)(?:x\d)?_(e\dm(\d))")  # Such as __nv_fp4
 _VECTOR = re.compile(r"([a-z]+?)(1|2|3|4|8|16)?(?:_(?:16|32)a)?")
 
 FUNCTION = Opaque("a function")
-BIT_FIELD = "is a bit-field"
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})
 
 
 def number(code: str, lanes: int = 1) -> Scalar:
     dtype = np.dtype(code)
     return Scalar(dtype, lanes, dtype.itemsize * lanes)
+
+
+def bit_field(name: str) -> Flaw:
+    return Flaw(name, "is a bit-field" if name else "has a bit-field without a name")
 
 
 def enum_type(name: str, constants: Iterable[tuple[str, int]], integer: Scalar) -> Scalar:

@@ -5,13 +5,12 @@ Every name in it is prefixed, since the user's macros still apply.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from saferes.source.debug_types import TypeFacts, declared_parameters, resolved
 from saferes.source.dwarf import DwarfRecord
-from saferes.source.probes import NEED
+from saferes.source.probes import NEED, part
 from saferes.source.tokens import line_directive
 
 ROOT = "(*saferes_holder->saferes_root)"  # An expression of the type that was asked for.
@@ -60,22 +59,16 @@ def type_probe(
     opening, closing = "".join(f"namespace {space} {{" for space in spaces), "}" * len(spaces)
     parts = [f"\n\n{line_directive(1, '<saferes>')}{NEED}{_HELPERS}"]
     for root, name in names.items():
-        parts.append(line_directive(1, f"<type {root}>"))
+        parts.append(part(root))
         parts.append(
             _NAMED.format(root=root, name=name, opening=opening, closing=closing, scope=namespace)
         )
     for number, (root, path) in enumerate(questions):
         # A typedef may align what a pointer leads to. A member's own alignment is not its type's.
         alignment = f"__alignof__{path}" if path.endswith(")") else "1"
-        parts.append(line_directive(1, f"<type {root}>"))
+        parts.append(part(root))
         parts.append(_QUESTION.format(number=number, root=root, path=path, alignment=alignment))
     return "".join(parts)
-
-
-def blamed_roots(log: str) -> set[int]:
-    errors = re.split(r"(?m)^(?=\S+.*: (?:\w+ )?(?:error|warning)\b)", log)
-    said = (error for error in errors if not re.match(r".*: warning\b", error))
-    return {int(root) for error in said for root in re.findall(r"<type (\d+)>", error)}
 
 
 def root_record(functions: Mapping[str, DwarfRecord], root: int) -> DwarfRecord | None:

@@ -146,7 +146,9 @@ def _refuse_misplaced_pointers(
 ) -> None:
     for field in spec.fields.values():
         where = f"{spec.name}.{field.name}"
-        if field.name in spec.overlapping and contains_pointers(ctype_of(field.kind, dialect, made)):
+        if field.name in spec.overlapping and contains_pointers(
+            ctype_of(field.kind, dialect, made)
+        ):
             raise LayoutError(
                 f"{where} has a pointer in a union, so nothing says whether it is in use. "
                 "For one of several structs, write `A | B | None` with gpu.tag_of()."

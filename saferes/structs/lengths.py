@@ -68,7 +68,9 @@ def _owners(steps: list[str], roots: Sequence[Struct], structs: list[Struct]) ->
         return named
     owners = list(roots)
     for step in steps:
-        ends = (end_of(each.type) for owner in owners for each in owner.members if each.name == step)
+        ends = (
+            end_of(each.type) for owner in owners for each in owner.members if each.name == step
+        )
         owners = [end for end in ends if isinstance(end, Struct)]
     return owners
 

@@ -216,7 +216,9 @@ def _measure_property(spec: StructSpec, name: str, measure: Measure) -> property
         rows, value = _rows_of(spec.fields[measure.of].kind), getattr(self, measure.of)
         assert rows and isinstance(own, kinds.Numbers) and isinstance(own.item, Number)
         numbers = [of(rows, row) for row in (() if value is None else value)]
-        return numbers if own.as_list else np.array(numbers).astype(own.item.dtype, casting="unsafe")
+        return (
+            numbers if own.as_list else np.array(numbers).astype(own.item.dtype, casting="unsafe")
+        )
 
     def write(self: object, value: object) -> None:
         raise AttributeError(f"{spec.name}.{name} follows {measure.of!r}. Assign that instead.")

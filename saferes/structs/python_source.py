@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Mapping
+from itertools import chain, count
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
@@ -27,7 +28,6 @@ from saferes.structs.ctype import (
 from saferes.structs.field_markers import FieldMarkers, terms_of
 from saferes.structs.lengths import end_of
 from saferes.structs.python_names import comment, constant_names, field_names, python_name
-
 from saferes.structs.small_floats import PUBLIC_NAMES
 from saferes.structs.tags import TagRules
 
@@ -89,14 +89,19 @@ class PythonModule:
         return self.names[key]
 
     def text(self, known_as: Mapping[str, CType]) -> str:
-        """The whole module. A type gets each further name in `known_as` that is free."""
+        """The whole module. A type gets its names in `known_as` too, where they are free."""
         imports = ("".join(each.text for each in group.values()) for group in self._imports)
         parts = ["\n".join(filter(None, [FUTURE, *imports]))]
         parts += (statement.text for statement in self._classes.values())
         taken = {*_MODULES, *self._classes, *self._aliases.values()}
-        others = {python_name(name): self.name_of(ctype) for name, ctype in known_as.items()}
-        parts.append("".join(f"{new} = {old}\n" for new, old in others.items() if new not in taken))
-        return "\n\n".join(filter(None, parts))
+        others = ""
+        for name, ctype in known_as.items():
+            own = self.name_of(ctype)
+            spellings = python_name(name.rpartition("::")[2]), python_name(name)
+            if own not in spellings and (free := [n for n in spellings if n not in taken]):
+                others += f"{free[0]} = {own}\n"
+                taken.add(free[0])
+        return "\n\n".join(filter(None, [*parts, others]))
 
     def alias(self, name: str) -> str:
         """Another name for a global, for the classes in which a field hides it."""
@@ -115,7 +120,11 @@ class PythonModule:
         return f"{name}.{self.field_path(inner, rest)}"
 
     def _claim(self, name: str) -> str:
-        self._taken.add(name := python_name(name, self._taken))
+        numbered = (python_name(f"{name}_{number}") for number in count(2))
+        name = next(
+            each for each in chain([python_name(name)], numbered) if each not in self._taken
+        )
+        self._taken.add(name)
         return name
 
     def _enum(self, enum: Enumeration) -> Statement:
@@ -270,7 +279,9 @@ class _ClassWriter:
 
     def _length(self, rule: Rule) -> str:
         def factor(each: int | str) -> str:
-            return self._module.field_path(self._struct, each) if isinstance(each, str) else str(each)
+            return (
+                self._module.field_path(self._struct, each) if isinstance(each, str) else str(each)
+            )
 
         text = " + ".join(" * ".join(map(factor, term)) for term in terms_of(rule))
         return text if isinstance(rule, int) else f'"{text}"'

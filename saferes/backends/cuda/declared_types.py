@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from saferes.backends.cuda.parameters import MAX_ROUNDS
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import ArgumentError, CompileError
-from saferes.source import dwarf, type_probes
+from saferes.source import dwarf, probes, type_probes
 from saferes.source.debug_types import DebugTypes, reached_records
 from saferes.source.declared import is_type_name, names_in, spelling_in
 from saferes.source.dwarf import DwarfRecord
@@ -57,9 +58,15 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
         spellings = {
             root: " ".join(map(in_cpp, spelling.split()))
             for root, name in spellings.items()
-            if (spelling := spelling_in(declared, name))
+            if (spelling := spelling_in(declared, name) or _if_generated(unit, name))
         }
-    for root, ctype in _ask(unit, spellings).items():
+    told = _ask(unit, spellings)
+    # A function or a variable may hide a tag of the same name.
+    hidden = {
+        root: _with_keyword(unit, name) for root, name in spellings.items() if root not in told
+    }
+    told |= _ask(unit, {root: name for root, name in hidden.items() if name})
+    for root, ctype in told.items():
         # In C++, to write `struct Typo` is to declare it.
         is_made_up = isinstance(ctype, Struct) and not (ctype.size or _mentions(unit, ctype.name))
         if not is_made_up:
@@ -67,8 +74,23 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
     return found
 
 
-def _mentions(unit: Unit, word: str) -> bool:
-    return any(word.partition("<")[0] in text for text in (unit.request.text, *unit.headers.values()))
+def _if_generated(unit: Unit, name: str) -> str | None:
+    """The translation does not read what `structs=` declares."""
+    return name if name.split()[-1] in re.findall(r"\w+", unit.request.declarations) else None
+
+
+def _search(unit: Unit, pattern: str) -> re.Match[str] | None:
+    texts = unit.request.declarations, unit.request.text, *unit.headers.values()
+    return next(filter(None, (re.search(pattern, text) for text in texts)), None)
+
+
+def _mentions(unit: Unit, name: str) -> bool:
+    return bool(_search(unit, rf"\b{re.escape(name.partition('<')[0])}\b"))
+
+
+def _with_keyword(unit: Unit, name: str) -> str:
+    match = _search(unit, rf"\b(struct|union|enum)\s+{re.escape(name)}\s*\{{")
+    return f"{match[1]} {name}" if match else ""
 
 
 def _ask(unit: Unit, names: dict[int, str]) -> dict[int, CType]:
@@ -80,7 +102,7 @@ def _ask(unit: Unit, names: dict[int, str]) -> dict[int, CType]:
         try:
             functions = dwarf.functions(unit.describe(extra=probe).ptx)
         except CompileError as error:
-            blamed = type_probes.blamed_roots(error.log) & names.keys()
+            blamed = probes.blamed_parts(error.log) & names.keys()
             if not blamed:
                 raise
             names = {root: name for root, name in names.items() if root not in blamed}

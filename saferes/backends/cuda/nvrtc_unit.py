@@ -34,7 +34,7 @@ _HOST_CODE = (
 _EMPTY_ARRAY = re.compile(r'incomplete type "[^"]*\[\][^"]*"|size of an array must be greater')
 _FOR_EMPTY_ARRAYS = (
     "NVRTC has no arrays without a length. End the struct with `items[1]`, which takes any number "
-    'of items, or give compiler="nvcc".'
+    "of items"
 )
 # NVRTC takes a kernel with a parameter of unknown type for a variable, and complains of that first.
 _MISREAD_KERNEL = re.compile(
@@ -133,11 +133,13 @@ class NvrtcUnit(Unit):
             log = "\n\n".join(d for d in log.split("\n\n") if not _MISREAD_KERNEL.search(d))
         if self.request.language == "opencl":
             log = "\n\n".join(map(_at_the_users_line, log.split("\n\n")))
-            return super()._error(_untranslated(log), _OUTSIDE_SUBSET)
+            advice = f"{_FOR_EMPTY_ARRAYS}." if _EMPTY_ARRAY.search(log) else _OUTSIDE_SUBSET
+            return super()._error(_untranslated(log), advice)
         advice = (
             _HOST_CODE if re.search("host functions are not|allowed in JIT mode", log) else advice
         )
-        advice = _FOR_EMPTY_ARRAYS if _EMPTY_ARRAY.search(log) else advice
+        if _EMPTY_ARRAY.search(log):
+            advice = f'{_FOR_EMPTY_ARRAYS}, or give compiler="nvcc".'
         return super()._error(log, _MISSING_HEADER if "open source file" in log else advice)
 
 

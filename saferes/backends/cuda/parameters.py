@@ -65,21 +65,27 @@ def _read(
         if held and held.tag == Tag.ENUM and not fits_int(held):
             enums[index] = "*" * by_address + arguments[index]
     structs: list[str] = []
+    refused: set[str] = set()
     integers: dict[int, DwarfRecord | None] = {}
     for _ in range(MAX_ROUNDS):
         missing = [
             path
             for record, argument in zip(records, arguments, strict=True)
             for path in missing_definitions(record, argument)
-            if path not in structs
+            if path not in structs and path not in refused
         ]
         if not missing and len(integers) == len(enums):
             break
-        structs += missing
+        asked = structs + missing
         try:
-            output = unit.describe(expression, probes.probe(structs, list(enums.values())))
-        except CompileError:  # A private member is in the way, say. The struct stays incomplete.
-            break
+            output = unit.describe(expression, probes.probe(asked, list(enums.values())))
+        except CompileError as error:  # A private member is in the way, say.
+            blamed = {asked[index] for index in probes.blamed_parts(error.log)} - set(structs)
+            if not blamed:
+                break
+            refused |= blamed  # Those stay incomplete.
+            continue
+        structs = asked
         functions = dwarf.functions(output.ptx)
         records = declared_parameters(_find(functions, symbol))
         answers = declared_parameters(functions[probes.PROBE])

@@ -62,7 +62,9 @@ class ConfirmedTypes:
     def _constants(self, claims: list[Claim]) -> dict[Enumeration, dict[str, int]]:
         """The compiler's own values for enums, if any differs. Ours ignore casts and overflow."""
         enums = {c.ctype.enum: c.ctype for c in claims if isinstance(c.ctype, Scalar)}
-        casts = {enum: "uint" if held.size <= 4 else "ulong" for enum, held in enums.items() if enum}
+        casts = {
+            enum: "uint" if held.size <= 4 else "ulong" for enum, held in enums.items() if enum
+        }
         checks = [
             Claim(
                 f"saferes_type_{index}",

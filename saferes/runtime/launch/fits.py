@@ -25,7 +25,16 @@ from saferes.source.build import Build
 from saferes.source.flaws import Flaws
 from saferes.source.scalars import float_name, misreads, small_floats_in
 from saferes.source.signature import Parameter
-from saferes.structs.ctype import Array, CType, Opaque, Pointer, Scalar, Struct, without_arrays
+from saferes.structs.ctype import (
+    Array,
+    CType,
+    Opaque,
+    Pointer,
+    Scalar,
+    Struct,
+    contains_pointers,
+    without_arrays,
+)
 from saferes.structs.small_floats import is_small_float, is_small_scalar, python_name
 
 _COMPLEX_NAMES = ("complex", "cfloat", "cdouble")
@@ -149,8 +158,9 @@ def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:
 
 
 def _is_raw(ctype: Struct, dtype: np.dtype[Any]) -> bool:
-    """Whether `dtype` is the bare bytes that `program.dtype` gives where it can give no fields."""
-    return dtype == np.dtype((np.void, ctype.size)) and Flaws().of(ctype) is not None
+    """Whether `dtype` is bare bytes, for a struct that `program.dtype` can give no dtype for."""
+    is_bytes = dtype == np.dtype((np.void, ctype.size))
+    return is_bytes and (contains_pointers(ctype) or Flaws().of(ctype) is not None)
 
 
 def declaration(parameter: Parameter) -> str:
