@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from saferes.errors import Error, UnsupportedError
 
@@ -71,7 +71,7 @@ def _built(given: argparse.Namespace) -> Iterator[Build]:
 
     options = [*(f"-D{macro}" for macro in given.D), *given.option]
     is_cuda = given.compiler or common_language(read_sources(given.file)) == "cuda"
-    backend = given.backend or ("cuda" if is_cuda else None)
+    backend: Any = given.backend or ("cuda" if is_cuda else None)
     try:
         session = gpu.session(backend=backend)
     except gpu.NoDeviceError:

@@ -76,7 +76,7 @@ def difference(declared: CType, given: CType) -> str | None:
 
 
 def for_record(parameter: Parameter, given: Struct) -> CType:
-    """The parameter's type. A header that ends in `[]`, `[0]` or `[1]` gets the items of `given`."""
+    """Its type. A header that ends in `[]`, `[0]` or `[1]` gets the items of `given`."""
     header = parameter.type
     if parameter.kind != "pointer" or not isinstance(header, Struct) or header.is_union:
         return header

@@ -39,13 +39,13 @@ class TypeReading(NamedTuple):
     """By the names that were asked for. One that is no type is in neither."""
 
     types: dict[str, CType]
-    refusals: dict[str, tuple[str, int]]  # What is wrong, and the type's size.
+    refusals: dict[str, tuple[str, CType]]  # What is wrong, and the type as it was read.
 
     def require(self, build: Build, name: str) -> CType:
         if name in self.refusals:
-            reason, size = self.refusals[name]
-            advice = _as_bytes(size) if size else "Include the header that defines it."
-            raise LayoutError(f"Python cannot stand for {name}: {reason}. {advice}")
+            reason, ctype = self.refusals[name]
+            advice = f" {_as_bytes(ctype.size)}" if ctype.size else ""
+            raise LayoutError(f"{reason}, so Python has no type for {name}.{advice}")
         if name not in self.types:
             raise not_found("type", name, build.type_names())
         return self.types[name]
@@ -107,7 +107,8 @@ class ProgramTypes:
         module = _module(types, lengths, tags)
         self._run(build, module)
         plain = {name: ctype for name, ctype in types.items() if re.fullmatch(r"[\w:]+", name)}
-        return module.text(plain), [reason for reason, _ in reading.refusals.values()]
+        refused = {t: why for why, t in reading.refusals.values() if isinstance(t, Struct)}
+        return module.text(plain), list(refused.values())
 
     def _read(self, build: Build, names: Sequence[str]) -> TypeReading:
         key = tuple(dict.fromkeys(map(checked_name, names)))
@@ -116,7 +117,7 @@ class ProgramTypes:
             for name, ctype in build.declared_types(key).items():
                 try:
                     if flaw := flattener.flaws.of(ctype):
-                        reading.refusals[name] = said(flaw, ctype, name), ctype.size
+                        reading.refusals[name] = said(flaw, ctype, name), ctype
                     else:
                         reading.types[name] = flattener.whole(ctype, name.rpartition("::")[2])
                 except RecursionError:

@@ -7,7 +7,8 @@ import re
 from saferes.source.templates import statements
 
 _DECORATION = re.compile(
-    r"\b(?:__align__|alignas|__attribute__|__declspec)\s*(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))"
+    r"\b(?:__align__|alignas|__attribute__|__declspec|_*[A-Z][A-Z_\d]+)"  # Or a macro for one.
+    r"\s*(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))"
     r"|\[\[.*?\]\]|\b(?:final|public\s*:|private\s*:|protected\s*:)(?![\w:])"
 )
 _DEFINITION = re.compile(

@@ -119,7 +119,7 @@ def _enumerations(structs: list[Struct]) -> str:
 
 
 def with_opencl_floats(declarations: str) -> str:
-    """CUDA's declarations, with short floats and vectors as OpenCL C has them, for a source in it."""
+    """CUDA's declarations for a source in OpenCL C, with that one's short floats and vectors."""
     declarations = re.sub(r"\b(u?long)long(?=\d)", r"\1", declarations)
     text = declarations = declarations.replace(" s0, s1, s2, s3,", " x, y, z, w,")
     for each in SHORT_FLOATS.values():

@@ -169,14 +169,19 @@ def _define(cls: Any, options: _Options, frame: FrameType) -> type:
 def _fixed_layout(name: str, options: _Options, count: int) -> FixedLayout | None:
     if not options.is_fixed:
         return None
-    given: Any = [0] * count if options.offsets is options.unions is None else options.offsets
+    is_plain_union = options.offsets is None and options.unions is None
+    given: list[Any] = [
+        options.size,
+        options.align,
+        [0] * count if is_plain_union else options.offsets,
+    ]
     with suppress(TypeError):
-        size, align, *offsets = map(operator.index, [options.size, options.align, *given])
-        is_aligned = align > 0 and align.bit_count() == 1
+        size, align, *offsets = map(operator.index, [*given[:2], *given[2]])
+        is_aligned = align > 0 and align.bit_count() == 1 and not size % align
         if size > 0 and is_aligned and len(offsets) == count and min(offsets, default=0) >= 0:
             return FixedLayout(size, align, tuple(offsets))
     raise LayoutError(
-        f"{name} needs all of size=, align= (a power of two) and offsets= "
+        f"{name} needs all of size=, align= (a power of two that divides it) and offsets= "
         f"(one for each of its {count} fields), or none of them."
     )
 

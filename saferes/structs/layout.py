@@ -120,7 +120,7 @@ def array_of_shape(item: CType, shape: tuple[int, ...]) -> CType:
 
 
 def same_layout(first: CType, second: CType) -> bool:
-    """Whether the two have the same numbers and pointers at the same offsets, whatever the names."""
+    """Whether both have the same numbers and pointers at the same offsets, whatever the names."""
     pending, seen = [(first, second)], set()
     for a, b in pending:
         if a is b or (id(a), id(b)) in seen:

@@ -35,7 +35,7 @@ FUTURE = "from __future__ import annotations\n"
 _WIDTH = 100
 # The module that each name comes from, in the order and the groups of the import statements.
 _IMPORTS = (
-    {name: "builtins" for name in ("bool", "bytes", "int", "list", "str")}
+    dict.fromkeys(("bool", "bytes", "int", "list", "str"), "builtins")
     | {"field": "dataclasses", "IntEnum": "enum", "Annotated": "typing"},
     {"ml_dtypes": "", "np": "numpy", "NDArray": "numpy.typing"},
     {"gpu": "saferes"},

@@ -94,6 +94,18 @@ def test_options_reach_the_compiler(command, tmp_path):
     assert "items: NDArray[np.int16] = gpu.inline(3)" in said.out
 
 
+def test_it_finds_types_however_they_are_decorated(command):
+    text = """
+    #define ALIGNED(n) __align__(n)
+    #define API
+    extern "C" { struct ALIGNED(16) A { int n; }; typedef struct { int n; } ALIGNED(8) B, *P; }
+    struct API C final { struct D { int n; }; enum class E : char { e }; int n; };
+    typedef void (*Callback)(A *);
+    """
+    said = command(text, file="types.cu")
+    assert executed(said.out).keys() >= set("ABCDE") and not said.err
+
+
 def test_a_type_that_is_refused(command):
     text = "struct Good { int n; }; struct Flags { int on : 1; };"
     said = command(text, file="types.cu")

@@ -54,11 +54,11 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
     found: dict[str, CType] = {}
     if unit.outline:
         declared = unit.outline.types.declared
-        found = {name: ctype for name in names if (ctype := built_in_type(name, "opencl"))}
-        spellings = {
-            root: " ".join(map(in_cpp, spelling.split()))
+        found = {name: known for name in names if (known := built_in_type(name, "opencl"))}
+        spellings = {  # The outline lacks what `structs=` declares, and sizes it cannot work out.
+            root: " ".join(map(in_cpp, (spelling_in(declared, name) or name).split()))
             for root, name in spellings.items()
-            if (spelling := spelling_in(declared, name) or _if_generated(unit, name))
+            if name not in found and (spelling_in(declared, name) or _mentions(unit, name))
         }
     told = _ask(unit, spellings)
     # A function or a variable may hide a tag of the same name.
@@ -72,11 +72,6 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
         if not is_made_up:
             found[names[root]] = ctype
     return found
-
-
-def _if_generated(unit: Unit, name: str) -> str | None:
-    """The translation does not read what `structs=` declares."""
-    return name if name.split()[-1] in re.findall(r"\w+", unit.request.declarations) else None
 
 
 def _search(unit: Unit, pattern: str) -> re.Match[str] | None:
