@@ -20,6 +20,7 @@ _STRUCTS = (Tag.STRUCT, Tag.CLASS, Tag.UNION)
 _KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u", 16: "u"}  # By DWARF's encodings.
 _BASE_CLASS = "__b_"
 _AS_BASE = "__SO__"  # Before the mangled name of a base whose padding is used.
+_OF_PROBES = "saferes_type_"
 _VIRTUAL_TABLE = "__vptr"
 _MADE_UP_NAME = re.compile(r"__[CE]\d+|.*\{unnamed type#\d+\}")
 _LANES = (["x"], ["x", "y"], ["x", "y", "z"], ["x", "y", "z", "w"])
@@ -114,7 +115,7 @@ class DebugTypes:
                 _type_name(record), record.size, [], alignment, record.tag == Tag.UNION
             )
             self._unfilled.append(record)
-        self._structs[record].aliases.update(aliases)
+        self._structs[record].aliases.update(a for a in aliases if not a.startswith(_OF_PROBES))
         return self._structs[record]
 
     def _fill(self, record: DwarfRecord) -> None:

@@ -86,9 +86,10 @@ def for_record(parameter: Parameter, given: Struct) -> CType:
     if not isinstance(tail.type, Array) or tail.type.count > 1 or not tail.type.item.size:
         return header
     item = tail.type.item
-    ends = [m.offset + m.type.size for m in given.members if m.offset >= tail.offset]
-    if tail.type.count and not ends:
-        return header  # It may be an ordinary array, which `given` lacks.
+    items = [member for member in given.members if member.offset >= tail.offset]
+    if tail.type.count and not any(isinstance(member.type, Array) for member in items):
+        return header  # It may be an ordinary array of one.
+    ends = [member.offset + member.type.size for member in items]
     count = -((tail.offset - max(ends, default=tail.offset)) // item.size)
     tail = replace(tail, type=Array(item, count, count * item.size))
     size = max(given.size, tail.offset + tail.type.size if count else 0)

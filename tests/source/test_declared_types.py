@@ -288,6 +288,13 @@ def test_a_name_in_the_source_stays_text(name):
     assert (first, len(type(first)), second.tolist()) == (0, 2, [0])
 
 
+def test_a_class_has_the_tag_or_else_the_typedef_for_its_name(compiler):
+    text = "typedef const struct { struct { int n; } part; } whole; typedef struct s { int n; } T;"
+    types = Types(compiler(text, "opencl" if compiler.device else "cuda"), compiler.target)
+    classes = types.struct("whole"), type(types.struct("whole")().part), types.struct("T")
+    assert [cls.__name__ for cls in classes] == ["whole", "whole_part", "s"]
+
+
 def test_types_of_an_included_header(compiler, tmp_path):
     (tmp_path / "inner.h").write_text("typedef struct { char c; WIDE w; } Inner;")
     build = compiler('#include "inner.h"', include_dirs=(str(tmp_path),), options=("-DWIDE=long",))

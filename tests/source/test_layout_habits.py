@@ -142,6 +142,7 @@ def test_layouts_that_match(checks, name, given):
         ("One", record(3, "f4", "f4"), r"n is float32"),
         ("One", np.dtype([("n", "i4")]), r"the source has One\.items"),
         ("One", np.dtype([("n", "i4"), ("items", "3f4"), ("end", "i4")]), "end is int32"),
+        ("One", np.dtype([("n", "i4"), ("a", "f4"), ("b", "f4")]), r"nothing for dtype\.b"),
         ("Two", record(3), r"nothing for dtype\.items \(float32\[1\]"),
         ("Pairs", record(5, "f8", "i1"), r"items\[1\] is float64"),
     ],

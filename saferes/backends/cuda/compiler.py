@@ -64,6 +64,7 @@ class CudaBuild(TypeSource):
         self._symbols = _by_name(self._owners)
         self._kernel_names = _by_squeezed(self._symbols)
         self._entries: dict[str, Entry] = {}
+        self._variable_types: dict[str, CType | None] = {}
         variables = {
             symbol: constant
             for output in self._outputs.values()
@@ -123,8 +124,10 @@ class CudaBuild(TypeSource):
             symbol = self.variable(name)
         except ArgumentError:
             return None
-        unit = next(unit for unit, output in self._outputs.items() if symbol in output.variables)
-        return type_of_variable(unit, plain_name(symbol))
+        if symbol not in self._variable_types:
+            unit = next(unit for unit, made in self._outputs.items() if symbol in made.variables)
+            self._variable_types[symbol] = type_of_variable(unit, plain_name(symbol))
+        return self._variable_types[symbol]
 
     def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
         if isinstance(parameter.type, Struct):
