@@ -6,8 +6,10 @@ import weakref
 import numpy as np
 import pytest
 
-from saferes import gpu
+from saferes import gpu, structs
 from saferes.errors import ArgumentError, LayoutError, ReleasedError, UnsupportedError
+from saferes.structs.ctype import Target
+from tests.source.headers import C_STRUCTS, C_TYPES
 
 RECORDS = """
 typedef enum { ADD, DOUBLE = 4 } Action;
@@ -175,3 +177,25 @@ def test_cpp_classes_reach_a_kernel(cuda_s):
     uploaded = cuda_s.upload(span(id=3, data=np.float32([1, 2]), scale=0.5))
     program["scale"](uploaded, threads=1)
     assert uploaded.download().data.tolist() == [1, 3]
+
+
+def test_each_class_comes_back_with_what_was_left_out_as_zero(s):
+    program = s.program(C_TYPES)
+    for name in C_STRUCTS:
+        cls = program.struct(name)
+        back = s.upload(cls()).download()
+        assert type(back) is cls
+        assert not any(structs.pack(back, Target(s.backend)).root_bytes), name
+
+
+def test_a_pointer_in_a_packed_struct(s, device):
+    program = s.program("""
+        typedef struct __attribute__((packed)) { char n; __global float *data; } Span;
+        __kernel void last(__global Span *spans) { spans[1].data[spans[1].n - 1] = 9; }
+    """)
+    span = program.struct("Span", {"data": "n"})
+    spans = s.upload([span(data=np.float32([1])), span(data=np.float32([2, 3]))])
+    if device.real_pointers:
+        program["last"](spans, threads=1)
+    expected = [[1], [2, 9 if device.real_pointers else 3]]
+    assert [each.data.tolist() for each in spans.download()] == expected
