@@ -112,9 +112,9 @@ def _enumerations(structs: list[Struct]) -> str:
             bare = [name] if uses[name] == 1 and not why_no_c_name(name) else []
             number = f"{value}{'u' * (value >= 2**31)}" if value > -(2**31) else f"{value + 1} - 1"
             lines += [f"    {each} = {number}" for each in (f"{enum.name}_{name}", *bare)]
-        text += f"typedef int {enum.name};\n" + ("enum {\n" + ",\n".join(lines) + "\n};\n") * bool(
-            lines
-        )
+        text += f"typedef int {enum.name};\n"
+        if lines:
+            text += "enum {\n" + ",\n".join(lines) + "\n};\n"
     return text
 
 

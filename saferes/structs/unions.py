@@ -25,7 +25,7 @@ def install(spec: StructSpec) -> None:
     if any(not each.init for each in dataclasses.fields(cls) if each.name in members):
         raise ArgumentError(f"{spec.name}: a length or a tag cannot be a member of a union.")
 
-    def __init__(self: Any, **given: Any) -> None:
+    def __init__(self: Any, /, **given: Any) -> None:
         if clash := clashing(spec, [name for name in given if name in members]):
             raise ArgumentError(f"{spec.name}() takes one of {', '.join(clash)}: they share bytes.")
         initialise(self, **(dict.fromkeys(members, _UNSET) | given))

@@ -20,10 +20,10 @@ from saferes.lifetime.release import abandon
 from saferes.native.lock import Lock
 from saferes.runtime.launch.kernel import Kernel, KernelRecord
 from saferes.runtime.launch.launcher import Launcher
+from saferes.runtime.launch.symbols import Symbol
 from saferes.runtime.memory.region import Globals, new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.runtime.resources.buffer import Buffer
 from saferes.source.dialect import common_language, read_sources
 from saferes.source.program_types import ProgramTypes
 from saferes.source.signature import Request
@@ -136,11 +136,11 @@ class Program(SessionResource):
         return iter(self.names)
 
     @overload
-    def symbol(self, name: str, dtype: type[T] | np.dtype[T]) -> Buffer[T]: ...
+    def symbol(self, name: str, dtype: type[T] | np.dtype[T]) -> Symbol[T]: ...
     @overload
-    def symbol(self, name: str, dtype: DTypeLike | type) -> Buffer[Any]: ...
-    def symbol(self, name: str, dtype: Any) -> Buffer[Any]:
-        """A flat view of a CUDA `__device__` or `__constant__` global."""
+    def symbol(self, name: str, dtype: DTypeLike | type = np.uint8) -> Symbol[Any]: ...
+    def symbol(self, name: str, dtype: Any = np.uint8) -> Symbol[Any]:
+        """A flat view of a CUDA `__device__` or `__constant__` global. It also takes a struct."""
         record = self._record
         element = record.state.elements.get(dtype)
         record.state.tidy()
@@ -153,9 +153,12 @@ class Program(SessionResource):
         view = new_view(record.globals, 0, element, (count, *element.inner))
         view.place(span.memory, span.address)
         attach(view, record, name)
-        buffer: Buffer[Any] = new_handle(Buffer, view, True)
-        buffer._parent = self
-        return buffer
+        symbol: Symbol[Any] = new_handle(Symbol, view, True)
+        symbol._parent, symbol._program = self, record
+        symbol._declared = lambda: record.with_compiler(
+            lambda: self._module().build.variable_type(name)
+        )
+        return symbol
 
     def struct(
         self, name: str, lengths: Lengths | None = None, *, tags: Tags | None = None

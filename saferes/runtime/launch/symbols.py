@@ -9,7 +9,7 @@ import numpy as np
 
 from saferes import structs
 from saferes.backends.steps import Copy
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, LayoutError
 from saferes.lifetime.record import Record, depend
 from saferes.lifetime.release import abandon
 from saferes.runtime.memory.region import Globals
@@ -21,7 +21,8 @@ from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.reach import regions_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
-from saferes.structs.ctype import Struct
+from saferes.source.layouts import difference
+from saferes.structs.ctype import CType, without_arrays
 
 T = TypeVar("T", bound=np.generic)
 
@@ -30,7 +31,7 @@ class Symbol(Buffer[T]):
     """What `program.symbol()` gives: a Buffer whose `upload` also takes structs."""
 
     _program: Record
-    _require_layout: Callable[[Struct], None]
+    _declared: Callable[[], CType | None]  # Its type in the source, if that is known.
 
     def upload(
         self, host: Any, *, stream: AnyStream = None, after: After = None, wait: bool = True
@@ -61,7 +62,11 @@ class Symbol(Buffer[T]):
         region, image = self._record, struct._image
         state, program = region.state, region.root()
         require_in(struct._record, state)
-        self._require_layout(image.struct)
+        declared = self._declared()
+        if declared is not None and (reason := difference(without_arrays(declared), image.struct)):
+            raise LayoutError(
+                f"{region.name!r} is not laid out as {image.struct.name} is: {reason}"
+            )
         nbytes = image.struct.size * (1 if image.count is None else image.count)
         if nbytes != region.span_bytes:
             raise ArgumentError(

@@ -4,7 +4,7 @@ from saferes.native.signals cimport answer_signals
 from saferes.native.zeroed cimport Zeroed
 from saferes.structs.mirroring.drafting cimport Draft, MirrorPlan, new_plan
 from saferes.structs.mirroring.parts cimport Part, Parts, Piece
-from saferes.structs.mirroring.placing cimport Placement
+from saferes.structs.mirroring.placing cimport Placing
 from saferes.structs.packing.plan cimport Pointee
 
 cdef Py_ssize_t OUTSIDE, _MAX_PADDING
@@ -13,7 +13,7 @@ cdef object _first
 
 @cython.final
 cdef class Edit(Zeroed):
-    cdef public Placement placement
+    cdef public Placing placement
     cdef public list lent
     cdef Parts _parts
     cdef MirrorPlan _plan

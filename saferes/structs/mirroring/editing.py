@@ -12,7 +12,7 @@ from saferes.structs.block import GUARD, OUTSIDE, FieldError
 from saferes.structs.mirroring import tracing
 from saferes.structs.mirroring.drafting import Draft, new_plan
 from saferes.structs.mirroring.parts import Part, Parts, Piece
-from saferes.structs.mirroring.placing import Placement
+from saferes.structs.mirroring.placing import Placing
 from saferes.structs.packing.plan import Pointee
 
 _MAX_PADDING = 4096  # Neighbours that are nearer than this go in one copy.
@@ -22,7 +22,7 @@ _first = itemgetter(0)
 class Edit(Zeroed):
     """`objects` is empty for all that the root reaches."""
 
-    placement: Placement
+    placement: Placing
     lent: list[Any]
 
     def __init__(
@@ -36,7 +36,7 @@ class Edit(Zeroed):
                 unknown = self._draft(root, pointee, objects, apart)
             except FieldError as error:
                 raise tracing.refusal(plan, pointee, error) from None
-            self.placement = Placement(plan)
+            self.placement = Placing(plan)
             if not self.placement.homeless:
                 break
             apart += self.placement.homeless

@@ -10,7 +10,7 @@ cdef Py_ssize_t _SLACK
 
 
 @cython.final
-cdef class Placement(Zeroed):
+cdef class Placing(Zeroed):
     cdef public MirrorPlan plan
     cdef public Parts parts
     cdef public Py_ssize_t top, root_room

@@ -13,7 +13,7 @@ from saferes.structs.packing.plan import Pointee
 _SLACK = 64  # An array keeps its room unless it needs under a quarter of it, by more than this.
 
 
-class Placement(Zeroed):
+class Placing(Zeroed):
     plan: MirrorPlan
     parts: Parts
     drafts: list[Draft]

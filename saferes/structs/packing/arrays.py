@@ -15,6 +15,7 @@ from saferes.structs.packing.plan import Codec, Plan, Pointee
 from saferes.structs.packing.reading import Reading
 
 _ndarray = np.ndarray
+_TEXT = (str, bytes)
 
 
 class ListPointee(Pointee):
@@ -44,7 +45,7 @@ class ListPointee(Pointee):
 
 
 def _same(a: object, b: object) -> bool:
-    return a is b or (isinstance(a, (str, bytes)) and a == b)
+    return a is b or (isinstance(a, _TEXT) and a == b)
 
 
 class InlineListCodec(Codec):
