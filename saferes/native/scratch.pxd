@@ -9,9 +9,11 @@ cdef class Scratch:
     cdef bytearray _data
     cdef readonly Py_ssize_t size
 
+    cdef int expect(self, Py_ssize_t size) except -1
     cpdef int extend(self, Py_ssize_t size) except -1
     cdef char *_room(self, Py_ssize_t at, Py_ssize_t nbytes) except NULL
     cpdef int set_integer(self, Py_ssize_t at, Py_ssize_t size, number) except -1
+    cdef int set_small(self, Py_ssize_t at, Py_ssize_t size, long long number) except -1
     cdef int set_real(self, Py_ssize_t at, Py_ssize_t size, double number) except -1
     cpdef int set_bytes(self, Py_ssize_t at, bytes data) except -1
     cdef int set_array(self, Py_ssize_t at, Py_ssize_t nbytes, array) except -1

@@ -21,12 +21,17 @@ class Scratch:
         self._data = bytearray()
         self.size = 0
 
+    def expect(self, size: int) -> None:
+        """It is going to be about that large."""
+
     def extend(self, size: int) -> None:
         self._data += bytes(size - self.size)
         self.size = size
 
     def set_integer(self, at: int, size: int, number: int) -> None:
         self._data[at : at + size] = number.to_bytes(size, "little", signed=number < 0)
+
+    set_small = set_integer  # For a number that compiled code has in a C integer.
 
     def set_real(self, at: int, size: int, number: float) -> None:
         """Raises `OverflowError`."""

@@ -38,9 +38,14 @@ cdef class Scratch:
     def __cinit__(self):
         self._data = bytearray()
 
+    cdef int expect(self, Py_ssize_t size) except -1:
+        if size > len(self._data):
+            PyByteArray_Resize(self._data, size)
+        return 0
+
     cpdef int extend(self, Py_ssize_t size) except -1:
         if size > len(self._data):
-            PyByteArray_Resize(self._data, max(size, 2 * len(self._data), 64))
+            self.expect(max(size, 2 * len(self._data), 64))
         if size > self.size:
             memset(PyByteArray_AS_STRING(self._data) + self.size, 0, size - self.size)
             self.size = size
@@ -52,11 +57,13 @@ cdef class Scratch:
         return PyByteArray_AS_STRING(self._data) + at
 
     cpdef int set_integer(self, Py_ssize_t at, Py_ssize_t size, number) except -1:
-        cdef unsigned long long word = PyLong_AsUnsignedLongLongMask(number)
+        return self.set_small(at, size, <long long>PyLong_AsUnsignedLongLongMask(number))
+
+    cdef int set_small(self, Py_ssize_t at, Py_ssize_t size, long long number) except -1:
         if size == 4:  # With a constant size, this is one instruction.
-            memcpy(self._room(at, 4), &word, 4)
+            memcpy(self._room(at, 4), &number, 4)
         else:
-            memcpy(self._room(at, size), &word, size)
+            memcpy(self._room(at, size), &number, size)
         return 0
 
     cdef int set_real(self, Py_ssize_t at, Py_ssize_t size, double number) except -1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from typing import Any
 
 
 class Column:
@@ -16,21 +17,32 @@ class Column:
         self._numbers.append(number)
         self.count += 1
 
+    def pop(self) -> int:
+        self.count -= 1
+        return self._numbers.pop()
+
     def get(self, index: int) -> int:
         return self._numbers[index]
 
     def set(self, index: int, number: int) -> None:
         self._numbers[index] = number
 
-    def to_bytes(self) -> bytes:
-        return self._numbers.tobytes()
+    def view(self) -> memoryview:
+        """Its bytes. It cannot grow while they are in use."""
+        return memoryview(self._numbers).cast("B")
 
 
 class IdentityTable:
-    """Numbers pairs of objects from 1, by identity. The caller keeps the objects alive."""
+    """Numbers pairs of objects from 1, by identity. Only it may change its two lists."""
 
     def __init__(self) -> None:
+        self.firsts: list[Any] = [None]
+        self.seconds: list[Any] = [None]
         self._numbers: dict[tuple[int, int], int] = {}
 
     def number(self, first: object, second: object) -> int:
-        return self._numbers.setdefault((id(first), id(second)), len(self._numbers) + 1)
+        number = self._numbers.setdefault((id(first), id(second)), len(self.firsts))
+        if number == len(self.firsts):
+            self.firsts.append(first)
+            self.seconds.append(second)
+        return number

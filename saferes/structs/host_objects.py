@@ -67,13 +67,14 @@ def has_field(value: Any, name: str) -> bool:
     return name in value if isinstance(value, Mapping) else hasattr(value, name)
 
 
-def missing(value: object, name: str, error: Exception) -> BadValueError:
+def missing(value: object, name: str, error: Exception, may_count: bool) -> BadValueError:
     if kinds.spec_of(type(value)):
         return BadValueError("the field has no value.")
     if isinstance(error, AttributeError) and error.name not in (name, None):
         return BadValueError(f"reading it failed: {error}.")
+    advice = " If that is a length or a tag, name it in lengths= or tags=." * may_count
     what = "attribute" if isinstance(error, AttributeError) else "key"
-    return BadValueError(f"this {type(value).__name__} has no {what} {name!r}.")
+    return BadValueError(f"this {type(value).__name__} has no {what} {name!r}.{advice}")
 
 
 def position_among(specs: tuple[StructSpec, ...], value: object) -> int:

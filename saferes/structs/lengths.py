@@ -54,7 +54,7 @@ def named_pointers(
             raise ArgumentError(
                 f"{role}= names {key!r}, which is no pointer in "
                 f"{' or '.join(root.name for root in roots[:3]) or 'a struct'}. "
-                f"Its pointers are: {listed or 'none'}."
+                f"Its pointers are: {listed or 'none'}. Only tags= leads behind a void *."
             )
         for struct, member in found:
             if steps or (struct, name) not in taken:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from saferes.errors import ArgumentError
-from saferes.structs.ctype import Array, CType, Member, Pointer, Struct, overlapping_groups
-from saferes.structs.lengths import is_integer, named_pointers
+from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, overlapping_groups
+from saferes.structs.lengths import end_of, is_integer, named_pointers
 
 Tags = Mapping[str, tuple[str, Sequence[str]]]
 
@@ -55,9 +56,26 @@ def tags_from(tags: Tags | None, roots: Sequence[Struct], types: Mapping[str, CT
                 "of its own, and an array of pointers needs a pointer to those. "
                 f"{struct.name} has {', '.join(able) or 'none'}."
             )
+        _require_order(where, struct, rule)
         if rules.setdefault((struct, member.name), rule) != rule:
             raise ArgumentError(f"tags= names {struct.name}.{member.name} twice.")
     return rules
+
+
+def _require_order(where: str, struct: Struct, rule: TagRule) -> None:
+    """If the tag is an enum that has a constant named for a struct, the two must agree."""
+    tag = end_of(next(each.type for each in struct.members if each.name == rule.field))
+    constants = tag.enum.constants if isinstance(tag, Scalar) and tag.enum else ()
+    for position, option in enumerate(rule.options):
+        pattern = rf"(?i)(.*_|k)?{'_?'.join(map(re.escape, option.name.replace('_', '')))}"
+        named = {name: value for name, value in constants if re.fullmatch(pattern, name)}
+        if named and position not in named.values():
+            name, value = next(iter(named.items()))
+            raise ArgumentError(
+                f"{where}: a tag is the position in the list, so {option.name} would get "
+                f"{position}, and the source has {name} = {value}. List the structs in the "
+                "enum's order. If it does not count from 0, leave tags= out and set the field."
+            )
 
 
 def _able_to_tell(where: str, struct: Struct, pointer: Member) -> list[str]:

@@ -136,11 +136,13 @@ def number_of(dtype: np.dtype[Any], value: Any) -> Any:
 
 
 def enum_number(enum: type[IntEnum], dtype: np.dtype[Any], value: Any) -> int:
-    """The member of another enum goes by its name, if `enum` has that."""
-    if isinstance(value, Enum) and value.name in enum.__members__:
-        return int(enum[value.name])
-    if isinstance(value, Enum) and not isinstance(value, int):
-        raise BadValueError(f"{enum.__name__} has no {value.name}: {', '.join(enum.__members__)}.")
+    """Text and the member of another enum go by their names, if `enum` has those."""
+    name = value.name if isinstance(value, Enum) else value
+    if isinstance(name, str) and name in enum.__members__:
+        return int(enum[name])
+    if isinstance(value, Enum | str) and not isinstance(value, int):
+        known = ", ".join(enum.__members__)
+        raise BadValueError(f"{enum.__name__} has no {name!r}. It has {known}.")
     if not isinstance(value, _INTEGERS):
         raise expected(enum.__name__, value)
     return int(number_of(dtype, value))
@@ -315,11 +317,6 @@ def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
             f"the view does not start at a multiple of {alignment} bytes, as its elements must. "
             "Slice it at whole elements, or copy_from() it into a new Buffer."
         )
-
-
-def require_countable(dtype: np.dtype[Any], count: int) -> None:
-    if count > range_of(dtype)[1]:
-        raise BadValueError(f"the length {count:,} does not fit {dtype}. Use a wider integer.")
 
 
 def _require_fields(wanted: np.dtype[Any], given: np.dtype[Any], where: str) -> None:

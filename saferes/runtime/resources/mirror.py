@@ -69,7 +69,7 @@ class Mirror(DeviceStruct[S]):
             elif objects:
                 raise self._interrupted()
             else:
-                self._start(scope_of(record), None, progress, points)
+                self._start(scope_of(record), record.name, progress, points)
         finally:
             self._lock.leave()
 
@@ -186,7 +186,7 @@ class Mirror(DeviceStruct[S]):
         parts = Parts(self._loans.setting().gap)
         edit = self._edit(parts, ())
         capacity = capacity_for(edit.placement.new_pieces, edit.placement.top)
-        region = self._new_block(scope, capacity, name or (self._record and self.name), stream)
+        region = self._new_block(scope, capacity, name, stream)
         try:
             for offset, data in edit.writes(region.address, scope.state.target.real_pointers):
                 array = np.frombuffer(data, np.uint8)

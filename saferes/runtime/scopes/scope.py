@@ -153,7 +153,7 @@ class Scope(Owner):
         self, value: S, *, lengths: structs.Lengths | None = None, **place: Unpack[Placement]
     ) -> DeviceStruct[S]: ...
     @overload
-    def upload(
+    def upload(  # type: ignore[overload-overlap]
         self,
         value: list[S] | tuple[S, ...],
         dtype: type[S] | None = None,
@@ -162,15 +162,13 @@ class Scope(Owner):
         **place: Unpack[Placement],
     ) -> DeviceStruct[list[S]]: ...
     @overload
-    def upload(  # type: ignore[overload-overlap]
-        self, value: list[Any], dtype: type[C], **place: Unpack[Placement]
-    ) -> DeviceStruct[list[C]] | Any: ...
+    def upload(self, value: list[Any], dtype: type[C], **place: Unpack[Placement]) -> Any: ...
     @overload
     def upload(
         self, value: ArrayLike, dtype: Typed[T], **place: Unpack[Placement]
     ) -> Buffer[T]: ...
     @overload
-    def upload(
+    def upload(  # type: ignore[overload-overlap]
         self, value: ArrayLike, dtype: Untyped | None = None, **place: Unpack[Placement]
     ) -> Buffer[Any]: ...
     @overload

@@ -117,7 +117,7 @@ class Assignment:
         if earlier is not None and list(map(id, earlier)) == list(map(id, items)):
             return old
         is_matrix = isinstance(old, np.ndarray) and old.ndim > 1 and len(old) == len(items)
-        if is_matrix and all(map(np.shares_memory, items, old)):
+        if is_matrix and all(map(np.shares_memory, items, earlier or ())):
             return old  # Its rows are views, which are written in place.
         if found.is_inline or not isinstance(old, MutableSequence):
             return items

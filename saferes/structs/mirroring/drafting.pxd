@@ -24,7 +24,7 @@ cdef class Draft(Zeroed):
 cdef class MirrorPlan(Plan):
     cdef public Parts parts
     cdef public bint is_whole
-    cdef public list drafts, kept
+    cdef public list drafts, given, kept
     cdef Draft _draft
     cdef Py_ssize_t _first_reached
 

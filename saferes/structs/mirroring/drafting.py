@@ -36,12 +36,15 @@ class MirrorPlan(Plan):
     parts: Parts
     is_whole: bool
     drafts: list[Draft]
+    given: list[int]  # The entries of the objects that were pushed.
     kept: list[Part]  # The lists and arrays that it passed over.
     _draft: Draft
     _first_reached: int  # The entries before this are the given objects and their own arrays.
 
     def draft_over(self, part: Part) -> None:
-        entry = self.meet(part.value, part.pointee)
+        self.filling = self.counts.count  # If it is a bad array, it is at fault.
+        self.given.append(self.filling)
+        self.given[-1] = entry = self.meet(part.value, part.pointee)
         if part.pointee.is_struct:
             self.offsets.set(entry, 0)
             self.fill(entry, self.reserve(part.pointee.size, 1), part.value)
@@ -64,10 +67,9 @@ class MirrorPlan(Plan):
             draft.is_large = draft.nbytes() >= LARGE_BYTES and draft.pointee.is_array
             if not draft.is_large:
                 draft.at = self.reserve(draft.nbytes() or 1, 1)
-                draft.pointee.fill(self, draft.at, self.contents[entry])
+                draft.pointee.copy(self, draft.at, self.contents[entry], draft.count)
 
     def fill_loose(self, entry: int, struct: Pointee) -> None:
-        assert self.values is not None
         if self.is_whole or self.parts.home(self.values[entry], struct, None) is None:
             Plan.fill_loose(self, entry, struct)
 
@@ -76,12 +78,14 @@ class MirrorPlan(Plan):
             self._draft = self._begin(entry, at)
             Plan.fill(self, entry, at, contents)
 
+    def filled(self) -> list[tuple[int, int]]:
+        return [(draft.entry, draft.at) for draft in self.drafts]
+
     def _is_kept(self, entry: int) -> bool:
         """What a new object shares with others may have been written by kernels."""
         pointee = self.pointees[entry]
         if self.is_whole or pointee.is_struct or not 0 < self._first_reached <= entry:
             return False
-        assert self.values is not None
         known = self.parts.home(self.values[entry], pointee, None)
         if known is None or known.piece.count != self.counts.get(entry):
             return False
@@ -89,7 +93,6 @@ class MirrorPlan(Plan):
         return True
 
     def _begin(self, entry: int, at: int) -> Draft:
-        assert self.values is not None
         draft = Draft.__new__(Draft)
         draft.entry, draft.value, draft.pointee = entry, self.values[entry], self.pointees[entry]
         draft.at, draft.count = at, self.counts.get(entry)
@@ -116,4 +119,5 @@ class MirrorPlan(Plan):
 def new_plan(parts: Parts, wrap: Any, is_whole: bool) -> MirrorPlan:
     plan = MirrorPlan(0, wrap)
     plan.parts, plan.is_whole, plan.drafts, plan.kept = parts, is_whole, [], []
+    plan.given = []
     return plan

@@ -53,7 +53,6 @@ class Placing(Zeroed):
 
     def home(self, entry: int) -> Part | None:
         """Where the pointers to an entry are going to lead."""
-        assert self.plan.values is not None
         pointee, draft = self.plan.pointees[entry], self._by_entry.get(entry)
         if draft is not None and not pointee.is_struct:
             return draft.part
@@ -158,7 +157,7 @@ class Placing(Zeroed):
         return piece
 
     def _place_inner(self, draft: Draft) -> None:
-        assert self.plan.values is not None and draft.inner is not None
+        assert draft.inner is not None
         piece = draft.part.piece
         for offset, entry in draft.inner:
             value, struct = self.plan.values[entry], self.plan.pointees[entry]
@@ -209,5 +208,4 @@ class Placing(Zeroed):
                     self._note_homeless(entry)
 
     def _note_homeless(self, entry: int) -> None:
-        assert self.plan.values is not None
         self.homeless.append((self.plan.values[entry], self.plan.pointees[entry]))

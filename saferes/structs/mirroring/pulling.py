@@ -16,6 +16,7 @@ from saferes.structs.mirroring.parts import Part, Parts, Piece, new_part
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.claims import Claim
 from saferes.structs.packing.graphs import spoiled
+from saferes.structs.packing.lending import Lender
 from saferes.structs.packing.plan import Codec, Pointee
 from saferes.structs.packing.pointers import PointerCodec
 from saferes.structs.packing.reading import Reading
@@ -119,8 +120,8 @@ class Findings:
         if pointee is None:
             self.links.append((at, None))
             return None
-        if pointee is codec.forms.lender:
-            self.links.append((at, codec.forms.lender.lent_at(reading, at)))
+        if isinstance(pointee, Lender):
+            self.links.append((at, pointee.lent_at(reading, at)))
             return codec.lent_at(reading, at, claim)
         count = codec.count_at(reading, offset, pointee, claim)
         if pointee.is_struct:

@@ -110,15 +110,23 @@ def path_of(parts: Parts, part: Part) -> str:
 
 
 def refusal(plan: MirrorPlan, root: Pointee, error: FieldError) -> ArgumentError:
-    def begin(entry: int) -> list[str]:
-        assert plan.values is not None
-        part = plan.parts.home(plan.values[entry], plan.pointees[entry], None)
-        return [_root_name(root)] if part is None else steps_to(plan.parts, part)
+    def part_of(entry: int) -> Part | None:
+        return plan.parts.home(plan.values[entry], plan.pointees[entry], None)
 
-    return refused(steps_to_fault(plan, begin), error)
+    def is_start(entry: int) -> bool:
+        return entry == 1 if plan.is_whole else entry in plan.given
+
+    entry, steps = steps_to_fault(plan, is_start)
+    part = None if plan.is_whole else part_of(entry)
+    return refused((steps_to(plan.parts, part) if part else [_root_name(root)]) + steps, error)
 
 
 def not_in_mirror(value: object) -> ArgumentError:
+    if isinstance(value, list | tuple | set) and not hasattr(value, "_fields"):
+        return ArgumentError(
+            f"this {type(value).__name__} is not in the mirror. "
+            "Give the objects one by one, as in push(*objects)."
+        )
     return ArgumentError(
         f"this {type(value).__name__} is not in the mirror: it is new, or it was dropped. "
         "To add it, push an object that is in the mirror and that leads to it."
@@ -126,7 +134,7 @@ def not_in_mirror(value: object) -> ArgumentError:
 
 
 def require_met(plan: MirrorPlan, values: list[Any]) -> None:
-    met = set(map(id, (plan.values or [])[1:]))
+    met = set(map(id, plan.values[1:]))
     for value in values:
         if id(value) not in met:
             raise not_in_mirror(value)

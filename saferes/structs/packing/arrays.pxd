@@ -2,8 +2,10 @@ cimport cython
 
 from saferes.native.scratch cimport row_length
 from saferes.native.signals cimport answer_signals
+from saferes.native.tables cimport Column
 from saferes.structs.packing.claims cimport Claim
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
+from saferes.structs.packing.pointers cimport PointerCodec
 from saferes.structs.packing.reading cimport Reading
 
 cdef object _ndarray
@@ -13,6 +15,7 @@ cdef object _ndarray
 cdef class ListPointee(Pointee):
     cdef public object kind
     cdef public Codec codec
+    cdef PointerCodec _pointer
 
 
 @cython.final
@@ -45,8 +48,7 @@ cdef class ArrayPointee(Pointee):
     @cython.locals(count=Py_ssize_t)
     cpdef enter(self, Plan plan, value)
 
-    @cython.locals(count=Py_ssize_t)
-    cpdef fill(self, Plan plan, Py_ssize_t at, contents)
+    cdef copy(self, Plan plan, Py_ssize_t at, contents, Py_ssize_t count)
 
 
 @cython.final

@@ -8,10 +8,12 @@ import numpy as np
 
 from saferes.native.scratch import row_length
 from saferes.native.signals import answer_signals
+from saferes.native.tables import Column
 from saferes.structs import kinds, values
 from saferes.structs.block import FieldError
 from saferes.structs.packing.claims import Claim
 from saferes.structs.packing.plan import Codec, Plan, Pointee
+from saferes.structs.packing.pointers import PointerCodec
 from saferes.structs.packing.reading import Reading
 
 _ndarray = np.ndarray
@@ -19,16 +21,26 @@ _TEXT = (str, bytes)
 
 
 class ListPointee(Pointee):
-    """Of structs or of pointers."""
+    """Of structs, or of pointers. Those are met at once, and its contents are their entries."""
 
     def __init__(self, kind: kinds.Items, codec: Codec) -> None:
         self.kind, self.codec = kind, codec
+        self._pointer = codec if isinstance(codec, PointerCodec) else None
 
     def enter(self, plan: Plan, value: Any) -> None:
-        plan.add_list(self, tuple(values.items_of(self.kind, value)))
+        items = tuple(values.items_of(self.kind, value))
+        if self._pointer is None:
+            plan.add_list(self, items, len(items))
+        else:
+            entries = Column()
+            plan.add_list(self, entries, len(items))
+            self._pointer.meet_all(plan, items, entries)
 
     def fill(self, plan: Plan, at: int, contents: Any) -> None:
-        _put_items(plan, at, contents, self.codec, self.size)
+        if self._pointer is None:
+            _put_items(plan, at, contents, self.codec, self.size)
+        else:
+            self._pointer.link_all(plan, at, contents)
 
     def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
         made, key = reading.made(self), (offset, count)
@@ -90,28 +102,26 @@ class ArrayPointee(Pointee):
     """Of numbers, or of structs without pointers that are no host objects."""
 
     def __init__(self, number: kinds.Number, as_list: bool) -> None:
-        self.number, self.as_list = number, as_list
-        self.is_leaf = self.is_array = True
+        self.number, self.as_list, self.is_array = number, as_list, True
         self._row_dtype = number.dtype if number.lanes == 1 else None
 
     def enter(self, plan: Plan, value: Any) -> None:
         count = row_length(value, self._row_dtype) if type(value) is _ndarray else -1
         if count < 0:
-            value = values.array_of(self.number, value)
+            value = np.asarray(values.array_of(self.number, value))
             shape = value.shape[:-1] if self.number.lanes > 1 else value.shape
             count = value.size // self.number.lanes
             if len(shape) != 1:
                 plan.shapes[plan.counts.count] = shape
-        plan.add_leaf((value, count), count)
+        plan.add_leaf(self, value, count)
 
-    def fill(self, plan: Plan, at: int, contents: Any) -> None:
-        array, count = contents
-        if type(array) is not _ndarray or row_length(array, self._row_dtype) < 0:
-            array = self.device_bytes(contents)
-        plan.scratch.set_array(at, count * self.size, array)
+    def copy(self, plan: Plan, at: int, contents: Any, count: int) -> None:
+        if row_length(contents, self._row_dtype) < 0:
+            contents = self.device_bytes(contents)
+        plan.scratch.set_array(at, count * self.size, contents)
 
     def device_bytes(self, contents: Any) -> Any:
-        return values.device_bytes(contents[0], self.number, self.size)
+        return values.device_bytes(contents, self.number, self.size)
 
     def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
         made, key = reading.made(self), (offset, count)
@@ -125,19 +135,19 @@ class ArrayPointee(Pointee):
 
 class TextPointee(Pointee):
     def __init__(self, kind: kinds.Text) -> None:
-        self.kind, self.is_leaf, self.ending = kind, True, 1
+        self.kind, self.ending = kind, 1
 
     def enter(self, plan: Plan, value: Any) -> None:
         encoded = values.encode(self.kind, value)
-        plan.add_leaf(encoded, len(encoded))
+        plan.add_leaf(self, encoded, len(encoded))
 
-    def fill(self, plan: Plan, at: int, contents: Any) -> None:
+    def copy(self, plan: Plan, at: int, contents: Any, count: int) -> None:
         plan.scratch.set_bytes(at, contents)
 
     def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
         made, key = reading.made(self), (offset, count)
         if key not in made:
-            text = reading.data[offset : offset + count].tobytes()
+            text: Any = reading.data[offset : offset + count].tobytes()
             if self.kind.form is str:
                 text = text.partition(b"\0")[0].decode(errors="surrogateescape")
             made[key] = text

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from saferes.structs.block import FieldError, Formula, Rule, count_by
+from saferes.native.tables import Column
+from saferes.structs.block import FieldError, Formula, Lent, Rule, count_by
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.plan import Plan
 from saferes.structs.packing.pointers import PointerCodec
@@ -56,9 +57,11 @@ def _check(
         says = "must have" if isinstance(rule, int) else f"{_shown(rule)} is"
         raise BadValueError(f"it has {count:,} {unit}, and {says} {wanted:,}.")
     if levels[1:] and isinstance(pointee, ListPointee) and isinstance(pointee.codec, PointerCodec):
-        for index, item in enumerate(plan.contents[entry]):
+        for index in range(count):
             try:
-                _check(plan, pointee.codec, pointee.codec.meet(plan, item), levels[1:], read, index)
+                _check(
+                    plan, pointee.codec, plan.contents[entry].get(index), levels[1:], read, index
+                )
             except FieldError as error:
                 error.steps.append(f"[{index}]")
                 raise
@@ -72,10 +75,10 @@ def _count_in(
         data = plan.scratch.bytes_from(owner + field.offset, field.size)
         return int.from_bytes(data, "little", signed=field.is_signed)
     entry = entries.get(field.offset, 0)
-    if row >= plan.counts.get(entry) or not plan.pointees[entry].is_leaf:
-        raise BadValueError(f"{name!r} must be a host array with the length of each row.")
     contents = plan.contents[entry]
-    return int(contents[row] if isinstance(contents, list) else contents[0].flat[row])
+    if row >= plan.counts.get(entry) or isinstance(contents, Lent):
+        raise BadValueError(f"{name!r} must be a host array with the length of each row.")
+    return int(contents.get(row) if isinstance(contents, Column) else contents.flat[row])
 
 
 def _shown(rule: Rule) -> str:

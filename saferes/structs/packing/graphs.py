@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class GraphImage(StructImage):
         try:
             fill_blanks(reading)
         except FieldError as error:
-            node = reading.blanks[0][0]
+            node = reading.at_work
             steps = self._steps_to(root, lambda value: value is node) or [type(node).__name__]
             raise spoiled(steps, error) from None
         return root
@@ -81,21 +82,18 @@ def refused(steps: list[str], error: FieldError) -> ArgumentError:
     return ArgumentError(f"{paths.joined([*steps, *reversed(error.steps)])}: {error}")
 
 
-def steps_to_fault(plan: Plan, begin: Callable[[int], list[str]]) -> list[str]:
-    """To the entry that was being filled. `begin` has the way to one that no pointer led to."""
-    fills = _numbers(plan.fills).reshape(-1, 2).tolist()
-    order = sorted(range(len(fills)), key=lambda index: fills[index][1])
-    starts = [fills[index][1] for index in order]
-    slots = dict(zip(*(_numbers(each)[::-1].tolist() for each in (plan.targets, plan.slots))))  # noqa: B905
-    index, steps = len(fills) - 1, list[str]()
-    while index >= 0 and (slot := slots.get(fills[index][0])) is not None:
-        earlier = order[bisect_right(starts, slot) - 1]
-        if earlier >= index:  # A cycle leads back to where the plan began.
-            break
-        index = earlier
-        holder = plan.pointees[fills[index][0]]
-        steps += paths.steps_in(holder.item, not holder.is_struct, slot - fills[index][1])[::-1]
-    return begin(fills[index][0] if fills else 1) + steps[::-1]
+def steps_to_fault(plan: Plan, is_start: Callable[[int], bool]) -> tuple[int, list[str]]:
+    """An entry that the plan started from, and the steps from there to the one at work."""
+    places = sorted(plan.filled(), key=itemgetter(1))
+    slots: dict[int, int] = {}
+    for link in range(plan.slots.count):
+        slots.setdefault(plan.targets.get(link), plan.slots.get(link))
+    entry, steps = plan.filling or 1, list[str]()
+    while not is_start(entry) and (slot := slots.pop(entry, None)) is not None:
+        entry, at = places[bisect_right(places, slot, key=itemgetter(1)) - 1]
+        holder = plan.pointees[entry]
+        steps += paths.steps_in(holder.item, not holder.is_struct, slot - at)[::-1]
+    return entry, steps[::-1]
 
 
 def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> Packed:
@@ -105,12 +103,13 @@ def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> P
         plan.run()
     except FieldError as error:
         name = paths.root_name(schema.spec.name)
-        raise refused(steps_to_fault(plan, lambda _: [name]), error) from None
+        _, steps = steps_to_fault(plan, lambda entry: entry == 1)
+        raise refused([name, *steps], error) from None
     large = plan.place_leaves()
     head = np.frombuffer(plan.scratch.finish(), np.uint8)
     block = PackedBlock(setting.target, len(head), gap=plan.gap, tagged=plan.tagged)
     packed = Packed(new_image(schema, plan.counts.get(1) if is_list else None, block), head)
-    offsets = _numbers(plan.offsets).copy()
+    offsets = _numbers(plan.offsets)
     placed = [(each, _numbers(pairs)) for each, pairs in plan.placed.items()]
     for entry in large:
         pointee, count = plan.pointees[entry], plan.counts.get(entry)
@@ -135,15 +134,14 @@ def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> P
 
 def _add_pointers(plan: Plan, offsets: Offsets, packed: Packed, setting: Setting) -> None:
     slots, entries = _numbers(plan.slots), _numbers(plan.targets)
-    targets = offsets[entries]
-    if targets.min() < 0:
+    if offsets.min() < 0:
         setting.require_real_pointers(packed.image.label)
-        outside = targets < 0
+        outside = offsets[entries] < 0
         lent = [plan.contents[entry] for entry in entries[outside].tolist()]
         packed.image.block.lent = dict(zip(slots[outside].tolist(), lent, strict=True))
-        slots, targets = slots[~outside], targets[~outside]
-    packed.add_pointers(slots, targets)
+        slots, entries = slots[~outside], entries[~outside]
+    packed.add_pointers(slots, offsets.take(entries, out=entries, mode="clip"))
 
 
 def _numbers(column: Column) -> Offsets:
-    return np.frombuffer(column.to_bytes(), np.int64)
+    return np.frombuffer(column.view(), np.int64)

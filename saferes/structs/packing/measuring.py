@@ -2,97 +2,81 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from saferes.native.signals import answer_signals
+import numpy as np
+
+from saferes.native.tables import Column
 from saferes.native.zeroed import Zeroed
 from saferes.structs import values
-from saferes.structs.block import FieldError
-from saferes.structs.packing.claims import Claim, CountingField
-from saferes.structs.packing.numbers import IntegerCodec
+from saferes.structs.packing.claims import CountingField
 from saferes.structs.packing.plan import Plan, Pointee
 from saferes.structs.packing.pointers import PointerCodec
-from saferes.structs.packing.reading import Reading
 
 
 class Gauge(Zeroed):
-    """The length or the tag of one pointer, as an `integer`."""
+    """The length or the tag of one pointer, as the integer in `field`."""
 
-    def __init__(self, pointer: PointerCodec, integer: IntegerCodec, is_tag: bool) -> None:
-        self.pointer, self.integer, self.is_tag = pointer, integer, is_tag
+    def __init__(
+        self, field: CountingField, dtype: np.dtype[Any], pointer: PointerCodec, is_tag: bool
+    ) -> None:
+        self.field, self.pointer, self._dtype, self._is_tag = field, pointer, dtype, is_tag
+        low, high = values.range_of(dtype)
+        self._low, self._high = max(low, -1), min(high, sys.maxsize)
 
     def of(self, plan: Plan, entry: int) -> int:
-        if not self.is_tag:
-            return self.pointer.length_of(plan, entry)
-        return self.pointer.forms.pointees.index(plan.pointees[entry]) if entry else -1
-
-    def require_fit(self, number: int) -> None:
-        if number > self.integer.high:
-            values.require_countable(self.integer.dtype, number)
-        if number < 0 and self.integer.dtype.kind != "i":
-            raise values.BadValueError("the tag of None is -1. Use a signed integer.")
+        if not self._is_tag:
+            number = self.pointer.length_of(plan, entry)
+        else:
+            number = self.pointer.forms.pointees.index(plan.pointees[entry]) if entry else -1
+        if not self._low <= number <= self._high:
+            error = values.BadValueError(
+                f"the length {number:,} does not fit {self._dtype}. Use a wider integer."
+                if number > 0
+                else f"the tag of None is -1, which does not fit {self._dtype}."
+            )
+            error.steps.append("." + self.field.name)
+            raise error
+        return number
 
 
 class RowGauge(Pointee):
     """Their array for the rows of a list. It is shared as the list is."""
 
-    def __init__(self, gauge: Gauge) -> None:
-        self.gauge, self.is_leaf = gauge, True
-
     def enter(self, plan: Plan, value: Any) -> None:
-        """It is met after its rows, which give its contents."""
-        plan.add_leaf(None, 0)
+        plan.add_leaf(self, None, 0)
 
-    def fill(self, plan: Plan, at: int, contents: Any) -> None:
-        for index in range(len(contents)):
-            plan.scratch.set_integer(at + index * self.size, self.size, contents[index])
-
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
-        raise NotImplementedError
+    def copy(self, plan: Plan, at: int, contents: Any, count: int) -> None:
+        numbers = contents
+        for index in range(count):
+            plan.scratch.set_small(at + index * self.size, self.size, numbers.get(index))
 
 
 class MeasureWriter(Zeroed):
-    """`rows` is there for a field that has a number for each row, and `inline` is their kind."""
+    """`rows` is there for a field that has a number for each row, and `kind` is their list's."""
 
-    def __init__(
-        self, field: CountingField, gauge: Gauge, rows: RowGauge | None, of: str, inline: Any
-    ) -> None:
-        self._field, self._gauge, self._rows = field, gauge, rows
-        self._of, self._inline = of, inline
+    def __init__(self, gauge: Gauge, rows: RowGauge | None, kind: Any) -> None:
+        self._gauge, self._rows, self._kind = gauge, rows, kind
 
     def put(self, plan: Plan, owner: int, value: Any, entry: int) -> None:
         """`value` and `entry` are of the measured field."""
-        slot = owner + self._field.offset
+        field = self._gauge.field
         if self._rows is None:
             number = self._gauge.of(plan, entry)
             if number:  # Another pointer may stand in for one that is None.
-                self._require_fit(number)
-                plan.scratch.set_integer(slot, self._field.size, number)
+                plan.scratch.set_small(owner + field.offset, field.size, number)
         elif value is not None:
             own = plan.meet(value, self._rows)
             if plan.contents[own] is None:
-                items = values.items_of(self._inline, value) if not entry else plan.contents[entry]
-                plan.contents[own] = numbers = self._of_rows(plan, tuple(items))
-                plan.counts.set(own, len(numbers))
-            plan.link(slot, own)
+                plan.contents[own] = numbers = self._of_rows(plan, value, entry)
+                plan.counts.set(own, numbers.count)
+            plan.link(owner + field.offset, own)
 
-    def _of_rows(self, plan: Plan, items: tuple[Any, ...]) -> list[int]:
-        numbers: list[int] = []
-        try:
-            for item in items:
-                answer_signals()
-                numbers.append(self._gauge.of(plan, self._gauge.pointer.meet(plan, item)))
-        except FieldError as error:
-            error.steps += [f"[{len(numbers)}]", "." + self._of]
-            raise
-        if numbers:
-            self._require_fit(max(numbers))
-            self._require_fit(min(numbers))
+    def _of_rows(self, plan: Plan, value: Any, entry: int) -> Column:
+        entries, numbers = plan.contents[entry] if entry else Column(), Column()
+        if not entry:  # An inline list is no entry.
+            self._gauge.pointer.meet_all(plan, tuple(values.items_of(self._kind, value)), entries)
+        for index in range(entries.count):
+            numbers.append(self._gauge.of(plan, entries.get(index)))
         return numbers
-
-    def _require_fit(self, number: int) -> None:
-        try:
-            self._gauge.require_fit(number)
-        except FieldError as error:
-            error.steps.append("." + self._field.name)
-            raise

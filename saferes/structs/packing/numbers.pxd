@@ -10,9 +10,9 @@ cdef object _ndarray, _number_of
 
 @cython.final
 cdef class IntegerCodec(Codec):
-    cdef public object dtype, high
-    cdef public Py_ssize_t size
-    cdef object _low
+    cdef public object dtype
+    cdef Py_ssize_t _size
+    cdef object _low, _high
     cdef bint _is_signed, _is_bool
 
 

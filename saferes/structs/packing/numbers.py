@@ -20,27 +20,28 @@ _number_of = values.number_of
 
 class IntegerCodec(Codec):
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.size = dtype, dtype.itemsize
-        self._low, self.high = values.range_of(dtype)
+        self.dtype, self._size = dtype, dtype.itemsize
+        self._low, self._high = values.range_of(dtype)
         self._is_signed, self._is_bool = dtype.kind == "i", dtype.kind == "b"
 
     def put(self, plan: Plan, at: int, value: Any) -> int:
         is_plain = type(value) is int or type(value) is bool
-        if not is_plain or not self._low <= value <= self.high:
+        if not is_plain or not self._low <= value <= self._high:
             value = _number_of(self.dtype, value)
-        plan.scratch.set_integer(at, self.size, value)
+        plan.scratch.set_integer(at, self._size, value)
         return 0
 
     def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
-        number = reading.cells.integer(at, self.size, self._is_signed)
+        number = reading.cells.integer(at, self._size, self._is_signed)
         return number != 0 if self._is_bool else number
 
 
 class EnumCodec(Codec):
     def __init__(self, kind: Number) -> None:
         self._integer, self._takes_any = IntegerCodec(kind.dtype), kind.takes_any
+        assert kind.enum is not None
         self._enum: Any = kind.enum
-        self._members = {int(each): each for each in self._enum.__members__.values()}
+        self._members = {int(each): each for each in kind.enum.__members__.values()}
 
     def put(self, plan: Plan, at: int, value: Any) -> int:
         if type(value) is self._enum:

@@ -21,7 +21,7 @@ class Overlap:
 
     def put(self, plan: Plan, at: int, value: Any) -> None:
         held = vars(value) if kinds.spec_of(type(value)) else {}
-        names, read = self.given(value), held.get(unions.READ)
+        names, read = self.given(value), held.get(unions.READ, b"")
         data = bytearray(read or self.struct.size)
         # A member that was downloaded may have been changed in place, which nothing records.
         for name in [each for each in self.members if read and each in held and each not in names]:

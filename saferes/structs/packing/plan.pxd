@@ -21,30 +21,40 @@ cdef class Codec(Zeroed):
 cdef class Pointee(Codec):
     cdef public object item
     cdef public Py_ssize_t size, alignment, ending
-    cdef public bint is_struct, is_leaf, is_array, is_pointed_to, is_tagged
+    cdef public bint is_struct, is_array, is_pointed_to, is_tagged
 
     cpdef enter(self, Plan plan, value)
     cpdef fill(self, Plan plan, Py_ssize_t at, contents)
+    cdef copy(self, Plan plan, Py_ssize_t at, contents, Py_ssize_t count)
     cpdef read(self, Reading reading, Py_ssize_t offset, Py_ssize_t count, Claim claim)
 
 
 cdef class Plan(Zeroed):
     cdef public Scratch scratch
-    cdef public Py_ssize_t gap
+    cdef public Py_ssize_t gap, filling
+    cdef public bint is_graph
+    cdef list _left
     cdef public object wrap
     cdef public list values, pointees, contents
-    cdef public Column offsets, counts, slots, targets, fills, lists, leaves
+    cdef public Column offsets, counts, slots, targets, lists, leaves
     cdef public dict placed, shapes, forms
     cdef public set tagged
     cdef IdentityTable _identities
-    cdef Py_ssize_t _next_list, _next_struct, _stale_start, _stale_end
+    cdef Column _structs, _last_placed
+    cdef Pointee _last_kind
+    cdef Py_ssize_t _leaf_bytes, _next_list, _stale_start, _stale_end
 
     @cython.locals(entry=Py_ssize_t)
     cpdef Py_ssize_t meet(self, value, Pointee pointee) except -1
 
+    @cython.final
     cdef add_struct(self)
-    cdef add_list(self, Pointee pointee, items)
-    cdef add_leaf(self, contents, Py_ssize_t count)
+
+    cdef add_list(self, Pointee pointee, contents, Py_ssize_t count)
+
+    @cython.final
+    cdef add_leaf(self, Pointee pointee, contents, Py_ssize_t count)
+
     cpdef add_lent(self, lent, Py_ssize_t count)
 
     @cython.final
@@ -67,7 +77,7 @@ cdef class Plan(Zeroed):
     )
     cdef Py_ssize_t reserve_items(self, Pointee pointee, Py_ssize_t count) except -1
 
-    @cython.locals(entry=Py_ssize_t, pointee=Pointee)
+    @cython.locals(entry=Py_ssize_t)
     cpdef run(self)
 
     @cython.final

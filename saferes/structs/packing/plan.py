@@ -40,7 +40,6 @@ class Pointee(Codec):
     alignment: int
     ending: int  # The bytes that follow the items: text has a NUL.
     is_struct: bool
-    is_leaf: bool
     is_array: bool  # Of numbers. Then it has `device_bytes`.
     is_pointed_to: bool  # Whether the identity of a struct that lies by value matters.
     is_tagged: bool
@@ -52,6 +51,10 @@ class Pointee(Codec):
     def fill(self, plan: Plan, at: int, contents: Any) -> None:
         raise NotImplementedError
 
+    def copy(self, plan: Plan, at: int, contents: Any, count: int) -> None:
+        """A leaf has this in place of `fill`."""
+        raise NotImplementedError
+
     def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
         raise NotImplementedError
 
@@ -60,45 +63,47 @@ class Plan(Zeroed):
     """Without `__init__` it has only scratch memory, which is enough where there is no pointer."""
 
     scratch: Scratch
-    values: list[Any] | None
+    is_graph: bool
+    filling: int  # The entry at work.
+    _leaf_bytes: int
     _next_list: int
-    _next_struct: int
+    _last_kind: Pointee | None  # Of the last list or leaf, with its column of `placed`.
+    _last_placed: Column
     _stale_start: int  # A loose struct's bytes, while it is being written to its final place.
     _stale_end: int
 
     def __init__(self, gap: int, wrap: Any) -> None:
         self.scratch, self.gap, self.wrap = Scratch(), gap, wrap
-        self.values = [None]
-        self.pointees: list[Any] = [None]
+        self._identities, self.is_graph = IdentityTable(), True
+        self.values, self.pointees = self._identities.firsts, self._identities.seconds
         self.contents: list[Any] = [None]
         self.offsets, self.counts = _column_for_none(), _column_for_none()
         self.slots, self.targets = Column(), Column()  # Of each pointer.
-        self.fills = Column()  # Each entry that was filled, and the offset.
+        self._left: list[tuple[int, int]] = []  # Loose structs that moved, and where they were.
         self.lists, self.leaves = Column(), Column()
         self.placed: dict[Pointee, Column] = {}  # The start and count of each list and leaf.
         self.shapes: dict[int, tuple[int, ...]] = {}  # By entry.
         self.forms: dict[int, int] = {}  # The entry at each pointer that had a choice.
         self.tagged: set[tuple[int, Pointee]] = set()
-        self._identities = IdentityTable()
-        self._next_struct = 1
+        self._structs = Column()  # A stack: depth first is the order in which most were made.
 
     def meet(self, value: Any, pointee: Pointee) -> int:
         entry = self._identities.number(value, pointee)
-        assert self.values is not None
-        if entry == len(self.values):
-            self.values.append(value)
-            self.pointees.append(pointee)
+        if entry == self.counts.count:
             pointee.enter(self, value)
         return entry
 
     def add_struct(self) -> None:
+        self._structs.append(self.counts.count)
         self._add(None, UNPLACED, 1)
 
-    def add_list(self, pointee: Pointee, items: Any) -> None:
+    def add_list(self, pointee: Pointee, contents: Any, count: int) -> None:
         self.lists.append(self.counts.count)
-        self._add(items, self.reserve_items(pointee, len(items)), len(items))
+        self._add(contents, self.reserve_items(pointee, count), count)
 
-    def add_leaf(self, contents: Any, count: int) -> None:
+    def add_leaf(self, pointee: Pointee, contents: Any, count: int) -> None:
+        if count * pointee.size < LARGE_BYTES:
+            self._leaf_bytes += count * pointee.size
         self.leaves.append(self.counts.count)
         self._add(contents, UNPLACED, count)
 
@@ -116,13 +121,14 @@ class Plan(Zeroed):
 
     def embed(self, struct: Pointee, at: int, value: Any) -> None:
         """A struct lies by value at `at`. Pointers lead to the first such place."""
-        if self.values is None or not struct.is_pointed_to:
+        if not self.is_graph or not struct.is_pointed_to:
             struct.fill(self, at, value)
             return
         entry = self.meet(value, struct)
         home, start, end = self.offsets.get(entry), self._stale_start, self._stale_end
         if self.contents[entry] is _LOOSE and entry > 1:
             self.contents[entry] = None
+            self._left.append((entry, home))
             self._stale_start, self._stale_end = home, home + struct.size
         if home == UNPLACED or self._stale_start <= home < self._stale_end:
             self.offsets.set(entry, at)
@@ -136,10 +142,11 @@ class Plan(Zeroed):
 
     def reserve_items(self, pointee: Pointee, count: int) -> int:
         """Even none have an address of their own."""
-        placed = self.placed.get(pointee)
-        if placed is None:
-            placed = self.placed[pointee] = Column()
-        alignment = pointee.alignment
+        if pointee is not self._last_kind:
+            if pointee not in self.placed:
+                self.placed[pointee] = Column()
+            self._last_kind, self._last_placed = pointee, self.placed[pointee]
+        placed, alignment = self._last_placed, pointee.alignment
         if placed.count < 2 * FEW and alignment < VIEW_ALIGNMENT:
             alignment = VIEW_ALIGNMENT
         if self.gap and self.scratch.size:
@@ -154,13 +161,11 @@ class Plan(Zeroed):
         """Fill every list and struct."""
         while True:
             self.fill_lists()
-            entry = self._next_struct
-            if entry == self.counts.count:
+            if not self._structs.count:
                 return
-            self._next_struct += 1
-            pointee = self.pointees[entry]
-            if pointee.is_struct and self.offsets.get(entry) == UNPLACED:
-                self.fill_loose(entry, pointee)
+            entry = self._structs.pop()
+            if self.offsets.get(entry) == UNPLACED:
+                self.fill_loose(entry, self.pointees[entry])
 
     def fill_lists(self) -> None:
         while self._next_list < self.lists.count:
@@ -172,19 +177,25 @@ class Plan(Zeroed):
         at = self.reserve(struct.size, struct.alignment)
         self.offsets.set(entry, at)
         self.contents[entry] = _LOOSE
-        assert self.values is not None
         self.fill(entry, at, self.values[entry])
 
     def fill(self, entry: int, at: int, contents: Any) -> None:
         answer_signals()
-        self.fills.append(entry)
-        self.fills.append(at)
+        self.filling = entry
         pointee = self.pointees[entry]
         pointee.fill(self, at, contents)
+
+    def filled(self) -> list[tuple[int, int]]:
+        """Each list and loose struct, with the offset that it was written at."""
+        entries = [entry for entry, each in enumerate(self.contents) if each is _LOOSE]
+        entries += [self.lists.get(index) for index in range(self._next_list)]
+        return self._left + [(entry, self.offsets.get(entry)) for entry in entries]
 
     def place_leaves(self) -> list[int]:
         """Gives the entries that are too large to be copied on the host, and have no place yet."""
         large = []
+        padding = min(self.leaves.count, 2 * FEW) * VIEW_ALIGNMENT
+        self.scratch.expect(self.scratch.size + self._leaf_bytes + padding)
         for index in range(self.leaves.count):
             answer_signals()
             entry = self.leaves.get(index)
@@ -194,7 +205,7 @@ class Plan(Zeroed):
             else:
                 at = self.reserve_items(pointee, count)
                 self.offsets.set(entry, at)
-                pointee.fill(self, at, self.contents[entry])
+                pointee.copy(self, at, self.contents[entry], count)
         return large
 
 

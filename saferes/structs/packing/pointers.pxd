@@ -1,5 +1,7 @@
 cimport cython
 
+from saferes.native.signals cimport answer_signals
+from saferes.native.tables cimport Column
 from saferes.structs.packing.claims cimport Claim
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
 from saferes.structs.packing.reading cimport Reading
@@ -14,12 +16,20 @@ cdef class PointerCodec(Codec):
     cdef Pointee _usual
     cdef object _lender
     cdef dict _by_type
+    cdef tuple _last
 
     @cython.locals(entry=Py_ssize_t)
     cpdef Py_ssize_t put(self, Plan plan, Py_ssize_t at, value) except -1
 
     @cython.locals(pointee=Pointee)
-    cpdef Py_ssize_t meet(self, Plan plan, value) except -1
+    @cython.final
+    cdef Py_ssize_t _meet(self, Plan plan, value) except -1
+
+    @cython.final
+    cdef _link(self, Plan plan, Py_ssize_t at, Py_ssize_t entry)
+
+    cdef meet_all(self, Plan plan, tuple items, Column entries)
+    cdef link_all(self, Plan plan, Py_ssize_t at, Column entries)
 
     @cython.locals(pointee=Pointee)
     cpdef Py_ssize_t length_of(self, Plan plan, Py_ssize_t entry) except -1

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from saferes.structs.block import NULL_POINTER, OUTSIDE, StrayError
+from saferes.native.signals import answer_signals
+from saferes.native.tables import Column
+from saferes.structs.block import NULL_POINTER, OUTSIDE, FieldError, StrayError
 from saferes.structs.packing.claims import Claim
 from saferes.structs.packing.plan import Codec, Plan, Pointee
 from saferes.structs.packing.reading import Reading
@@ -17,33 +19,55 @@ class PointerCodec(Codec):
 
     def __init__(self, forms: Any) -> None:
         self.forms = forms
-        self._optional, self._usual, self._lender = forms.optional, forms.usual, forms.lender
+        self._optional, self._lender = forms.optional, forms.lender
+        self._usual: Pointee | None = forms.usual
         self._is_tagged, self._has_choice = forms.is_tagged, forms.has_choice
         self.counts_bytes = forms.counts_bytes
         self._by_type: dict[type, Pointee] = {}
+        self._last: tuple[Any, Any] = (None, None)
 
     def put(self, plan: Plan, at: int, value: Any) -> int:
-        entry = self.meet(plan, value)
+        entry = self._meet(plan, value)
+        self._link(plan, at, entry)
+        return entry
+
+    def meet_all(self, plan: Plan, items: tuple[Any, ...], entries: Column) -> None:
+        try:
+            for item in items:
+                answer_signals()
+                entries.append(self._meet(plan, item))
+        except FieldError as error:
+            error.steps.append(f"[{entries.count}]")
+            raise
+
+    def link_all(self, plan: Plan, at: int, entries: Column) -> None:
+        for index in range(entries.count):
+            self._link(plan, at + 8 * index, entries.get(index))
+
+    def _link(self, plan: Plan, at: int, entry: int) -> None:
         if entry:
             plan.link(at, entry)
             if self._has_choice and plan.pointees[entry] is not self._usual:
                 plan.forms[at] = entry
-        return entry
 
-    def meet(self, plan: Plan, value: Any) -> int:
+    def _meet(self, plan: Plan, value: Any) -> int:
         if value is None and self._optional:
             return 0
-        pointee = self._by_type.get(type(value))
-        if pointee is None:
-            pointee, goes_by_type = self.forms.choose(value)
-            if goes_by_type and len(self._by_type) < _MAX_REMEMBERED:
-                self._by_type[type(value)] = pointee
+        cls, pointee = self._last
+        if type(value) is not cls:
+            pointee = self._by_type.get(type(value))
+            if pointee is not None:
+                self._last = (type(value), pointee)
+            else:
+                pointee, goes_by_type = self.forms.choose(value)
+                if goes_by_type and len(self._by_type) < _MAX_REMEMBERED:
+                    self._by_type[type(value)] = pointee
         return plan.meet(value, pointee)
 
     def length_of(self, plan: Plan, entry: int) -> int:
         if not (entry and self.counts_bytes):
             return plan.counts.get(entry)
-        pointee = plan.pointees[entry]
+        pointee: Pointee = plan.pointees[entry]
         return plan.counts.get(entry) * pointee.size
 
     def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
@@ -62,8 +86,11 @@ class PointerCodec(Codec):
         is_inside = 0 <= offset < reading.end
         if is_inside and not self._has_choice and not self._is_tagged and self._usual is not None:
             return self._usual
+        if offset == NULL_POINTER and self._optional and not (self._is_tagged or reading.has_lent):
+            return None
         if self._lender is not None and self._lender.claims(reading, at, is_inside):
-            return self._lender
+            lender: Pointee = self._lender
+            return lender
         tag = claim.tag(reading) if self._is_tagged and claim is not None else -1
         if offset == NULL_POINTER:
             if not self._optional:

@@ -1,16 +1,20 @@
 cimport cython
 
 from saferes.native.scratch cimport Cells
+from saferes.native.tables cimport Column
 from saferes.native.zeroed cimport Zeroed
 
 cdef Py_ssize_t NULL_POINTER, OUTSIDE, _FAR
 
 
 cdef class Reading(Zeroed):
-    cdef public object block, data, blanks
+    cdef public object block, data, at_work
+    cdef public list blanks
+    cdef public Column blank_offsets
     cdef public Cells cells
     cdef public Py_ssize_t end
     cdef Py_ssize_t _base
+    cdef public bint has_lent
     cdef bint _has_real_pointers
     cdef dict _made, _measurers
 

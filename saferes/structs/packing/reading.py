@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from saferes.native.scratch import Cells
+from saferes.native.tables import Column
 from saferes.native.zeroed import Zeroed
 from saferes.structs.block import NULL_POINTER, OUTSIDE, Bytes, PackedBlock
 
@@ -18,8 +18,10 @@ class Reading(Zeroed):
 
     def __init__(self, block: PackedBlock, data: Bytes, base: int) -> None:
         self.block, self.data, self.cells = block, data, Cells(data)
-        self.end = len(data)
-        self.blanks: deque[Any] = deque()  # Each struct is followed by its codec and its offset.
+        self.end, self.has_lent = len(data), bool(block.lent)
+        self.blanks: list[Any] = []  # A stack. Each struct is followed by its codec.
+        self.blank_offsets = Column()
+        self.at_work: Any = None
         self._base, self._has_real_pointers = base, block.target.real_pointers
         self._made: dict[Any, dict[Any, Any]] = {}
         self._measurers: dict[Any, Callable[[int, int | None], int]] = {}

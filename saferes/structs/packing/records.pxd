@@ -17,6 +17,7 @@ cdef class FieldCodec(Zeroed):
     cdef public object name, position
     cdef public Py_ssize_t offset
     cdef public Codec codec
+    cdef public bint may_count
     cdef public Measures measures
     cdef public list writers
 
@@ -46,7 +47,7 @@ cdef class StructCodec(Pointee):
 
 cpdef field_of(value, FieldCodec field, int access)
 
-@cython.locals(blank=tuple, struct=StructCodec, at=Py_ssize_t)
+@cython.locals(struct=StructCodec)
 cpdef fill_blanks(Reading reading)
 
 cpdef value_of(Codec codec, bytes data)

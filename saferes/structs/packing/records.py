@@ -23,6 +23,7 @@ _new = object.__new__
 
 
 class FieldCodec(Zeroed):
+    may_count: bool  # An integer beside a pointer, in a class that a source gave.
     measures: Measures | None
     writers: list[MeasureWriter] | None
 
@@ -64,7 +65,7 @@ class StructCodec(Pointee):
 
     def fill(self, plan: Plan, at: int, contents: Any) -> None:
         access = self.access(contents)
-        if self.is_tagged and plan.values is not None:
+        if self.is_tagged and plan.is_graph:
             plan.tagged.add((at, self))
         first_link = 0 if self.counted is None else plan.slots.count
         for field in self.fields:
@@ -84,11 +85,13 @@ class StructCodec(Pointee):
 
     def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
         made = reading.made(self)
-        key = at // self.size if at % self.size == 0 else -at  # Dense keys collide least.
+        key = (at >> 3) + ((at & 7) << 48)  # Dense keys collide least.
         node = made.get(key)
         if node is None:
             node = made[key] = _new(self._cls)
-            reading.blanks.append((node, self, at))
+            reading.blanks.append(node)
+            reading.blanks.append(self)
+            reading.blank_offsets.append(at)
         return node
 
     def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
@@ -114,21 +117,15 @@ def field_of(value: Any, field: FieldCodec, access: int) -> Any:
     except (AttributeError, KeyError, ValueError) as error:
         if access == _BY_ATTRIBUTE and not isinstance(error, AttributeError):
             raise
-        raise host_objects.missing(value, field.name, error) from None
+        raise host_objects.missing(value, field.name, error, field.may_count) from None
 
 
 def fill_blanks(reading: Reading) -> None:
-    """If it fails, the struct at fault is the first of the blanks."""
-    blanks = reading.blanks
-    while blanks:
+    while reading.blanks:
         answer_signals()
-        blank = blanks.popleft()
-        node, struct, at = blank
-        try:
-            struct._fill_in(reading, at, node)
-        except FieldError:
-            blanks.appendleft(blank)
-            raise
+        struct = reading.blanks.pop()
+        reading.at_work = reading.blanks.pop()
+        struct._fill_in(reading, reading.blank_offsets.pop(), reading.at_work)
 
 
 def value_of(codec: Codec, data: bytes) -> Any:

@@ -82,6 +82,8 @@ class Schema:
             if field.measure:
                 continue
             codec = FieldCodec(field.name, position, member.offset, self._codec(field.kind))
+            is_integer = isinstance(codec.codec, numbers.IntegerCodec | numbers.EnumCodec)
+            codec.may_count = is_integer and bool(spec.fixed) and contains_pointers(layout)
             if field.name in spec.overlapping:
                 shared[field.name] = (codec, member.type.size)
             else:
@@ -121,14 +123,13 @@ class Schema:
         is_tag, counter = field.measure.what == "tag_of", _counting(layout, field.name)
         pointer: Any = codec.codec
         if isinstance(field.kind, kinds.Number):
-            gauge = Gauge(pointer, numbers.IntegerCodec(field.kind.dtype), is_tag)
-            return MeasureWriter(counter, gauge, None, of.name, None)
+            return MeasureWriter(Gauge(counter, field.kind.dtype, pointer, is_tag), None, None)
         assert isinstance(field.kind, kinds.Numbers) and isinstance(field.kind.item, kinds.Number)
-        holder = pointer if isinstance(pointer, arrays.InlineListCodec) else pointer.forms.usual
-        gauge = Gauge(holder.codec, numbers.IntegerCodec(field.kind.item.dtype), is_tag)
-        rows = self._sized(RowGauge(gauge), ctype_of(field.kind.item, self.dialect))
+        holder = pointer.forms.usual if isinstance(pointer, PointerCodec) else pointer
+        gauge = Gauge(counter, field.kind.item.dtype, holder.codec, is_tag)
+        rows = self._sized(RowGauge(), ctype_of(field.kind.item, self.dialect))
         rows = self._pointees.setdefault((holder, field.kind.item, is_tag), rows)
-        return MeasureWriter(counter, gauge, rows, of.name, of.kind)
+        return MeasureWriter(gauge, rows, of.kind)
 
     def _codec(self, kind: FieldKind) -> Codec:
         match kind:
