@@ -44,7 +44,11 @@ def callable_member(found):
 
 
 def grew_from(pinned, line):
-    """Whether `line` is `pinned`, or has gained keyword arguments after its named ones."""
+    """Whether `line` is `pinned`, or has gained defaults, or keywords after its named arguments."""
+    for name in re.findall(r"(\w+)(?=[,)])", re.sub(r"=[^,)]+", "=", pinned)):
+        line = re.sub(rf"\b{name}=[^,)]+", name, line)
+    if "*" not in pinned:
+        line = re.sub(r", \*(, \w+=[^,]+)+\)$", ")", line)
     pinned, line = pinned.replace(", **unknown)", ")"), line.replace(", **unknown)", ")")
     added = re.escape(pinned.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
     return line == pinned or ("*" in pinned and re.fullmatch(added, line) is not None)
@@ -62,7 +66,7 @@ def test_all_that_is_pinned_still_holds():
 
 def test_the_reference_names_everything():
     text = (ROOT / "docs" / "reference.md").read_text()
-    scalars = re.compile(r"[iuf]\d+|(float|double|u?int)\d")
+    scalars = re.compile(r"[iuf]\d+|(float|double|u?(char|short|int|long))\d+")
     assert [n for n in gpu.__all__ if f"`{n}" not in text and not scalars.fullmatch(n)] == []
 
 

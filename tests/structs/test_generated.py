@@ -1,7 +1,6 @@
 """Generated types and graphs: on the host, under NVRTC, and walked by a kernel."""
 
 import numpy as np
-import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 

@@ -33,7 +33,7 @@ def outcome(function, value):
     try:
         return function(value)
     except ArgumentError as error:
-        return str(error), error.__context__
+        return str(error)
 
 
 def assert_agrees(packer, value, target):

@@ -63,7 +63,8 @@ def array_for(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if type(value) is _ndarray:
         return as_array(value)
     value = listed(value)
-    return as_array(value, dtype if _is_untyped(value) else None)
+    takes_dtype = _is_untyped(value) or structs.is_struct_type(type(value))
+    return as_array(value, dtype if takes_dtype else None)
 
 
 def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
