@@ -23,7 +23,10 @@ __kernel void scale(__global Grid *grid, float factor) {
         for (int i = 0; i < g->n; i++) SR_PTR(g->cells)[i] *= factor;
 }
 __kernel void shorten(__global Grid *grid) { grid->n = 1; }
-__kernel void spoil(__global Grid *grid) { SR_PTR(grid->cells)[0] = 9; SR_PTR(grid->finer)->n = 99; }
+__kernel void spoil(__global Grid *grid) {
+    SR_PTR(grid->cells)[0] = 9;
+    SR_PTR(grid->finer)->n = 99;
+}
 __kernel void lift(__global Tree *tree) { SR_PTR(SR_PTR(tree->children)[0])->at.y += 1; }
 __kernel void count(__global Node *nodes) { nodes[get_global_id(0)].value += 100; }
 """
