@@ -44,17 +44,15 @@ cdef class Scratch:
         return 0
 
     cpdef int extend(self, Py_ssize_t size) except -1:
-        if size > len(self._data):
-            self.expect(max(size, 2 * len(self._data), 64))
-        if size > self.size:
-            memset(PyByteArray_AS_STRING(self._data) + self.size, 0, size - self.size)
-            self.size = size
+        cdef Py_ssize_t end
+        if size > self._zeroed:  # A page ahead, since most steps are of a few bytes.
+            if size > len(self._data):
+                self.expect(max(size, 2 * len(self._data), 64))
+            end = min(size + 4096, len(self._data))
+            memset(PyByteArray_AS_STRING(self._data) + self._zeroed, 0, end - self._zeroed)
+            self._zeroed = end
+        self.size = max(size, self.size)
         return 0
-
-    cdef char *_room(self, Py_ssize_t at, Py_ssize_t nbytes) except NULL:
-        if at < 0 or nbytes < 0 or at > self.size - nbytes:
-            raise IndexError(at)
-        return PyByteArray_AS_STRING(self._data) + at
 
     cpdef int set_integer(self, Py_ssize_t at, Py_ssize_t size, number) except -1:
         return self.set_small(at, size, <long long>PyLong_AsUnsignedLongLongMask(number))
@@ -94,7 +92,7 @@ cdef class Scratch:
 
     def finish(self):
         data, size = self._data, self.size
-        self._data, self.size = bytearray(), 0
+        self._data, self.size, self._zeroed = bytearray(), 0, 0
         PyByteArray_Resize(data, size)
         return data
 

@@ -24,6 +24,8 @@ class Column:
     def get(self, index: int) -> int:
         return self._numbers[index]
 
+    __getitem__ = get  # For the modules that are not compiled.
+
     def set(self, index: int, number: int) -> None:
         self._numbers[index] = number
 

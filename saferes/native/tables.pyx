@@ -5,43 +5,43 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 
+# Fresh pages cost more than all else in a plan of some thousand arrays, so a few columns' memory
+# is kept for the next: 3 MiB at most.
+cdef enum:
+    MAX_SPARE = 12
+    MAX_SPARE_ROOM = 32768
 
-cdef void *_resized(void *memory, size_t nbytes) except NULL:
-    memory = PyMem_Realloc(memory, nbytes)
-    if memory == NULL:
-        raise MemoryError
-    return memory
+cdef long long *_spare[MAX_SPARE]
+cdef Py_ssize_t _spare_room[MAX_SPARE]
+cdef int _spare_count = 0
 
 
 cdef class Column:
     def __dealloc__(self):
-        PyMem_Free(self._numbers)
+        global _spare_count
+        if 0 < self._room <= MAX_SPARE_ROOM and _spare_count < MAX_SPARE:
+            _spare[_spare_count], _spare_room[_spare_count] = self._numbers, self._room
+            _spare_count += 1
+        else:
+            PyMem_Free(self._numbers)
 
-    cpdef int append(self, long long number) except -1:
-        if self.count == self._room:
-            if self._views:
-                raise BufferError
-            self._numbers = <long long *>_resized(self._numbers, 8 * (2 * self._room + 8))
-            self._room = 2 * self._room + 8
-        self._numbers[self.count] = number
-        self.count += 1
+    cdef int _grow(self) except -1:
+        global _spare_count
+        cdef Py_ssize_t room = 2 * self._room or 8
+        if self._views:
+            raise BufferError
+        if not self._room and _spare_count:
+            _spare_count -= 1
+            self._numbers, self._room = _spare[_spare_count], _spare_room[_spare_count]
+            return 0
+        numbers = <long long *>PyMem_Realloc(self._numbers, 8 * room)
+        if numbers == NULL:
+            raise MemoryError
+        self._numbers, self._room = numbers, room
         return 0
 
-    cdef long long pop(self) except? -1:
-        number = self.get(self.count - 1)
-        self.count -= 1
-        return number
-
-    cpdef long long get(self, Py_ssize_t index) except? -1:
-        if not 0 <= index < self.count:
-            raise IndexError(index)
-        return self._numbers[index]
-
-    cdef int set(self, Py_ssize_t index, long long number) except -1:
-        if not 0 <= index < self.count:
-            raise IndexError(index)
-        self._numbers[index] = number
-        return 0
+    def __getitem__(self, Py_ssize_t index):
+        return self.get(index)
 
     def view(self):
         return memoryview(self)

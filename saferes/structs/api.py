@@ -170,7 +170,12 @@ def pack(
 
 def pack_by_value(value: Any, setting: Setting) -> Packed | None:
     """One struct with its pointers filled in. None if any leads to host data."""
-    packed = pack(value, setting)
+    try:
+        packed = pack(value, setting)
+    except ArgumentError:
+        if is_ctypes_struct(type(value)):  # It lacks the length of host data.
+            return None
+        raise
     if packed.pointers:
         return None
     next(packed.pieces(0))

@@ -40,10 +40,11 @@ SCENE = """
 typedef struct { float x, y, z; } Vec3;
 typedef struct { Vec3 centre; float radius; } Ball;
 typedef struct { __global Vec3 *corners; int n; } Polygon;
+enum Kind { BALL, POLYGON };
 typedef struct Node {
     __global struct Node *next;
     __global void *shape;
-    enum { BALL, POLYGON } kind;
+    enum Kind kind;
     __global const char *label;
     __global float *__global *rows; __global int *sizes; int n_rows;
     __global float (*pairs)[2]; __global float *planes[2]; int n;
@@ -129,7 +130,9 @@ def test_classes_outlive_the_program_and_do_not_keep_it(s):
             ask("Tight")
 
 
-def test_a_loaded_binary_has_no_types(s, program):
+def test_a_loaded_binary_has_no_types(s):
+    cuda = "struct Tight { int i; }; __global__ void k(Tight *t) {}"
+    program = s.program(RECORDS, cuda=cuda)
     with pytest.raises(UnsupportedError, match="built from the source"):
         s.load(program.binary()).struct("Tight")
 

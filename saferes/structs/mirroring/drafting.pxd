@@ -1,6 +1,7 @@
 cimport cython
 
 from saferes.native.signals cimport answer_signals
+from saferes.native.tables cimport Column
 from saferes.native.zeroed cimport Zeroed
 from saferes.structs.mirroring.parts cimport Part, Parts
 from saferes.structs.packing.plan cimport Plan, Pointee
@@ -31,8 +32,10 @@ cdef class MirrorPlan(Plan):
     cpdef draft_over(self, Part part)
     cpdef draft_apart(self, value, Pointee struct)
 
-    @cython.locals(index=Py_ssize_t)
+    @cython.locals(rank=Py_ssize_t, pointee=Pointee, entries=Column)
     cpdef finish(self)
+
+    cdef _draft_leaf(self, Py_ssize_t entry)
 
     @cython.locals(pointee=Pointee)
     cdef bint _is_kept(self, Py_ssize_t entry) except -1

@@ -58,11 +58,13 @@ class MirrorPlan(Plan):
         self.fill_lists()
         self._first_reached = self.counts.count
         self.run()
-        for index in range(self.leaves.count):
-            answer_signals()
-            entry = self.leaves.get(index)
-            if self._is_kept(entry):
-                continue
+        for pointee, entries in self.arrays.items():
+            for rank in range(0 if pointee.is_list else entries.count):
+                self._draft_leaf(entries.get(rank))
+
+    def _draft_leaf(self, entry: int) -> None:
+        answer_signals()
+        if not self._is_kept(entry):
             draft = self._begin(entry, 0)
             draft.is_large = draft.nbytes() >= LARGE_BYTES and draft.pointee.is_array
             if not draft.is_large:

@@ -24,7 +24,7 @@ class ListPointee(Pointee):
     """Of structs, or of pointers. Those are met at once, and its contents are their entries."""
 
     def __init__(self, kind: kinds.Items, codec: Codec) -> None:
-        self.kind, self.codec = kind, codec
+        self.kind, self.codec, self.is_list = kind, codec, True
         self._pointer = codec if isinstance(codec, PointerCodec) else None
 
     def enter(self, plan: Plan, value: Any) -> None:

@@ -23,7 +23,7 @@ class CountCheck:
     def check(self, plan: Plan, owner: int, first_link: int) -> None:
         """The struct at `owner` was just filled, with the pointers from `first_link` on."""
         links = range(first_link, plan.slots.count)
-        entries = {plan.slots.get(link) - owner: plan.targets.get(link) for link in links}
+        entries = {plan.slots[link] - owner: plan.targets[link] for link in links}
         for field in self.fields:
             assert field.measures is not None
             read = partial(_count_in, plan, owner, entries, field.measures.fields)
@@ -59,9 +59,7 @@ def _check(
     if levels[1:] and isinstance(pointee, ListPointee) and isinstance(pointee.codec, PointerCodec):
         for index in range(count):
             try:
-                _check(
-                    plan, pointee.codec, plan.contents[entry].get(index), levels[1:], read, index
-                )
+                _check(plan, pointee.codec, plan.contents[entry][index], levels[1:], read, index)
             except FieldError as error:
                 error.steps.append(f"[{index}]")
                 raise
@@ -76,9 +74,9 @@ def _count_in(
         return int.from_bytes(data, "little", signed=field.is_signed)
     entry = entries.get(field.offset, 0)
     contents = plan.contents[entry]
-    if row >= plan.counts.get(entry) or isinstance(contents, Lent):
+    if row >= plan.counts[entry] or isinstance(contents, Lent):
         raise BadValueError(f"{name!r} must be a host array with the length of each row.")
-    return int(contents.get(row) if isinstance(contents, Column) else contents.flat[row])
+    return int(contents[row] if isinstance(contents, Column) else contents.flat[row])
 
 
 def _shown(rule: Rule) -> str:

@@ -87,7 +87,7 @@ def steps_to_fault(plan: Plan, is_start: Callable[[int], bool]) -> tuple[int, li
     places = sorted(plan.filled(), key=itemgetter(1))
     slots: dict[int, int] = {}
     for link in range(plan.slots.count):
-        slots.setdefault(plan.targets.get(link), plan.slots.get(link))
+        slots.setdefault(plan.targets[link], plan.slots[link])
     entry, steps = plan.filling or 1, list[str]()
     while not is_start(entry) and (slot := slots.pop(entry, None)) is not None:
         entry, at = places[bisect_right(places, slot, key=itemgetter(1)) - 1]
@@ -99,8 +99,7 @@ def steps_to_fault(plan: Plan, is_start: Callable[[int], bool]) -> tuple[int, li
 def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> Packed:
     plan = Plan(setting.gap if schema.has_pointers else 0, setting.wrap)
     try:
-        plan.meet(value, schema.roots if is_list else schema.root)
-        plan.run()
+        plan.run_from(value, schema.roots if is_list else schema.root)
     except FieldError as error:
         name = paths.root_name(schema.spec.name)
         _, steps = steps_to_fault(plan, lambda entry: entry == 1)
@@ -108,17 +107,15 @@ def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> P
     large = plan.place_leaves()
     head = np.frombuffer(plan.scratch.finish(), np.uint8)
     block = PackedBlock(setting.target, len(head), gap=plan.gap, tagged=plan.tagged)
-    packed = Packed(new_image(schema, plan.counts.get(1) if is_list else None, block), head)
+    packed = Packed(new_image(schema, plan.counts[1] if is_list else None, block), head)
     offsets = _numbers(plan.offsets)
-    placed = [(each, _numbers(pairs)) for each, pairs in plan.placed.items()]
     for entry in large:
-        pointee, count = plan.pointees[entry], plan.counts.get(entry)
+        pointee, count = plan.pointees[entry], plan.counts[entry]
         block.reserve(plan.gap, 1)
         offsets[entry] = start = block.reserve(count * pointee.size + plan.gap, VIEW_ALIGNMENT)
-        placed.append((pointee, np.array([start, count])))
         packed.large.append((start, partial(pointee.device_bytes, plan.contents[entry])))
-    for pointee, pairs in placed:
-        starts, counts = pairs[::2], pairs[1::2]
+    for pointee, entries in plan.arrays.items():
+        starts, counts = offsets[_numbers(entries)], _numbers(plan.counts)[_numbers(entries)]
         block.note_arrays(pointee.item, starts, counts)
         if plan.gap:
             ends = starts + counts * pointee.size + pointee.ending

@@ -21,7 +21,7 @@ cdef class Codec(Zeroed):
 cdef class Pointee(Codec):
     cdef public object item
     cdef public Py_ssize_t size, alignment, ending
-    cdef public bint is_struct, is_array, is_pointed_to, is_tagged
+    cdef public bint is_struct, is_list, is_array, is_pointed_to, is_tagged
 
     cpdef enter(self, Plan plan, value)
     cpdef fill(self, Plan plan, Py_ssize_t at, contents)
@@ -36,16 +36,17 @@ cdef class Plan(Zeroed):
     cdef list _left
     cdef public object wrap
     cdef public list values, pointees, contents
-    cdef public Column offsets, counts, slots, targets, lists, leaves
-    cdef public dict placed, shapes, forms
+    cdef public Column offsets, counts, slots, targets, lists
+    cdef public dict arrays, shapes, forms
     cdef public set tagged
     cdef IdentityTable _identities
-    cdef Column _structs, _last_placed
+    cdef Column _structs, _last_entries
     cdef Pointee _last_kind
     cdef Py_ssize_t _leaf_bytes, _next_list, _stale_start, _stale_end
 
     @cython.locals(entry=Py_ssize_t)
-    cpdef Py_ssize_t meet(self, value, Pointee pointee) except -1
+    @cython.final
+    cdef Py_ssize_t meet(self, value, Pointee pointee) except -1
 
     @cython.final
     cdef add_struct(self)
@@ -72,10 +73,13 @@ cdef class Plan(Zeroed):
     cdef Py_ssize_t reserve(self, Py_ssize_t nbytes, Py_ssize_t alignment) except -1
 
     @cython.final
-    @cython.locals(
-        placed=Column, alignment=Py_ssize_t, nbytes=Py_ssize_t, start=Py_ssize_t
-    )
-    cdef Py_ssize_t reserve_items(self, Pointee pointee, Py_ssize_t count) except -1
+    @cython.locals(alignment=Py_ssize_t, nbytes=Py_ssize_t)
+    cdef Py_ssize_t _reserve_items(
+        self, Pointee pointee, Py_ssize_t count, Py_ssize_t rank
+    ) except -1
+
+    @cython.final
+    cdef Py_ssize_t _note_array(self, Pointee pointee) except -1
 
     @cython.locals(entry=Py_ssize_t)
     cpdef run(self)
@@ -91,7 +95,8 @@ cdef class Plan(Zeroed):
     cdef fill(self, Py_ssize_t entry, Py_ssize_t at, contents)
 
     @cython.locals(
-        index=Py_ssize_t,
+        rank=Py_ssize_t,
+        entries=Column,
         entry=Py_ssize_t,
         count=Py_ssize_t,
         at=Py_ssize_t,

@@ -40,6 +40,7 @@ class Pointee(Codec):
     alignment: int
     ending: int  # The bytes that follow the items: text has a NUL.
     is_struct: bool
+    is_list: bool
     is_array: bool  # Of numbers. Then it has `device_bytes`.
     is_pointed_to: bool  # Whether the identity of a struct that lies by value matters.
     is_tagged: bool
@@ -67,8 +68,8 @@ class Plan(Zeroed):
     filling: int  # The entry at work.
     _leaf_bytes: int
     _next_list: int
-    _last_kind: Pointee | None  # Of the last list or leaf, with its column of `placed`.
-    _last_placed: Column
+    _last_kind: Pointee | None  # Of the last list or leaf, with its column of `arrays`.
+    _last_entries: Column
     _stale_start: int  # A loose struct's bytes, while it is being written to its final place.
     _stale_end: int
 
@@ -80,8 +81,8 @@ class Plan(Zeroed):
         self.offsets, self.counts = _column_for_none(), _column_for_none()
         self.slots, self.targets = Column(), Column()  # Of each pointer.
         self._left: list[tuple[int, int]] = []  # Loose structs that moved, and where they were.
-        self.lists, self.leaves = Column(), Column()
-        self.placed: dict[Pointee, Column] = {}  # The start and count of each list and leaf.
+        self.lists = Column()
+        self.arrays: dict[Pointee, Column] = {}  # The entries of each kind of list and leaf.
         self.shapes: dict[int, tuple[int, ...]] = {}  # By entry.
         self.forms: dict[int, int] = {}  # The entry at each pointer that had a choice.
         self.tagged: set[tuple[int, Pointee]] = set()
@@ -99,13 +100,23 @@ class Plan(Zeroed):
 
     def add_list(self, pointee: Pointee, contents: Any, count: int) -> None:
         self.lists.append(self.counts.count)
-        self._add(contents, self.reserve_items(pointee, count), count)
+        rank = self._note_array(pointee)
+        self._add(contents, self._reserve_items(pointee, count, rank), count)
 
     def add_leaf(self, pointee: Pointee, contents: Any, count: int) -> None:
         if count * pointee.size < LARGE_BYTES:
             self._leaf_bytes += count * pointee.size
-        self.leaves.append(self.counts.count)
+        self._note_array(pointee)
         self._add(contents, UNPLACED, count)
+
+    def _note_array(self, pointee: Pointee) -> int:
+        """Gives how many of its kind came before."""
+        if pointee is not self._last_kind:
+            if pointee not in self.arrays:
+                self.arrays[pointee] = Column()
+            self._last_kind, self._last_entries = pointee, self.arrays[pointee]
+        self._last_entries.append(self.counts.count)
+        return self._last_entries.count - 1
 
     def add_lent(self, lent: Any, count: int) -> None:
         self._add(lent, OUTSIDE, count)
@@ -140,22 +151,19 @@ class Plan(Zeroed):
         self.scratch.extend(start + nbytes)
         return start
 
-    def reserve_items(self, pointee: Pointee, count: int) -> int:
+    def _reserve_items(self, pointee: Pointee, count: int, rank: int) -> int:
         """Even none have an address of their own."""
-        if pointee is not self._last_kind:
-            if pointee not in self.placed:
-                self.placed[pointee] = Column()
-            self._last_kind, self._last_placed = pointee, self.placed[pointee]
-        placed, alignment = self._last_placed, pointee.alignment
-        if placed.count < 2 * FEW and alignment < VIEW_ALIGNMENT:
+        alignment = pointee.alignment
+        if rank < FEW and alignment < VIEW_ALIGNMENT:
             alignment = VIEW_ALIGNMENT
         if self.gap and self.scratch.size:
             self.reserve(self.gap, 1)
         nbytes = (count * pointee.size + pointee.ending) or pointee.alignment
-        start = self.reserve(nbytes + self.gap, alignment)
-        placed.append(start)
-        placed.append(count)
-        return start
+        return self.reserve(nbytes + self.gap, alignment)
+
+    def run_from(self, root: Any, pointee: Pointee) -> None:
+        self.meet(root, pointee)
+        self.run()
 
     def run(self) -> None:
         """Fill every list and struct."""
@@ -180,7 +188,8 @@ class Plan(Zeroed):
         self.fill(entry, at, self.values[entry])
 
     def fill(self, entry: int, at: int, contents: Any) -> None:
-        answer_signals()
+        if not entry & 255:
+            answer_signals()
         self.filling = entry
         pointee = self.pointees[entry]
         pointee.fill(self, at, contents)
@@ -194,18 +203,20 @@ class Plan(Zeroed):
     def place_leaves(self) -> list[int]:
         """Gives the entries that are too large to be copied on the host, and have no place yet."""
         large = []
-        padding = min(self.leaves.count, 2 * FEW) * VIEW_ALIGNMENT
+        padding = min(self.counts.count, FEW * len(self.arrays)) * VIEW_ALIGNMENT
         self.scratch.expect(self.scratch.size + self._leaf_bytes + padding)
-        for index in range(self.leaves.count):
-            answer_signals()
-            entry = self.leaves.get(index)
-            pointee, count = self.pointees[entry], self.counts.get(entry)
-            if count * pointee.size >= LARGE_BYTES and pointee.is_array:
-                large.append(entry)
-            else:
-                at = self.reserve_items(pointee, count)
-                self.offsets.set(entry, at)
-                pointee.copy(self, at, self.contents[entry], count)
+        for pointee, entries in self.arrays.items():
+            for rank in range(0 if pointee.is_list else entries.count):
+                if not rank & 255:
+                    answer_signals()
+                entry = entries.get(rank)
+                count = self.counts.get(entry)
+                if count * pointee.size >= LARGE_BYTES and pointee.is_array:
+                    large.append(entry)
+                else:
+                    at = self._reserve_items(pointee, count, rank)
+                    self.offsets.set(entry, at)
+                    pointee.copy(self, at, self.contents[entry], count)
         return large
 
 

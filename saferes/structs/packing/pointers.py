@@ -34,7 +34,8 @@ class PointerCodec(Codec):
     def meet_all(self, plan: Plan, items: tuple[Any, ...], entries: Column) -> None:
         try:
             for item in items:
-                answer_signals()
+                if not entries.count & 255:
+                    answer_signals()
                 entries.append(self._meet(plan, item))
         except FieldError as error:
             error.steps.append(f"[{entries.count}]")
