@@ -59,15 +59,21 @@ def collect_garbage() -> None:
             return
 
 
+def _identity(record: Record) -> Record:
+    """A mirror that grows gets a new record."""
+    return getattr(record, "first", None) or record
+
+
 class Baseline:
     """What exists now, so that what is made later can be told from it."""
 
     def __init__(self) -> None:
-        self._known = set(records_below())
-        self._was_in_use = set(in_use(self._known))
+        records = records_below()
+        self._known = set(map(_identity, records))
+        self._was_in_use = set(in_use(records))
 
     def accept(self, records: Iterable[Record]) -> None:
-        self._known.update(records)
+        self._known.update(map(_identity, records))
 
     def removed(self) -> list[Record]:
         """What was in use, and is no longer."""
@@ -75,7 +81,7 @@ class Baseline:
 
     def added(self) -> list[Record]:
         """What was made since and is in use, garbage included."""
-        return [record for record in in_use(records_below()) if record not in self._known]
+        return [each for each in in_use(records_below()) if _identity(each) not in self._known]
 
     def leaked(self) -> list[Record]:
         """What was made since and is in use after a garbage collection."""

@@ -2,7 +2,7 @@
 
 from saferes.structs.api import (
     as_dtype,
-    by_names,
+    as_records,
     declarations,
     declare,
     dtype,
@@ -31,7 +31,7 @@ __all__ = [
     "StructImage",
     "StructInstance",
     "as_dtype",
-    "by_names",
+    "as_records",
     "counted_by",
     "declarations",
     "declare",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Iterable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from saferes.structs.ctype import CType, Dialect, Struct, Target, contains_point
 from saferes.structs.ctypes_layout import ctypes_layout, is_ctypes_struct
 from saferes.structs.ctypes_packer import pack_ctypes
 from saferes.structs.dtypes import dtype_of
-from saferes.structs.host_objects import is_record
+from saferes.structs.host_objects import is_record, takes_positions
 from saferes.structs.image import Packed, Setting
-from saferes.structs.kinds import reachable, spec_of
+from saferes.structs.kinds import StructSpec, reachable, spec_of
 from saferes.structs.layout import scalar_of, spec_layout
 from saferes.structs.lengths import Lengths
 from saferes.structs.packing.graphs import pack_graph, refused
@@ -216,17 +217,28 @@ def structured_array(value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
     )
 
 
-def by_names(value: Any, given: Any, target: Target) -> Any:
-    """Named tuples that have the fields of the class `given`, as a structured array.
+def as_records(value: Any, given: Any, target: Target) -> Any:
+    """For the class `given`, a structured array of the rows that NumPy would misread.
 
-    NumPy would take their items by position. Anything else comes back as it is.
+    It takes a named tuple by position, and spreads each number of a list over a whole record.
+    Anything else comes back as it is.
     """
-    spec, first = spec_of(given), value[0] if is_struct_list(value) and value else value
-    if spec is None or not spec.fields.keys() <= set(getattr(first, "_fields", ())):
+    spec = spec_of(given)
+    if spec is None:
+        return value
+    rows = value if is_struct_list(value) else [value]
+    is_named = any(spec.fields.keys() <= set(getattr(row, "_fields", ())) for row in rows)
+    is_listed = rows is value and all(_is_row_of(spec, row) for row in rows)
+    if not (is_named or is_listed):
         return value
     packed = pack(value, target, item_type=given)
     count = packed.image.count
     return np.ndarray(() if count is None else count, dtype_of(packed.image.struct), packed.head)
+
+
+def _is_row_of(spec: StructSpec, row: Any) -> bool:
+    is_plain = isinstance(row, list) or (isinstance(row, np.ndarray) and row.ndim == 1)
+    return is_plain and takes_positions(spec) and all(isinstance(each, Number) for each in row)
 
 
 def is_struct_list(value: object) -> bool:

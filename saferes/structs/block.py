@@ -33,6 +33,11 @@ class Lent(NamedTuple):
     given: Any  # Perhaps another library's array, or a bare address.
     memory: Any  # The Buffer or DeviceStruct for it.
     address: int
+    record: Any  # What `memory` was at that time, since a mirror moves.
+
+
+def lent_from(given: Any, memory: Any, address: int) -> Lent:
+    return Lent(given, memory, address, getattr(memory, "_record", None))
 
 
 @dataclass(frozen=True)

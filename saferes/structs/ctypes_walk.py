@@ -10,7 +10,16 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from saferes.structs.block import Bytes, Lent, PackedBlock, Rule, Rules, StrayError, count_by
+from saferes.structs.block import (
+    Bytes,
+    Lent,
+    PackedBlock,
+    Rule,
+    Rules,
+    StrayError,
+    count_by,
+    lent_from,
+)
 from saferes.structs.ctype import (
     CHAR,
     Array,
@@ -164,7 +173,7 @@ class HostWalk(Walk):
         if self._buffer_at is None or self.memory.is_kept(address):
             return False
         if (buffer := self._buffer_at(address)) is not None:
-            self.lent[slot] = Lent(address, buffer, address)
+            self.lent[slot] = lent_from(address, buffer, address)
         return buffer is not None
 
     def read(self, address: int, nbytes: int) -> bytes:

@@ -50,14 +50,14 @@ def access_for(spec: StructSpec, value: Any) -> int:
         return BY_KEY
     elif is_record(value) and not isinstance(value, type):
         return BY_ATTRIBUTE
-    elif _takes_positions(spec) and isinstance(value, tuple | list | np.ndarray):
+    elif takes_positions(spec) and isinstance(value, tuple | list | np.ndarray):
         if getattr(value, "ndim", 1) == 1 and len(value) == len(spec.fields):
             return BY_POSITION
         raise expected(f"{spec.name}, or {len(spec.fields)} numbers", value)
     raise expected(spec.name, value)
 
 
-def _takes_positions(spec: StructSpec) -> bool:
+def takes_positions(spec: StructSpec) -> bool:
     """A struct such as `Vec3`."""
     plain = all(isinstance(each.kind, kinds.Number) for each in spec.fields.values())
     return plain and not spec.overlapping

@@ -7,16 +7,22 @@ from typing import Any
 
 from saferes.errors import ArgumentError
 from saferes.structs.kinds import StructSpec
+from saferes.structs.layout import spec_layout
 
 ASSIGNED = "__saferes_assigned__"  # The names of the members that were set, in order.
 READ = "__saferes_read__"  # The bytes that a download found.
 
 
 def clashing(spec: StructSpec, given: list[str]) -> list[str]:
-    """Those of the members `given` that begin at the same byte, if any do."""
-    offsets = dict(zip(spec.fields, spec.fixed.offsets, strict=True)) if spec.fixed else {}
-    starts = [offsets.get(name, 0) for name in given]
-    return [name for name, start in zip(given, starts, strict=True) if starts.count(start) > 1]
+    """Those of the members `given` that share a byte with another."""
+    if len(given) < 2:
+        return []
+    members = [each for each in spec_layout(spec, "cuda").members if each.name in given]
+    return [
+        a.name
+        for a in members
+        if any(a is not b and -a.type.size < a.offset - b.offset < b.type.size for b in members)
+    ]
 
 
 def install(spec: StructSpec) -> None:

@@ -7,7 +7,7 @@ import reprlib
 import struct
 from array import array as TypedArray
 from collections.abc import Sequence
-from enum import Enum, IntEnum
+from enum import Enum, Flag
 from typing import Any
 
 import numpy as np
@@ -135,17 +135,39 @@ def number_of(dtype: np.dtype[Any], value: Any) -> Any:
     return int(value)
 
 
-def enum_number(enum: type[IntEnum], dtype: np.dtype[Any], value: Any) -> int:
-    """Text and the member of another enum go by their names, if `enum` has those."""
-    name = value.name if isinstance(value, Enum) else value
-    if isinstance(name, str) and name in enum.__members__:
-        return int(enum[name])
-    if isinstance(value, Enum | str) and not isinstance(value, int):
-        known = ", ".join(enum.__members__)
-        raise BadValueError(f"{enum.__name__} has no {name!r}. It has {known}.")
-    if not isinstance(value, _INTEGERS):
-        raise expected(enum.__name__, value)
-    return int(number_of(dtype, value))
+def constant_named(enum: Any, name: str) -> int | None:
+    """`METAL` also stands for `MAT_METAL`, if no other constant ends so."""
+    constants = enum.__members__
+    if name in constants:
+        return int(constants[name])
+    ending = "_" + name.upper()
+    found = {int(each) for key, each in constants.items() if f"_{key.upper()}".endswith(ending)}
+    return found.pop() if len(found) == 1 else None
+
+
+def enum_number(kind: Number, value: Any) -> int:
+    """Text and the members of another enum go by their names, since their numbers may differ."""
+    enum: Any = kind.enum
+    if isinstance(value, enum) or not isinstance(value, Enum | str):
+        if not isinstance(value, _INTEGERS):
+            raise expected(enum.__name__, value)
+        return int(number_of(kind.dtype, value))
+    number = 0
+    for member in value if isinstance(value, Flag) else [value]:
+        name = str(member.name if isinstance(member, Enum) else member)
+        constant = constant_named(enum, name)
+        if constant is None:
+            raise BadValueError(
+                f"{enum.__name__} has no {name!r}. It has {', '.join(enum.__members__)}. "
+                "Give one of those, or a plain int."
+            )
+        number |= constant
+    return number
+
+
+def _enum_numbers(kind: Number, value: Any) -> Any:
+    is_list = isinstance(value, Sequence) and not isinstance(value, str)
+    return [_enum_numbers(kind, each) for each in value] if is_list else enum_number(kind, value)
 
 
 def given_lanes(kind: Number, value: Any) -> Sequence[Any]:
@@ -160,7 +182,7 @@ def given_lanes(kind: Number, value: Any) -> Sequence[Any]:
 def array_of(item: Number, value: Any) -> NDArray[Any]:
     """`value` as an array of `item`, not copied if it is one: in any byte or memory order."""
     if isinstance(value, Sequence) and not isinstance(value, _TYPED_SEQUENCES):
-        array = _from_list(item.dtype, value)
+        array = _from_list(item.dtype, _enum_numbers(item, value) if item.enum else value)
     elif is_tensor(value):
         try:
             array = from_tensor(value)

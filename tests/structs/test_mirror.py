@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from saferes import gpu
 from saferes.runtime.resources import mirror as mirror_module
 from tests.structs.samples import Grid, Node, floats
 from tests.structs.test_own_objects import OwnTree, Point, Tree
-from tests.structs.test_variants import Ball, Bits, Item, Slab
+from tests.structs.test_variants import Ball, Bits, Finish, Item, Slab
 
 SOURCE = """
 __kernel void scale(__global Grid *grid, float factor) {
@@ -196,6 +198,124 @@ def test_tags_and_unions_are_pushed_and_pulled(s):
     assert mirror.download().kinds.tolist() == [1, 0] and item.shapes[0] is item.shape
 
 
+@gpu.struct
+class Body:
+    at: Point
+    link: Body | None = None
+    mark: Point | None = None
+    count: gpu.i32 = gpu.length_of("parts")
+    parts: list[Body]
+
+
+def body(x, **fields):
+    return Body(**{"at": Point(x=x, y=0), "parts": []} | fields)
+
+
+def test_pointers_follow_a_struct_and_its_member_out_of_a_list_and_into_another(s):
+    moved = body(1, link=body(2))
+    root = body(0, link=moved, parts=[moved])
+    mirror = s.mirror(root)
+    moved.link.mark = root.parts.pop().at
+    mirror.push(moved.link, root)
+    got = mirror.download().link
+    assert got.link.mark is got.at
+    moved.link.parts.append(moved)
+    mirror.push(moved.link, moved, moved.at)
+    got = mirror.download().link
+    assert got.link.parts == [got] and got.link.mark is got.at
+
+
+def test_a_struct_moves_out_of_a_list_that_only_it_kept(s):
+    chosen = body(1)
+    first, second = body(2, parts=[chosen]), body(3)
+    root = body(0, link=chosen, parts=[first, second])
+    mirror = s.mirror(root)
+    first.parts, second.parts = second.parts, []
+    mirror.push(first, second)
+    second.parts.append(chosen)
+    mirror.push(second, chosen)
+    second.parts.insert(0, body(4))
+    mirror.push(second)
+    got = mirror.download()
+    assert got.link is got.parts[1].parts[1]
+
+
+def test_a_shared_list_is_not_shortened_for_all_its_holders(s):
+    shared = [body(1), body(2), body(3)]
+    root = body(0, parts=shared, link=body(4, parts=shared))
+    mirror = s.mirror(root)
+    s.kernel("__kernel void k(__global Body *b) { b->count = 1; }", structs=[Body])(
+        mirror, threads=1
+    )
+    mirror.pull()
+    assert root.parts == shared[:1] and root.link.parts is shared and len(shared) == 3
+
+
+def test_a_pull_fills_other_containers_views_and_enums(s):
+    mine = enum.IntEnum("Mine", ["METAL", "MATTE"], start=0)
+
+    @gpu.struct
+    class Record:
+        at: Point
+        finish: Finish
+        pair: NDArray[np.float32] = gpu.inline(2)
+        queue: NDArray[np.float32]
+        window: NDArray[np.float32]
+
+    class Own:
+        window = property(lambda self: matrix[2])
+
+    own, matrix = Own(), np.zeros((3, 2), np.float32)
+    own.at, own.pair, own.finish, own.queue = *matrix[:2], mine.MATTE, collections.deque([0, 0])
+    mirror, queue = s.mirror(own, Record), own.queue
+    source = """__kernel void k(__global Record *r) {
+        r->at.y = 1; r->pair[1] = 2; SR_PTR(r->window)[1] = 3; SR_PTR(r->queue)[1] = 4;
+        r->finish = METAL;
+    }"""
+    s.kernel(source, structs=[Record])(mirror, threads=1)
+    mirror.pull()
+    assert matrix[:, 1].tolist() == [1, 2, 3] and own.finish is mine.METAL
+    assert own.queue is queue and list(queue) == [0, 4]
+
+
+def test_a_property_without_a_setter_stops_a_pull_before_any_change(s, program):
+    class Fixed:
+        cells, finer = property(lambda self: floats(3)), None
+
+    root = Grid(cells=floats(1), finer=Fixed())
+    mirror = s.mirror(root)
+    mirror.pull()
+    program["scale"](mirror, 2, threads=1)
+    with pytest.raises(gpu.ArgumentError, match=r"grid\.finer\.cells has changed .* without a set"):
+        mirror.pull()
+    assert root.cells.tolist() == [1]
+
+
+def test_growth_is_no_leak(s):
+    root = grids()
+    mirror = s.mirror(root)
+    with gpu.no_leaks():
+        root.cells = np.ones(100_000, np.float32)
+        mirror.push(root)
+    assert mirror.nbytes > 400_000
+
+
+def test_a_download_beside_pushes_sees_whole_ones(s):
+    root = grids()
+    mirror = s.mirror(root)
+
+    def resize():
+        for size in [7, 3] * 300:
+            root.cells = np.full(size, size, np.float32)
+            mirror.push(root)
+
+    with ThreadPoolExecutor(1) as pool:
+        resizing = pool.submit(resize)
+        while not resizing.done():
+            assert mirror.download().cells.tolist() in ([1, 2], [7] * 7, [3] * 3)
+    resizing.result()
+
+
 def test_a_graph_follows_until_the_block_moves(s, program):
     root = grids()
     mirror, scale = s.mirror(root), program["scale"]
@@ -260,6 +380,29 @@ def test_buffers_come_and_go_with_their_holders(s):
     root.weights, root.next = None, mirror
     with pytest.raises(gpu.ArgumentError, match="cannot hold itself"):
         mirror.push(root)
+
+
+def test_a_mirror_that_points_to_another_is_mended_by_a_push(s):
+    if not s.device.real_pointers:
+        pytest.skip("pointers out of a block need real pointers")
+    layer = Layer()
+    inner = s.mirror(layer)
+    root, other = Layer(next=inner), Layer()
+    outer = s.mirror([root, other])
+    touch = s.kernel(
+        "__kernel void k(__global Layer *l) { l->next->weights[0]++; }", structs=[Layer]
+    )
+    for name, value in [("weights", s.zeros(1, np.float32)), ("bias", np.ones(1 << 16, "f4"))]:
+        setattr(layer, name, value)
+        inner.push(layer)
+        if name == "bias":  # A push of something else must not hide that it moved.
+            other.weights = s.zeros(1, np.float32)
+            outer.push(other)
+        with pytest.raises(gpu.ReleasedError):
+            touch(outer, threads=1)
+        outer.push(root)
+        touch(outer, threads=1)
+    assert layer.weights.item() == 2
 
 
 def test_a_push_without_room_changes_nothing(device):

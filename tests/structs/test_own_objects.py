@@ -100,7 +100,8 @@ def test_what_becomes_a_struct_and_what_a_buffer(s):
     assert [each.x for each in s.upload([Slotted(), Slotted()], Point).download()] == [1, 1]
     assert len(s.upload((OwnTree(), OwnTree()), Tree)) == 2
     assert s.upload([(1, 2)], Point).download().tolist() == [(1, 2)]
-    assert s.upload([YX(y=2, x=1)], Point).download().tolist() == [(1, 2)]
+    for rows in ([(1, 2), YX(y=4, x=3)], [[1, 2], floats(3, 4)]):
+        assert s.upload(rows, Point).download().tolist() == [(1, 2), (3, 4)]
 
 
 def test_a_sparse_matrix_in_the_manner_of_scipy(s):

@@ -162,6 +162,35 @@ def test_a_void_pointer_that_leads_to_nothing_known_is_an_error(target):
         block.download()
 
 
+def test_another_enum_goes_by_name_in_lists_and_flags_too():
+    prefixed = enum.IntEnum("Prefixed", ["MAT_MATTE", "MAT_METAL"])
+    mine, flags = (
+        enum.IntEnum("Mine", ["metal", "GLASS"]),
+        enum.Flag("Flags", ["X", "BACK", "FRONT"]),
+    )
+    annotations = {"one": prefixed, "many": list[prefixed], "sides": Sides}
+    cls = gpu.struct(type("Holder", (), {"__annotations__": annotations}))
+    given = {"one": mine.metal, "many": [mine.metal, "MATTE", 2], "sides": flags.BACK | flags.FRONT}
+    got = HostBlock(given, item_type=cls).download()
+    assert (got.one, got.many, got.sides) == (2, [2, 1, 2], 3)
+    with pytest.raises(gpu.ArgumentError, match=r"holder\.many: Prefixed has no 'GLASS'"):
+        HostBlock(given | {"many": [mine.GLASS]}, item_type=cls)
+
+
+def test_members_of_an_anonymous_union_must_be_there_and_must_not_overlap():
+    @gpu.struct(size=8, align=4, offsets=[0, 4, 0], unions=["x", "y", "both"])
+    class Pair:
+        x: gpu.f32 = 0
+        y: gpu.f32 = 0
+        both: NDArray[np.float32] = gpu.inline(2)
+
+    assert HostBlock({"x": 1, "y": 2}, item_type=Pair).download().both.tolist() == [1, 2]
+    with pytest.raises(gpu.ArgumentError, match="this dict has none of x, y, both"):
+        HostBlock({"X": 1, "Y": 2}, item_type=Pair)
+    with pytest.raises(gpu.ArgumentError, match="takes one of y, both"):
+        Pair(y=1, both=[3, 4])
+
+
 def test_own_objects_behind_a_tag_go_by_name_or_by_fields():
     named = type("Ball", (), {"radius": 1, "size": (0, 0), "marks": None})()
     shapes = [named, types.SimpleNamespace(size=(1, 2), marks=None), {"radius": 2}]

@@ -176,8 +176,8 @@ class OpenCLBackend:
         return Span(Memory(address, nbytes, Objects(None)), address, nbytes), None
 
     def is_on_device(self, address: int) -> bool:
-        """OpenCL cannot tell shared virtual memory from the host's."""
-        return False
+        """OpenCL cannot tell another library's shared virtual memory from the host's."""
+        return self._memories.holds(address)
 
     def replay(self, steps: list[Step], label: str) -> Replay:
         for step in steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t
 from typing import Any
@@ -59,12 +60,16 @@ class Memories:
         self.svm = svm
         self._alignment = alignment
         self._service_queue = service_queue  # Always idle, so blocking calls return at once.
+        self._shared: list[tuple[int, int]] = []  # The start and size of each SVM allocation.
 
     def allocate(self, nbytes: int) -> Memory | None:
         api, flags = self._api, cl.mem_flags.READ_WRITE
         if self.svm:
             owned = api.allocate("clSVMAlloc", "clSVMFree", api.context, flags, nbytes, 0)
-            return Memory(owned.slot[0], nbytes, Objects(owned)) if owned else None
+            if not owned:
+                return None
+            insort(self._shared, (owned.slot[0], nbytes))
+            return Memory(owned.slot[0], nbytes, Objects(owned))
         owned = self._buffer(flags, nbytes)
         return Memory(0, nbytes, Objects(owned, owned)) if owned else None
 
@@ -91,8 +96,15 @@ class Memories:
             "clCreateBuffer", "clReleaseMemObject", api.context, flags, nbytes, None
         )
 
+    def holds(self, address: int) -> bool:
+        index = bisect_left(self._shared, (address + 1,))
+        return any(address < start + size for start, size in self._shared[index - 1 : index])
+
     def free(self, memory: Memory) -> None:
         objects: Objects = memory.handle
+        index = bisect_left(self._shared, key := (memory.address, memory.nbytes))
+        if objects.main is not None and self._shared[index : index + 1] == [key]:
+            del self._shared[index]
         for owned in (objects.mapping, *objects.parts.values(), objects.whole, objects.main):
             if owned is not None:
                 self._api.objects.free(owned)

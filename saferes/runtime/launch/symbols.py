@@ -19,7 +19,7 @@ from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, points_of
-from saferes.runtime.resources.reach import regions_of
+from saferes.runtime.resources.reach import reach_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.source.layouts import difference
 from saferes.structs.ctype import CType, without_arrays
@@ -76,6 +76,8 @@ class Symbol(Buffer[T]):
         operation = Operation([copy], [struct._record], [region])
         state.submit(progress_of(state, stream, None), operation, points_of(state, after))
         assert isinstance(program, Globals)
-        kept = {**(program.structs or {}), region.name: struct if image.has_pointers else None}
-        program.structs = {name: each for name, each in kept.items() if each is not None}
-        program.reach = [part for each in program.structs.values() for part in regions_of(each)]
+        program.structs = kept = dict(program.structs or {})
+        kept.pop(region.name, None)
+        if image.has_pointers:
+            kept[region.name] = (struct, [struct._record, *reach_of(struct)])
+        program.reach = [part for _, regions in kept.values() for part in regions]

@@ -12,7 +12,7 @@ cdef Memory NOWHERE
 
 
 cdef class Region(Ordered):
-    cdef public object kind, label, guarded
+    cdef public object kind, label, guarded, first
     cdef public SessionState state
     cdef public ElementType element
     cdef public tuple shape

@@ -33,6 +33,7 @@ class Region(Ordered):
     address: int
     read_only: bool
     label: str | None  # In place of the shape, for structs.
+    first: Region | None  # Of a mirror that has moved: leak checks take the two for one.
     depth: int  # How many views lie between it and its root.
     home: Progress | None  # The stream of its frame, which its own copies and fills default to.
 
@@ -157,7 +158,7 @@ class Globals(Region):
     """Stands for all of a program's when streams are ordered, and for its code in a capture."""
 
     module: Module | None
-    structs: dict[str | None, Any] | None  # Those with pointers that its symbols were given.
+    structs: dict[str | None, Any] | None  # By symbol: one with pointers, and its reach.
     reach: list[Region] | None  # What they point to.
     _is_released: bool
 

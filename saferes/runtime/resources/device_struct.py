@@ -94,14 +94,24 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
 
     def download(self, *, stream: AnyStream = None, after: After = None) -> S:
         """New host objects, with the sharing and the cycles that the device has now."""
-        record = (self._parent or self)._record
-        data = self._read(record.span(), progress_of(record.state, stream, record.home), after)
-        value: S = self._image.unpack(data, record.address)
+        whole = self._parent or self
+        with whole._steady():
+            record = whole._record
+            data = self._read(record.span(), progress_of(record.state, stream, record.home), after)
+            value: S = self._image.unpack(data, record.address)
         return value
 
     def buffer(self, path: str) -> Buffer[Any]:
         """A view of data without pointers, such as `"finer.cells"` or `"rows[3]"`."""
         whole = self._parent or self
+        with whole._steady():
+            return self._view(whole, path)
+
+    def _steady(self) -> contextlib.AbstractContextManager[object]:
+        """A block in which no other thread changes the layout."""
+        return contextlib.nullcontext()
+
+    def _view(self, whole: DeviceStruct[Any], path: str) -> Buffer[Any]:
         record, state = whole._record, self._record.state
         self._record.require_live()
         state.refuse_reentry()

@@ -149,7 +149,7 @@ def _read_source(
         return _described(scope, state.elements.get(array.dtype), array.shape), array
     element = state.elements.get(dtype)
     if element.dtype.names and type(value) is not _ndarray:
-        value = structs.by_names(value, dtype, state.target)
+        value = structs.as_records(value, dtype, state.target)
     array, inner = as_array(value, element.dtype), element.inner
     if inner and array.shape == (0,):
         array = array.reshape(0, *inner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from saferes.lifetime import sites
 from saferes.lifetime.record import attach
 from saferes.lifetime.release import abandon, release
 from saferes.native.lock import Lock
+from saferes.runtime.host.arrays import listed
 from saferes.runtime.memory import guards, transfer
 from saferes.runtime.memory.allocation import ScopeRecord, scope_of
 from saferes.runtime.memory.region import Region, new_view
@@ -23,9 +25,9 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.copies import spare_with, write_parts
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, points_of
-from saferes.runtime.resources.reach import Loans, reached_by, regions_of
+from saferes.runtime.resources.reach import Loans, reach_of, reached_by
 from saferes.runtime.resources.stream import AnyStream, progress_of
-from saferes.structs.block import Bytes
+from saferes.structs.block import Bytes, Lent
 from saferes.structs.kinds import spec_of
 from saferes.structs.mirroring.assigning import Assignment
 from saferes.structs.mirroring.compacting import Compaction, capacity_for
@@ -37,6 +39,7 @@ from saferes.structs.mirroring.tracing import forwarded
 from saferes.structs.packing.graphs import new_image
 from saferes.structs.packing.plan import Pointee
 from saferes.structs.packing.schema import schema_of
+from saferes.structs.values import as_list
 
 S = TypeVar("S", covariant=True, default=Any)
 
@@ -90,11 +93,13 @@ class Mirror(DeviceStruct[S]):
             assignment = Assignment(Findings(parts, reading, given, not objects), given)
             self._is_whole = False
             assignment.commit()
-            self._follow_loans()
-            self._is_whole = True
+            self._note_changes()
             assignment.assign()
         finally:
             self._lock.leave()
+
+    def _steady(self) -> AbstractContextManager[object]:
+        return self._lock
 
     def _edit(self, parts: Parts, objects: tuple[Any, ...]) -> Edit:
         edit = Edit(parts, self._value, self._pointee, objects, self._loans.wrap)
@@ -119,6 +124,8 @@ class Mirror(DeviceStruct[S]):
             writes = words + writes
         self._write(partial(write_parts, record, writes, stream, after))
         stale = edit.commit()
+        for lent in edit.lent:  # Another mirror may have come to reach more.
+            parts.lent_changed |= isinstance(lent.memory, DeviceStruct) and bool(lent.memory._reach)
         if stale and record.children:
             self._end_views([(piece.at, piece.at + piece.room) for piece in stale])
         self._note_changes()
@@ -218,7 +225,7 @@ class Mirror(DeviceStruct[S]):
         guards.watch_arrays(region, self._image)
         self._loans.end_with(region)
         if old is not None:
-            region.made, region.stack = old.made, old.stack
+            region.made, region.stack, region.first = old.made, old.stack, old.first or old
             _end(old, "when a push moved the mirror to a larger block")
 
     def _end_views(self, ranges: list[tuple[int, int]]) -> None:
@@ -232,7 +239,7 @@ class Mirror(DeviceStruct[S]):
     def _follow_loans(self) -> None:
         record, parts, token = self._record, self._parts, self._token
         parts.lent_changed = False
-        reach = [each for lent in parts.lent.values() for each in regions_of(lent.memory)]
+        reach = [each for lent in parts.lent.values() for each in _regions_of(lent)]
         if token is not None and not set(self._reach).issuperset(reach):
             _end(token, "when a push made the mirror point to other memory")
         if self._image.has_pointers and record.state.target.real_pointers:
@@ -252,6 +259,10 @@ class Mirror(DeviceStruct[S]):
         )
 
 
+def _regions_of(lent: Lent) -> list[Region]:
+    return [lent.record, *reach_of(lent.memory)]
+
+
 def _end(record: Region, reason: str) -> None:
     if record.ended is None:
         record.ended = (sites.caller(), reason)
@@ -265,13 +276,14 @@ def new_mirror(
     scope.require_live()
     state.refuse_while_recording("a mirror")
     progress, points = progress_of(state, stream, scope.home), points_of(state, after)
+    value = listed(value)
     spec = spec_of(structs.struct_type_for(value, None) if dtype is None else dtype)
     if spec is None:
         raise ArgumentError(
             f"mirror() needs to know the struct of this {type(value).__name__}: give a class from "
             "@gpu.struct or program.struct(), as in s.mirror(value, Node)"
         )
-    schema, is_list = schema_of(spec, state.target.dialect), structs.is_struct_list(value)
+    schema, is_list = schema_of(spec, state.target.dialect), structs.is_struct_list(as_list(value))
     mirror: Any = Mirror.__new__(Mirror)
     mirror._record, mirror._reach, mirror._lock, mirror._loans = None, [], Lock(), Loans(state)
     mirror._value, mirror._pointee = value, schema.roots if is_list else schema.root

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from saferes.errors import UnsupportedError
+from saferes.lifetime.ledger import records_below
 from saferes.lifetime.record import depend
 from saferes.runtime.memory import guards
 from saferes.runtime.memory.region import Region
@@ -54,15 +55,14 @@ class Loans:
 
     def _buffer_at(self, address: int) -> Any:
         state = self.state
-        if not state.target.real_pointers:
+        is_wrapped = any(0 <= address - each.address < each.span_bytes for each in [*state.wrapped])
+        if not (state.target.real_pointers and (is_wrapped or state.backend.is_on_device(address))):
             return None
         index = bisect_right(self._regions, address, key=lambda region: region.address) - 1
         region = self._regions[index] if index >= 0 else None
         if region is not None and address < region.address + region.span_bytes:
             handle = region.handle()
             return new_handle(Buffer, region, False) if handle is None else handle
-        if not state.backend.is_on_device(address):
-            return None
         root: Any = state.root
         self._made[-address] = buffer = borrowing.wrap_pointer(
             root, address, 1, np.uint8, None, None
@@ -76,9 +76,7 @@ class Loans:
     @cached_property
     def _regions(self) -> list[Region]:
         """The session's live buffers and structs, by address."""
-        records = [self.state.root]
-        for record in records:
-            records += [child for child in record.members() if child.owner is record]
+        records = records_below(self.state.root)
         regions = [each for each in records if isinstance(each, Region) and each.span_bytes]
         live = (each for each in regions if each.kind in ("buffer", "struct") and not each.ended)
         return sorted(live, key=lambda region: region.address)
@@ -91,21 +89,21 @@ def _place_of(buffer: Buffer[Any]) -> object:
 def reached_by(state: SessionState, lent: Iterable[Lent]) -> list[Region]:
     """All that a launch with such pointers may use. Each must be live, and have an address."""
     reach: dict[Region, None] = {}
-    for memory in {id(each.memory): each.memory for each in lent}.values():
-        region = memory._record
+    for each in {each.record: each for each in lent}.values():
+        region = each.record
         require_in(region, state)
         if region.span_bytes and not region.memory.address:
             raise UnsupportedError(
                 f"{region.describe()} wraps an OpenCL buffer object, which has no address "
                 "for a struct to point to; copy_from() it into a buffer of this session"
             )
-        reach |= dict.fromkeys(regions_of(memory))
+        reach |= dict.fromkeys([region, *reach_of(each.memory)])
     return list(reach)
 
 
-def regions_of(memory: Any) -> list[Region]:
-    """Its own, and those that it points to."""
+def reach_of(memory: Any) -> list[Region]:
+    """What kernels can get to from a Buffer or a struct that they now have a pointer to."""
     if not isinstance(memory, DeviceStruct):
-        return [memory._record]
+        return []
     memory._pristine_root = None
-    return [memory._record, *memory._reach]
+    return memory._reach

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from contextlib import suppress
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ class Assignment:
     def __init__(self, findings: Findings, given: Sequence[Part]) -> None:
         self.findings, self.parts, self.given = findings, findings.parts, set(given)
         self.steps: list[Callable[[], object]] = []
+        self.changed: set[Part] = set()
         self.hosts: dict[Any, Any] = {}  # The new host object of a part, or of what was found.
         for part in findings.structs:
             if part.value is None:
@@ -64,14 +66,21 @@ class Assignment:
         for field in struct.fields:
             was = _ABSENT if old is None else _field_or_absent(struct, old, field)
             now = self._field(field, was, found[field.name], struct)
-            if now is not was:
+            if now is was:
+                continue
+            if not _is_read_only(old, field.name):
                 changes[field.name] = now
+            elif not self._is_as_read(found[field.name], was, now):
+                raise self._cannot_set(part, field.name, "it is a property without a setter")
         target = self.hosts.get(part, old)
         if struct.overlap is not None:
             changes |= _union_changes(struct, target, found)
         if not changes:
             return
         is_by_value = part is not part.piece and not part.pointers and part not in self.given
+        if _is_view(old) and old.dtype.kind == "f":
+            self.steps.append(partial(np.copyto, old, _replaced(struct, old, changes), "unsafe"))
+            return
         if old is not None and _is_immutable(old):
             if not is_by_value:
                 raise self._cannot_change(part)
@@ -79,7 +88,19 @@ class Assignment:
             return
         if old is not None and is_by_value and self.parts.is_repeated(old):
             target = self.hosts[part] = copy.copy(old)
+        self.changed.add(part)
         self.steps.append(partial(self._assign, part, target, changes))
+
+    def _is_as_read(self, found: Any, was: Any, now: Any) -> bool:
+        """A property may give a new object each time, which is not the one that was pushed."""
+        if isinstance(found, Part):
+            return now is found.value and found not in self.changed
+        if isinstance(found, FoundItems):
+            return found.piece is not None and now is found.piece.value
+        if not isinstance(found, FoundLeaf):
+            return False
+        is_filled = isinstance(now, np.ndarray) and _memory_of(now) == _memory_of(was)
+        return is_filled or np.array_equal(np.ravel(was), np.ravel(found.value))
 
     def _field(self, field: FieldCodec, was: Any, found: Any, struct: StructCodec) -> Any:
         if isinstance(found, Part | FoundItems | FoundLeaf):
@@ -96,8 +117,14 @@ class Assignment:
         if isinstance(field.codec, InlineArrayCodec) and isinstance(was, str):
             return bytes(found).partition(b"\0")[0].decode(errors="surrogateescape")
         if isinstance(was, np.ndarray) and was.shape == np.shape(found) and was.ndim:
-            return np.array(found, (kind if isinstance(kind, kinds.Number) else kind.item).dtype)
-        return found.copy() if isinstance(found, np.ndarray) else found
+            new = np.array(found, (kind if isinstance(kind, kinds.Number) else kind.item).dtype)
+            if not _is_view(was) or not np.can_cast(new.dtype, was.dtype, "same_kind"):
+                return new
+            self.steps.append(partial(np.copyto, was, new))
+            return was
+        if type(was) in (list, tuple):
+            return type(was)(_like(was, found.tolist() if isinstance(found, np.ndarray) else found))
+        return found.copy() if isinstance(found, np.ndarray) else _like(was, found)
 
     def _host(self, found: Any, was: Any = _ABSENT) -> Any:
         if isinstance(found, Part):
@@ -131,15 +158,16 @@ class Assignment:
         with suppress(FieldError):
             array, read = values.array_of(pointee.number, old), values.array_of(pointee.number, new)
             if array.size == read.size:
-                if not isinstance(old, list | tuple | range) and array.flags.writeable:
+                is_view = np.may_share_memory(array, values.array_of(pointee.number, old))
+                if is_view and array.flags.writeable:
                     self.steps.append(partial(values.copy_fields, array, read.reshape(array.shape)))
                     return old
                 data = partial(values.device_bytes, item=pointee.number, item_size=pointee.size)
                 if np.array_equal(data(array), data(read)):
                     return old
-                if isinstance(old, list):
+                if isinstance(old, MutableSequence):
                     items = new if pointee.as_list else read.reshape(array.shape).tolist()
-                    self.steps.append(partial(_refill, old, items))
+                    self.steps.append(partial(_refill, old, _like(list(old), items)))
                     return old
         return new.copy() if isinstance(new, np.ndarray) else new  # A view would keep the block.
 
@@ -157,17 +185,47 @@ class Assignment:
                 else:
                     setattr(target, name, value)
             except AttributeError as error:
-                path = tracing.path_of(self.parts, part)
-                raise ArgumentError(
-                    f"{path}.{name} has changed on the device, and cannot be set: {error}. "
-                    "Use download()."
-                ) from None
+                raise self._cannot_set(part, name, str(error)) from None
+
+    def _cannot_set(self, part: Part, name: str, reason: str) -> ArgumentError:
+        return ArgumentError(
+            f"{tracing.path_of(self.parts, part)}.{name} has changed on the device, and cannot "
+            f"be set: {reason}. Use download()."
+        )
 
     def _cannot_change(self, part: Part) -> ArgumentError:
         return ArgumentError(
             f"{tracing.path_of(self.parts, part)} has changed on the device, and a "
             f"{type(part.value).__name__} cannot be changed. Use download(), or a mutable class."
         )
+
+
+def _like(was: Any, found: Any) -> Any:
+    """A constant of an enum in the form that the user gave: a name, or of an enum of theirs."""
+    if isinstance(was, list | tuple) and isinstance(found, list) and len(was) == len(found):
+        return list(map(_like, was, found))
+    if not isinstance(found, Enum) or type(was) is type(found):
+        return found
+    if isinstance(was, str) and not isinstance(was, Enum):
+        return found.name or found
+    for member in type(was) if isinstance(was, Enum) else ():
+        if values.constant_named(type(found), member.name) == found.value:
+            return member
+    return found
+
+
+def _is_view(value: Any) -> bool:
+    """Such as a row of a matrix of positions. An array of its own may be one that many share."""
+    return isinstance(value, np.ndarray) and value.base is not None and value.flags.writeable
+
+
+def _memory_of(value: Any) -> object:
+    return getattr(value, "__array_interface__", None)
+
+
+def _is_read_only(value: Any, name: str) -> bool:
+    found = getattr(type(value), name, None)
+    return isinstance(found, property) and found.fset is None
 
 
 def _field_or_absent(struct: StructCodec, value: Any, field: FieldCodec) -> Any:
@@ -202,7 +260,9 @@ def _is_immutable(value: Any) -> bool:
 def _replaced(struct: StructCodec, old: Any, changes: dict[str, Any]) -> Any:
     if struct.access(old) == host_objects.BY_POSITION:
         numbers = [changes.get(field.name, old[field.position]) for field in struct.fields]
-        return np.array(numbers) if isinstance(old, np.ndarray) else type(old)(numbers)
+        if not isinstance(old, np.ndarray):
+            return type(old)(numbers)
+        return np.array(numbers, old.dtype if old.dtype.kind == "f" else None)
     if isinstance(old, Mapping):
         return {**old, **changes}
     if not dataclasses.is_dataclass(old):

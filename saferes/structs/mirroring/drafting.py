@@ -72,8 +72,10 @@ class MirrorPlan(Plan):
                 draft.pointee.copy(self, draft.at, self.contents[entry], draft.count)
 
     def fill_loose(self, entry: int, struct: Pointee) -> None:
-        if self.is_whole or self.parts.home(self.values[entry], struct, None) is None:
+        home = None if self.is_whole else self.parts.home(self.values[entry], struct, None)
+        if home is None or home.is_adrift():
             Plan.fill_loose(self, entry, struct)
+            self._draft.old = home
 
     def fill(self, entry: int, at: int, contents: Any) -> None:
         if not self._is_kept(entry):
@@ -89,7 +91,7 @@ class MirrorPlan(Plan):
         if self.is_whole or pointee.is_struct or not 0 < self._first_reached <= entry:
             return False
         known = self.parts.home(self.values[entry], pointee, None)
-        if known is None or known.piece.count != self.counts.get(entry):
+        if known is None or known.is_adrift() or known.piece.count != self.counts.get(entry):
             return False
         self.kept.append(known)
         return True

@@ -11,7 +11,7 @@ from saferes.native.zeroed import Zeroed
 from saferes.structs.block import GUARD, OUTSIDE, FieldError
 from saferes.structs.mirroring import tracing
 from saferes.structs.mirroring.drafting import Draft, new_plan
-from saferes.structs.mirroring.parts import Part, Parts, Piece
+from saferes.structs.mirroring.parts import Doubt, Part, Parts, Piece
 from saferes.structs.mirroring.placing import Placing
 from saferes.structs.packing.plan import Pointee
 
@@ -47,14 +47,15 @@ class Edit(Zeroed):
             if draft.old is not None and draft.count != draft.old.piece.count:
                 self._require_holder(draft, objects)
             for _, entry in draft.links or ():
-                if plan.offsets.get(entry) == OUTSIDE:
+                if self._plan.offsets.get(entry) == OUTSIDE:
                     self.lent.append(plan.contents[entry])
 
     def _draft(
         self, root: Any, pointee: Pointee, objects: tuple[Any, ...], apart: list[Any]
     ) -> list[Any]:
         """Gives the objects that the mirror does not have yet."""
-        plan, unknown, seen = self._plan, [], set()
+        plan, unknown = self._plan, []
+        seen: set[object] = set()
         if not objects:
             plan.meet(root, pointee)
         for value in objects:
@@ -67,7 +68,8 @@ class Edit(Zeroed):
                     self._require_pushable(part)
                     plan.draft_over(part)
         for value, struct in apart:
-            if plan.offsets.get(plan.meet(value, struct)) < 0 or objects:
+            if (id(value), struct) not in seen:
+                seen.add((id(value), struct))
                 plan.draft_apart(value, struct)
         plan.finish()
         return unknown
@@ -142,7 +144,7 @@ class Edit(Zeroed):
     def commit(self) -> list[Piece]:
         """Gives the pieces whose views would now be wrong."""
         parts, placement = self._parts, self.placement
-        doubted: list[Piece] = list(placement.new_pieces)
+        doubted: list[Doubt] = []
         stale: list[Piece] = []
         for draft in placement.drafts:
             self._relink(draft, doubted)
@@ -151,12 +153,14 @@ class Edit(Zeroed):
         for part in placement.gone:
             parts.forget(part)
             if part is part.piece:
-                doubted.append(part.piece)
+                doubted.append((part.piece, None))
             elif part.piece.inner is not None:
                 del part.piece.inner[part.offset, part.pointee]
         for piece in placement.new_pieces:
             parts.pieces.append(piece)
             parts.starts.append(piece.at)
+            if not piece.referrers:
+                doubted.append((piece, None))
         parts.top = placement.top
         if parts.root is None:
             parts.root = parts.pieces[0]
@@ -174,9 +178,11 @@ class Edit(Zeroed):
                 part.piece.inner = {}
             part.piece.inner[part.offset, part.pointee] = part
             parts.remember(part, part.value)
+        for part in placement.promoted.values():
+            parts.promote(part)
         return stale + parts.drop_unreached(doubted) if doubted else stale
 
-    def _relink(self, draft: Draft, doubted: list[Piece]) -> None:
+    def _relink(self, draft: Draft, doubted: list[Doubt]) -> None:
         parts, plan, part = self._parts, self._plan, draft.part
         piece, written = part.piece, set()
         for offset, entry in draft.links or ():

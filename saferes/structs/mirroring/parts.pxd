@@ -15,6 +15,7 @@ cdef class Part(Zeroed):
     cdef public Py_ssize_t offset, pointers
 
     cpdef Py_ssize_t start(self) except -1
+    cpdef bint is_adrift(self) except -1
 
 
 @cython.final
@@ -71,4 +72,4 @@ cdef class Parts(Zeroed):
 cdef dict _links_of(Piece piece)
 
 @cython.locals(holder=Piece)
-cdef list _way_back(Piece piece, set goals, set seen)
+cdef list _way_back(Piece piece, set goals, Piece other_goal, dict seen)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import deque
 from typing import Any
 
 from saferes.native.zeroed import Zeroed
 from saferes.structs.block import FEW, VIEW_ALIGNMENT, Lent
 from saferes.structs.packing.plan import Pointee
+
+_FEW_DOUBTS = 16  # With more, searches to the root share their work.
 
 
 class Part(Zeroed):
@@ -22,6 +24,10 @@ class Part(Zeroed):
 
     def start(self) -> int:
         return self.piece.at + self.offset
+
+    def is_adrift(self) -> bool:
+        """Whether only a pointer to something else in its piece keeps it."""
+        return not (self.pointers or self.piece.pointers or self.piece.index == 0)
 
 
 class Piece(Part):
@@ -39,6 +45,10 @@ class Piece(Part):
 
     def nbytes(self) -> int:
         return self.count * self.pointee.size + self.pointee.ending
+
+
+# A piece that may no longer be reached, and the one that has stopped leading to it.
+Doubt = tuple[Piece, "Piece | None"]
 
 
 def new_part(piece: Piece, offset: int, pointee: Pointee, value: Any) -> Part:
@@ -116,6 +126,14 @@ class Parts(Zeroed):
         if self._first.setdefault(id(value), part) is not part:
             self._others.setdefault(id(value), {})[part] = None
 
+    def promote(self, part: Part) -> None:
+        """Make it the home of its value."""
+        key = id(part.value)
+        first, self._first[key] = self._first[key], part
+        if first is not part:
+            del self._others[key][part]
+            self._others[key][first] = None
+
     def forget(self, part: Part) -> None:
         if part.value is None:
             return
@@ -131,8 +149,7 @@ class Parts(Zeroed):
                 del self._others[key]
         part.value = None
 
-    def link(self, holder: Piece, slot: int, target: Part, doubted: list[Piece]) -> None:
-        """`doubted` gets each piece that may no longer be reached."""
+    def link(self, holder: Piece, slot: int, target: Part, doubted: list[Doubt]) -> None:
         if holder.links is not None and holder.links.get(slot) is target:
             return
         self.unlink(holder, slot, doubted)
@@ -143,14 +160,14 @@ class Parts(Zeroed):
             piece.referrers = {}
         piece.referrers[holder] = piece.referrers.get(holder, 0) + 1
 
-    def lend(self, holder: Piece, slot: int, lent: Lent, doubted: list[Piece]) -> None:
+    def lend(self, holder: Piece, slot: int, lent: Lent, doubted: list[Doubt]) -> None:
         earlier = self.lent.get(holder.at + slot)
-        if earlier is None or earlier.memory is not lent.memory or earlier.address != lent.address:
+        if earlier is None or earlier.record is not lent.record or earlier.address != lent.address:
             self.unlink(holder, slot, doubted)
             _links_of(holder)[slot] = None
             self.lent[holder.at + slot], self.lent_changed = lent, True
 
-    def unlink(self, holder: Piece, slot: int, doubted: list[Piece]) -> None:
+    def unlink(self, holder: Piece, slot: int, doubted: list[Doubt]) -> None:
         if holder.links is None or slot not in holder.links:
             return
         target = holder.links.pop(slot)
@@ -164,9 +181,9 @@ class Parts(Zeroed):
         referrers[holder] -= 1
         if not referrers[holder]:
             del referrers[holder]
-            doubted.append(target.piece)
+            doubted.append((target.piece, holder))
 
-    def drop(self, piece: Piece, doubted: list[Piece]) -> None:
+    def drop(self, piece: Piece, doubted: list[Doubt]) -> None:
         self.forget(piece)
         if piece.inner is not None:
             for part in piece.inner.values():
@@ -174,25 +191,37 @@ class Parts(Zeroed):
         for slot in list(piece.links or ()):
             self.unlink(piece, slot, doubted)
 
-    def drop_unreached(self, doubted: list[Piece]) -> list[Piece]:
-        reached, dropped = {self.root}, set()
+    def drop_unreached(self, doubted: list[Doubt]) -> list[Piece]:
+        """A piece that its old holder still leads to needs no search as far as the root: if that
+        holder goes too, the doubt comes up again.
+        """
+        reached, exits = {self.root}, dict[Piece, list[Doubt]]()
+        is_few, passed_on = len(doubted) <= _FEW_DOUBTS, set()
         while doubted:
-            piece = doubted.pop()
-            if piece in reached or piece in dropped:
+            piece, holder = doubted.pop()
+            if not is_few or holder in exits:
+                holder = None
+            if piece in reached or piece is holder:
                 continue
-            seen: set[Piece] = set()
-            way = _way_back(piece, reached, seen)
-            if way:
-                reached.update(way)
-                continue
-            dropped |= seen
-            for piece in seen:
-                self.drop(piece, doubted)
-        return list(dropped)
+            if piece not in exits:
+                seen: dict[Piece, Piece | None] = {}
+                way = _way_back(piece, reached, holder, seen)
+                if way:
+                    reached.update(way if way[0] in reached else ())
+                    continue
+                lost: list[Doubt] = []
+                for each in seen:
+                    exits[each] = lost
+                    self.drop(each, lost)
+            if (id(exits[piece]), holder) not in passed_on:
+                passed_on.add((id(exits[piece]), holder))
+                for target, _ in exits[piece]:
+                    doubted.append((target, holder))
+        return list(exits)
 
     def way_to(self, piece: Piece) -> list[Piece]:
         """From the root, by links. It is empty if there is none."""
-        return [piece] if piece is self.root else _way_back(piece, {self.root}, set())[::-1]
+        return [piece] if piece is self.root else _way_back(piece, {self.root}, None, {})
 
 
 def _links_of(piece: Piece) -> dict[int, Part | None]:
@@ -201,20 +230,25 @@ def _links_of(piece: Piece) -> dict[int, Part | None]:
     return piece.links
 
 
-def _way_back(piece: Piece, goals: set[Piece], seen: set[Piece]) -> list[Piece]:
-    """Depth first, so that a piece with a million referrers costs no more than one with one."""
-    way = [piece]
-    untried: list[Iterator[Piece]] = [iter(piece.referrers or ())]
-    seen.add(piece)
-    while way:
-        holder = next(untried[-1], None)
+def _way_back(
+    piece: Piece, goals: set[Piece], other_goal: Piece | None, seen: dict[Piece, Piece | None]
+) -> list[Piece]:
+    """From a goal to `piece`. Each piece gives one referrer in turn, as it may have a million."""
+    seen[piece] = None
+    untried = deque([(piece, iter(piece.referrers or ()))])
+    while untried:
+        turn = untried.popleft()
+        holder = next(turn[1], None)
         if holder is None:
-            way.pop()
-            untried.pop()
-        elif holder in goals:
-            return [*way, holder]
-        elif holder not in seen:
-            seen.add(holder)
-            way.append(holder)
-            untried.append(iter(holder.referrers or ()))
-    return way
+            continue
+        if holder not in seen:
+            seen[holder] = turn[0]
+            if holder in goals or holder is other_goal:
+                way = []
+                while holder is not None:
+                    way.append(holder)
+                    holder = seen[holder]
+                return way
+            untried.append((holder, iter(holder.referrers or ())))
+        untried.append(turn)
+    return []

@@ -6,7 +6,7 @@ from saferes.structs.mirroring.drafting cimport Draft, MirrorPlan
 from saferes.structs.mirroring.parts cimport Part, Parts, Piece, new_part
 from saferes.structs.packing.plan cimport Pointee
 
-cdef Py_ssize_t _SLACK
+cdef Py_ssize_t OUTSIDE, _SLACK
 
 
 @cython.final
@@ -16,7 +16,8 @@ cdef class Placing(Zeroed):
     cdef public Py_ssize_t top, root_room
     cdef public list drafts, new_pieces, new_parts, homeless
     cdef public set gone
-    cdef public dict forwards
+    cdef public dict forwards, promoted
+    cdef set _kept
     cdef dict _by_entry, _embedded
 
     @cython.locals(pointee=Pointee, draft=Draft, part=Part)
@@ -38,7 +39,11 @@ cdef class Placing(Zeroed):
     @cython.locals(part=Part)
     cdef _place_inner(self, Draft draft)
 
-    cdef _take_over(self, Part home)
+    cdef Piece _loose_piece(self, entry)
+
+    @cython.locals(part=Part, old=Part)
+    cdef _promote(self)
+
     cdef _leave_out(self, Piece piece)
 
     @cython.locals(draft=Draft)

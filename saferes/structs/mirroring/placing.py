@@ -6,6 +6,7 @@ from typing import Any
 
 from saferes.native.signals import answer_signals
 from saferes.native.zeroed import Zeroed
+from saferes.structs.block import OUTSIDE
 from saferes.structs.mirroring.drafting import Draft, MirrorPlan
 from saferes.structs.mirroring.parts import Part, Parts, Piece, new_part
 from saferes.structs.packing.plan import Pointee
@@ -25,13 +26,16 @@ class Placing(Zeroed):
     # Structs that lose their place while pointers lead to them, and have no other.
     homeless: list[tuple[Any, Pointee]]
     forwards: dict[Part, Part]  # From the old place of a struct to the new.
+    promoted: dict[int, Part]  # New parts that become homes, though the old ones stay.
+    _kept: set[Part]  # Parts that are written again with the same objects.
     _by_entry: dict[int, Draft]  # Those that are whole pieces.
     _embedded: dict[int, Part]  # The first new part of each entry.
 
     def __init__(self, plan: MirrorPlan) -> None:
         self.plan, self.parts, self.drafts, self.top = plan, plan.parts, plan.drafts, plan.parts.top
         self.new_pieces, self.new_parts, self.gone, self.homeless = [], [], set(), []
-        self.forwards, self._by_entry, self._embedded = {}, {}, {}
+        self.forwards, self.promoted, self._by_entry, self._embedded = {}, {}, {}, {}
+        self._kept = set()
         self._find_old_places()
         if len(self.drafts) > 1:
             self._drop_needless_drafts()
@@ -44,9 +48,11 @@ class Placing(Zeroed):
                 self._place(draft)
         if plan.is_whole:
             self._leave_out_the_rest()
+        elif self._embedded:
+            self._promote()
         for draft in self.drafts:
             for _, entry in draft.links or ():
-                if plan.offsets.get(entry) >= -1 and self.home(entry) is None:
+                if self.plan.offsets.get(entry) != OUTSIDE and self.home(entry) is None:
                     self._note_homeless(entry)
         if self.gone and not plan.is_whole:
             self._forward()
@@ -56,7 +62,9 @@ class Placing(Zeroed):
         pointee, draft = self.plan.pointees[entry], self._by_entry.get(entry)
         if draft is not None and not pointee.is_struct:
             return draft.part
-        part = self.parts.home(self.plan.values[entry], pointee, self.gone)
+        part = self.promoted.get(entry)
+        if part is None:
+            part = self.parts.home(self.plan.values[entry], pointee, self.gone)
         if part is None:
             part = self._embedded.get(entry) if draft is None else draft.part
         return part
@@ -93,20 +101,23 @@ class Placing(Zeroed):
         for draft in self.drafts:
             if draft.old is not None and draft.old.piece.inner is not None:
                 covered.update(self._parts_under(draft))
-        drafts, by_value = [], set()
+        by_value = set()
         for draft in self.drafts:
             if draft.old not in covered:
-                drafts.append(draft)
                 for _, entry in draft.inner or ():
                     by_value.add(entry)
-        self.drafts = []
+        for entry in by_value:
+            loose = self._loose_piece(entry)
+            if loose is not None and loose.inner is not None:
+                covered.update(loose.inner.values())
+        drafts, self.drafts = self.drafts, []
         for draft in drafts:
             is_root = (
                 draft is drafts[0] if self.parts.root is None else draft.old is self.parts.root
             )
             if draft.entry in by_value and self._by_entry.get(draft.entry) is draft and not is_root:
                 del self._by_entry[draft.entry]
-            else:
+            elif draft.old not in covered:
                 self.drafts.append(draft)
 
     def _parts_under(self, draft: Draft) -> list[Part]:
@@ -165,20 +176,30 @@ class Placing(Zeroed):
             part = None if piece.inner is None else piece.inner.get((offset, struct))
             if part is not None and part.value is value:
                 self.gone.discard(part)
+                self._kept.add(part)
                 continue
             part = new_part(piece, offset, struct, value)
             self.new_parts.append(part)
             self._embedded.setdefault(entry, part)
-            self._take_over(self.parts.home(value, struct, None))
+            loose = self._loose_piece(entry)
+            if loose is not None:
+                self._leave_out(loose)
 
-    def _take_over(self, home: Part | None) -> None:
-        """A place by value wins over a loose one, and over one in what only its parts keep."""
-        if home is None or home.piece is self.parts.root:
-            return
-        if home is home.piece:
-            self._leave_out(home.piece)
-        elif not home.piece.pointers:
-            self.gone.add(home)
+    def _loose_piece(self, entry: int) -> Piece | None:
+        """The place of its own that a struct gives up, once it lies in a list."""
+        home = self.parts.home(self.plan.values[entry], self.plan.pointees[entry], None)
+        if home is None or home is not home.piece or home is self.parts.root:
+            return None
+        return home.piece
+
+    def _promote(self) -> None:
+        """Pointers go to a struct's newest place, since the push may be dropping an older one."""
+        for entry, part in self._embedded.items():
+            old = self.home(entry) if part.pointee.is_pointed_to else part
+            if old is not None and old is not part and old not in self._kept and old.piece.index:
+                self.promoted[entry] = part
+                if old.pointers:
+                    self.forwards[old] = part
 
     def _leave_out(self, piece: Piece) -> None:
         self.gone.add(piece)

@@ -5,6 +5,7 @@ All is read and checked first, so a spoiled pointer leaves the host as it was.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,16 @@ class Findings:
                 self._read(part)
         for part in self._pending:
             self._read(part)
+        self._share_out_lists()
+
+    def _share_out_lists(self) -> None:
+        """A host list takes a new length only if nothing else leads to it with the old."""
+        lists = [each for each in self.arrays.values() if isinstance(each, FoundItems)]
+        readers = Counter(each.piece for each in lists)
+        for each in lists:
+            piece = each.piece
+            if piece and len(each.items) != piece.count and max(piece.pointers, readers[piece]) > 1:
+                each.piece = None
 
     def _want(self, part: Part) -> Part:
         if part not in self.structs:

@@ -11,7 +11,7 @@ from saferes.structs import paths
 from saferes.structs.block import FieldError
 from saferes.structs.ctype import Struct
 from saferes.structs.mirroring.drafting import MirrorPlan
-from saferes.structs.mirroring.parts import Part, Parts, Piece
+from saferes.structs.mirroring.parts import Doubt, Part, Parts, Piece
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.graphs import refused, steps_to_fault
 from saferes.structs.packing.plan import Codec, Pointee
@@ -72,7 +72,7 @@ def forwarded(
                     yield piece.at + slot, forwards[part].start()
 
 
-def forward_links(parts: Parts, forwards: dict[Part, Part], doubted: list[Piece]) -> None:
+def forward_links(parts: Parts, forwards: dict[Part, Part], doubted: list[Doubt]) -> None:
     for holder in {holder for part in forwards for holder in part.piece.referrers or ()}:
         for slot, target in list((holder.links or {}).items()):
             if target is not None and target in forwards:

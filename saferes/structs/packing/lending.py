@@ -7,7 +7,7 @@ from typing import Any
 
 from saferes.errors import ArgumentError
 from saferes.structs import kinds, values
-from saferes.structs.block import Lent, StrayError
+from saferes.structs.block import Lent, StrayError, lent_from
 from saferes.structs.ctype import Dialect
 from saferes.structs.ctypes_layout import VOID
 from saferes.structs.dtypes import dtype_of
@@ -43,7 +43,7 @@ class Lender(Pointee):
             memory = _wrapped(plan, value)
             if self.array:
                 values.require_buffer(self.array.item, memory, self.dialect)
-        plan.add_lent(Lent(value, memory, memory._address), _bytes_in(memory) // self.size)
+        plan.add_lent(lent_from(value, memory, memory._address), _bytes_in(memory) // self.size)
 
     def claims(self, reading: Reading, slot: int, is_inside: bool) -> bool:
         return not is_inside and self._find(reading, slot) is not None

@@ -20,7 +20,7 @@ cdef class IntegerCodec(Codec):
 cdef class EnumCodec(Codec):
     cdef IntegerCodec _integer
     cdef bint _takes_any
-    cdef object _enum
+    cdef object _enum, _kind
     cdef dict _members
 
     cdef _member(self, number)

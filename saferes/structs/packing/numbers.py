@@ -40,6 +40,7 @@ class EnumCodec(Codec):
     def __init__(self, kind: Number) -> None:
         self._integer, self._takes_any = IntegerCodec(kind.dtype), kind.takes_any
         assert kind.enum is not None
+        self._kind = kind
         self._enum: Any = kind.enum
         self._members = {int(each): each for each in kind.enum.__members__.values()}
 
@@ -47,7 +48,7 @@ class EnumCodec(Codec):
         if type(value) is self._enum:
             number = int(value)
         else:
-            number = values.enum_number(self._enum, self._integer.dtype, value)
+            number = values.enum_number(self._kind, value)
             if self._member(number) is None:
                 raise values.BadValueError(f"{number} is no {self._enum.__name__}.")
         return self._integer.put(plan, at, number)

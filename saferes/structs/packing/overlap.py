@@ -18,6 +18,11 @@ class Overlap:
 
     def __init__(self, struct: StructCodec, members: dict[str, tuple[FieldCodec, int]]) -> None:
         self.struct, self.members = struct, members
+        runs: dict[int, list[str]] = {}  # Members with no other field between them.
+        for name, (field, _) in members.items():
+            before = sum(other.offset < field.offset for other in struct.fields)
+            runs.setdefault(before, []).append(name)
+        self._runs = list(runs.values())
 
     def put(self, plan: Plan, at: int, value: Any) -> None:
         held = vars(value) if kinds.spec_of(type(value)) else {}
@@ -50,9 +55,9 @@ class Overlap:
             raise BadValueError(
                 f"give one of {', '.join(clash)}, which share bytes, or make it None."
             )
-        if not names and self.struct.spec.is_union:
-            kind = type(value).__name__
-            raise BadValueError(f"this {kind} has none of {', '.join(self.members)}.")
+        for run in self._runs:
+            if not any(host_objects.has_field(value, name) for name in run):
+                raise BadValueError(f"this {type(value).__name__} has none of {', '.join(run)}.")
         return names
 
     def _bytes(self, name: str, value: Any) -> bytes:
