@@ -7,7 +7,7 @@ import numpy as np
 from saferes.structs.block import GUARD, LARGE_BYTES, NULL_POINTER, Bytes, at_every_byte
 from saferes.structs.mirroring.parts import Parts, Piece
 from saferes.structs.mirroring.tracing import pointers_of
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _LEAST_SPARE = 64 << 10
 _ASTRAY = 1 << 62  # A pointer that led nowhere must not come to lead somewhere.
@@ -22,7 +22,7 @@ def capacity_for(pieces: list[Piece], top: int) -> int:
 class Compaction:
     """It follows the pointers on the device too, so what kernels linked stays."""
 
-    def __init__(self, parts: Parts, reading: Reading, root_room: int) -> None:
+    def __init__(self, parts: Parts, reading: BlockReading, root_room: int) -> None:
         self.parts, self.reading = parts, reading
         self.root_room = max(root_room, parts.root.room)
         # Each pointer into the block: its piece and offset there, and those of its target.

@@ -11,7 +11,7 @@ import numpy as np
 from saferes.structs.block import Bytes, PackedBlock
 from saferes.structs.ctype import CType, Target
 from saferes.structs.mirroring.parts import Parts
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _PAGE = 16 << 10
 
@@ -50,7 +50,7 @@ class MirrorBlock(PackedBlock):
         return [(piece.at, piece.at + piece.nbytes()) for piece in arrays]
 
 
-class PagedReading(Reading):
+class PagedReading(BlockReading):
     """Downloads only what it needs, with `fetch(offset, out)`."""
 
     def __init__(self, block: PackedBlock, base: int, fetch: Callable[[int, Bytes], None]) -> None:

@@ -15,12 +15,12 @@ from saferes.structs.block import FieldError, Lent, StrayError
 from saferes.structs.mirroring import tracing
 from saferes.structs.mirroring.parts import Part, Parts, Piece, new_part
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
-from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.claims import PointerClaim
 from saferes.structs.packing.graphs import spoiled
 from saferes.structs.packing.lending import Lender
 from saferes.structs.packing.plan import Codec, Pointee
 from saferes.structs.packing.pointers import PointerCodec
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 from saferes.structs.packing.records import StructCodec
 
 
@@ -45,7 +45,7 @@ class FoundLeaf:
 class Findings:
     """What the device has in some parts. With `is_whole`, also in all that they reach."""
 
-    def __init__(self, parts: Parts, reading: Reading, given: Sequence[Part], is_whole: bool):
+    def __init__(self, parts: Parts, reading: BlockReading, given: Sequence[Part], is_whole: bool):
         self.parts, self.reading, self.is_whole = parts, reading, is_whole
         self.structs: dict[Part, dict[str, Any]] = {}  # Each after the one that holds it by value.
         self.arrays: dict[tuple[int, int, Pointee], FoundItems | FoundLeaf] = {}
@@ -101,7 +101,7 @@ class Findings:
             target = self.reading.target_of(at + offset)
             self.links.append((at + offset, self.parts.piece_at(target) if target >= 0 else None))
 
-    def _value(self, codec: Codec, at: int, claim: Claim | None) -> Any:
+    def _value(self, codec: Codec, at: int, claim: PointerClaim | None) -> Any:
         if isinstance(codec, StructCodec):
             return self._want(self._struct_at(at, codec))
         if isinstance(codec, InlineListCodec):
@@ -112,7 +112,7 @@ class Findings:
         return codec.get(self.reading, at, claim)
 
     def _items(
-        self, codec: Codec, at: int, count: int, step: int, claim: Claim | None, deeper: int
+        self, codec: Codec, at: int, count: int, step: int, claim: PointerClaim | None, deeper: int
     ) -> list[Any]:
         items: list[Any] = []
         try:
@@ -124,7 +124,7 @@ class Findings:
             raise
         return items
 
-    def _target(self, codec: PointerCodec, at: int, claim: Claim | None) -> Any:
+    def _target(self, codec: PointerCodec, at: int, claim: PointerClaim | None) -> Any:
         reading = self.reading
         offset = reading.target_of(at)
         pointee = codec.pointee_at(reading, at, offset, claim)
@@ -155,7 +155,7 @@ class Findings:
             part = self.strangers[offset, struct] = new_part(piece, offset - piece.at, struct, None)
         return part
 
-    def _array(self, pointee: Pointee, offset: int, count: int, claim: Claim | None) -> Any:
+    def _array(self, pointee: Pointee, offset: int, count: int, claim: PointerClaim | None) -> Any:
         key = (offset, count, pointee)
         if key not in self.arrays:
             self.reading.need(offset, count * pointee.size)

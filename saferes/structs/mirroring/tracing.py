@@ -16,7 +16,7 @@ from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.graphs import refused, steps_to_fault
 from saferes.structs.packing.plan import Codec, Pointee
 from saferes.structs.packing.pointers import PointerCodec
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 from saferes.structs.packing.records import StructCodec
 
 Slots = list[tuple[int, PointerCodec | None]]  # Row lengths and tags have no codec.
@@ -51,7 +51,7 @@ def slots_of(part: Part) -> list[int]:
 
 
 def forwarded(
-    parts: Parts, forwards: dict[Part, Part], reading: Reading
+    parts: Parts, forwards: dict[Part, Part], reading: BlockReading
 ) -> Iterator[tuple[int, int]]:
     """Each pointer on the device that leads to a struct that moves, with its new target."""
     moves: dict[int, list[Part]] = {}

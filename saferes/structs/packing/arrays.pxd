@@ -3,10 +3,10 @@ cimport cython
 from saferes.native.scratch cimport row_length
 from saferes.native.signals cimport answer_signals
 from saferes.native.tables cimport Column
-from saferes.structs.packing.claims cimport Claim
+from saferes.structs.packing.claims cimport PointerClaim
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
 from saferes.structs.packing.pointers cimport PointerCodec
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef object _ndarray
 
@@ -28,14 +28,14 @@ cdef class InlineListCodec(Codec):
 @cython.locals(index=Py_ssize_t)
 cdef _put_items(Plan plan, Py_ssize_t at, tuple items, Codec codec, Py_ssize_t step)
 
-@cython.locals(index=Py_ssize_t, row=Claim)
+@cython.locals(index=Py_ssize_t, row=PointerClaim)
 cdef list _get_items(
-    Reading reading,
+    BlockReading reading,
     Py_ssize_t at,
     Py_ssize_t count,
     Codec codec,
     Py_ssize_t step,
-    Claim claim,
+    PointerClaim claim,
     Py_ssize_t deeper,
 )
 

@@ -11,10 +11,10 @@ from saferes.native.signals import answer_signals
 from saferes.native.tables import Column
 from saferes.structs import kinds, values
 from saferes.structs.block import FieldError
-from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.claims import PointerClaim
 from saferes.structs.packing.plan import Codec, Plan, Pointee
 from saferes.structs.packing.pointers import PointerCodec
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _ndarray = np.ndarray
 _TEXT = (str, bytes)
@@ -42,7 +42,9 @@ class ListPointee(Pointee):
         else:
             self._pointer.link_all(plan, at, contents)
 
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+    def read(
+        self, reading: BlockReading, offset: int, count: int, claim: PointerClaim | None
+    ) -> Any:
         made, key = reading.made(self), (offset, count)
         if claim is not None and not claim.goes_deeper():
             claim = None
@@ -68,7 +70,7 @@ class InlineListCodec(Codec):
         _put_items(plan, at, tuple(values.items_of(self.kind, value)), self.codec, self.step)
         return 0
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         return _get_items(reading, at, self.count, self.codec, self.step, claim, 0)
 
 
@@ -84,7 +86,13 @@ def _put_items(plan: Plan, at: int, items: tuple[Any, ...], codec: Codec, step: 
 
 
 def _get_items(
-    reading: Reading, at: int, count: int, codec: Codec, step: int, claim: Claim | None, deeper: int
+    reading: BlockReading,
+    at: int,
+    count: int,
+    codec: Codec,
+    step: int,
+    claim: PointerClaim | None,
+    deeper: int,
 ) -> list[Any]:
     items: list[Any] = []
     try:
@@ -123,7 +131,9 @@ class ArrayPointee(Pointee):
     def device_bytes(self, contents: Any) -> Any:
         return values.device_bytes(contents, self.number, self.size)
 
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+    def read(
+        self, reading: BlockReading, offset: int, count: int, claim: PointerClaim | None
+    ) -> Any:
         made, key = reading.made(self), (offset, count)
         if key not in made:
             shape = reading.block.shape_at(offset, count)
@@ -144,7 +154,9 @@ class TextPointee(Pointee):
     def copy(self, plan: Plan, at: int, contents: Any, count: int) -> None:
         plan.scratch.set_bytes(at, contents)
 
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+    def read(
+        self, reading: BlockReading, offset: int, count: int, claim: PointerClaim | None
+    ) -> Any:
         made, key = reading.made(self), (offset, count)
         if key not in made:
             text: Any = reading.data[offset : offset + count].tobytes()

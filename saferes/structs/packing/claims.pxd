@@ -1,7 +1,7 @@
 cimport cython
 
 from saferes.native.zeroed cimport Zeroed
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef Py_ssize_t NULL_POINTER, OUTSIDE
 cdef object Formula
@@ -14,7 +14,7 @@ cdef class CountingField(Zeroed):
     cdef public bint by_row, is_signed
 
     @cython.locals(at=Py_ssize_t)
-    cpdef read(self, Reading reading, Py_ssize_t owner, Py_ssize_t row)
+    cpdef read(self, BlockReading reading, Py_ssize_t owner, Py_ssize_t row)
 
 
 @cython.final
@@ -25,20 +25,20 @@ cdef class Measures(Zeroed):
 
 
 @cython.final
-cdef class Claim(Zeroed):
+cdef class PointerClaim(Zeroed):
     cdef Measures _measures
     cdef Py_ssize_t _owner, _depth, _row
 
-    cpdef length(self, Reading reading)
-    cpdef tag(self, Reading reading)
+    cpdef length(self, BlockReading reading)
+    cpdef tag(self, BlockReading reading)
     cpdef bint goes_deeper(self) except -1
 
-    @cython.locals(claim=Claim)
-    cpdef Claim of_row(self, Py_ssize_t row, Py_ssize_t deeper)
+    @cython.locals(claim=PointerClaim)
+    cpdef PointerClaim of_row(self, Py_ssize_t row, Py_ssize_t deeper)
 
 
-@cython.locals(claim=Claim)
-cpdef Claim new_claim(Measures measures, Py_ssize_t owner)
+@cython.locals(claim=PointerClaim)
+cpdef PointerClaim new_claim(Measures measures, Py_ssize_t owner)
 
 @cython.locals(field=CountingField)
-cpdef _field_of(Claim claim, Reading reading, name)
+cpdef _field_of(PointerClaim claim, BlockReading reading, name)

@@ -8,7 +8,7 @@ from typing import Any
 from saferes.native.zeroed import Zeroed
 from saferes.structs.block import NULL_POINTER, OUTSIDE, Formula, Rule, StrayError, count_by
 from saferes.structs.ctype import Member, Pointer, Scalar
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 
 class CountingField(Zeroed):
@@ -20,7 +20,7 @@ class CountingField(Zeroed):
         self.name, self.offset, self.by_row = member.name, member.offset, number is not member.type
         self.size, self.is_signed = number.size, number.dtype.kind == "i"
 
-    def read(self, reading: Reading, owner: int, row: int) -> int:
+    def read(self, reading: BlockReading, owner: int, row: int) -> int:
         at = owner + self.offset
         if self.by_row:
             at = reading.target_of(at)
@@ -42,7 +42,7 @@ class Measures(Zeroed):
         self.levels, self.fields, self.tag = levels, fields, tag
 
 
-class Claim(Zeroed):
+class PointerClaim(Zeroed):
     """Those of the struct at `_owner`, for one of the field's pointers."""
 
     _measures: Measures
@@ -50,14 +50,14 @@ class Claim(Zeroed):
     _depth: int
     _row: int
 
-    def length(self, reading: Reading) -> int | None:
+    def length(self, reading: BlockReading) -> int | None:
         levels = self._measures.levels
         rule: Any = levels[self._depth] if self._depth < len(levels) else None
         if isinstance(rule, Formula):
             return count_by(rule, partial(_field_of, self, reading))
         return _field_of(self, reading, rule) if isinstance(rule, str) else rule
 
-    def tag(self, reading: Reading) -> int:
+    def tag(self, reading: BlockReading) -> int:
         field = self._measures.tag
         assert field is not None
         return field.read(reading, self._owner, self._row)
@@ -65,18 +65,18 @@ class Claim(Zeroed):
     def goes_deeper(self) -> bool:
         return self._depth + 1 < len(self._measures.levels) or self._measures.tag is not None
 
-    def of_row(self, row: int, deeper: int) -> Claim:
+    def of_row(self, row: int, deeper: int) -> PointerClaim:
         claim = new_claim(self._measures, self._owner)
         claim._depth, claim._row = self._depth + deeper, row
         return claim
 
 
-def new_claim(measures: Measures, owner: int) -> Claim:
-    claim = Claim.__new__(Claim)
+def new_claim(measures: Measures, owner: int) -> PointerClaim:
+    claim = PointerClaim.__new__(PointerClaim)
     claim._measures, claim._owner = measures, owner
     return claim
 
 
-def _field_of(claim: Claim, reading: Reading, name: str) -> int:
+def _field_of(claim: PointerClaim, reading: BlockReading, name: str) -> int:
     field = claim._measures.fields[name]
     return field.read(reading, claim._owner, claim._row)

@@ -19,7 +19,7 @@ from saferes.structs import paths
 from saferes.structs.block import VIEW_ALIGNMENT, Bytes, FieldError, Offsets, PackedBlock
 from saferes.structs.image import Packed, Setting, StructImage
 from saferes.structs.packing.plan import Plan
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 from saferes.structs.packing.records import fill_blanks
 from saferes.structs.packing.schema import Schema
 
@@ -33,12 +33,12 @@ class GraphImage(StructImage):
         was_collecting = gc.isenabled()
         try:
             gc.disable()
-            return self._rebuilt(Reading(self.block, data, base))
+            return self._rebuilt(BlockReading(self.block, data, base))
         finally:
             if was_collecting:
                 gc.enable()
 
-    def _rebuilt(self, reading: Reading) -> Any:
+    def _rebuilt(self, reading: BlockReading) -> Any:
         pointee = self.schema.root if self.count is None else self.schema.roots
         root = pointee.read(reading, self.start, self.count or 0, None)
         try:
@@ -50,7 +50,7 @@ class GraphImage(StructImage):
         return root
 
     def path_into(self, data: Bytes, base: int, start: int, end: int) -> str | None:
-        reading = Reading(self.block, data, base)
+        reading = BlockReading(self.block, data, base)
         with suppress(DeviceError):
             root = self._rebuilt(reading)
             there = {id(value) for offset, value in reading.arrays() if start <= offset <= end}

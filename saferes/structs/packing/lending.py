@@ -13,7 +13,7 @@ from saferes.structs.ctypes_layout import VOID
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.layout import ctype_of, same_layout
 from saferes.structs.packing.plan import Plan, Pointee
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 
 class Lender(Pointee):
@@ -45,15 +45,15 @@ class Lender(Pointee):
                 values.require_buffer(self.array.item, memory, self.dialect)
         plan.add_lent(lent_from(value, memory, memory._address), _bytes_in(memory) // self.size)
 
-    def claims(self, reading: Reading, slot: int, is_inside: bool) -> bool:
+    def claims(self, reading: BlockReading, slot: int, is_inside: bool) -> bool:
         return not is_inside and self._find(reading, slot) is not None
 
-    def lent_at(self, reading: Reading, slot: int) -> Lent:
+    def lent_at(self, reading: BlockReading, slot: int) -> Lent:
         found = self._find(reading, slot)
         assert found is not None
         return found[0]
 
-    def value_at(self, reading: Reading, slot: int, length: int | None) -> Any:
+    def value_at(self, reading: BlockReading, slot: int, length: int | None) -> Any:
         found = self._find(reading, slot)
         assert found is not None
         lent, start, count = found
@@ -72,7 +72,7 @@ class Lender(Pointee):
             return whole.reshape(-1).view("u1")[start:stop]
         return whole.reshape((count, *dtype_of(self.item).shape))[start:stop]
 
-    def _find(self, reading: Reading, slot: int) -> tuple[Lent, int, int] | None:
+    def _find(self, reading: BlockReading, slot: int) -> tuple[Lent, int, int] | None:
         """What it leads into, with the index there and the number of elements."""
         given, word = reading.block.lent, reading.cells.integer(slot, 8, False)
         own = [given[slot]] if slot in given else []

@@ -8,7 +8,7 @@ from saferes.structs.packing.pointers cimport PointerCodec
 
 
 @cython.final
-cdef class Gauge(Zeroed):
+cdef class PointerGauge(Zeroed):
     cdef public CountingField field
     cdef public PointerCodec pointer
     cdef object _dtype
@@ -26,7 +26,7 @@ cdef class RowGauge(Pointee):
 
 @cython.final
 cdef class MeasureWriter(Zeroed):
-    cdef Gauge _gauge
+    cdef PointerGauge _gauge
     cdef RowGauge _rows
     cdef object _kind
 

@@ -15,7 +15,7 @@ from saferes.structs.packing.plan import Plan, Pointee
 from saferes.structs.packing.pointers import PointerCodec
 
 
-class Gauge(Zeroed):
+class PointerGauge(Zeroed):
     """The length or the tag of one pointer, as the integer in `field`."""
 
     def __init__(
@@ -56,7 +56,7 @@ class RowGauge(Pointee):
 class MeasureWriter(Zeroed):
     """`rows` is there for a field that has a number for each row, and `kind` is their list's."""
 
-    def __init__(self, gauge: Gauge, rows: RowGauge | None, kind: Any) -> None:
+    def __init__(self, gauge: PointerGauge, rows: RowGauge | None, kind: Any) -> None:
         self._gauge, self._rows, self._kind = gauge, rows, kind
 
     def put(self, plan: Plan, owner: int, value: Any, entry: int) -> None:

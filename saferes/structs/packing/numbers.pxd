@@ -1,9 +1,9 @@
 cimport cython
 
 from saferes.native.scratch cimport row_length
-from saferes.structs.packing.claims cimport Claim
+from saferes.structs.packing.claims cimport PointerClaim
 from saferes.structs.packing.plan cimport Codec, Plan
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef object _ndarray, _number_of
 

@@ -10,9 +10,9 @@ from saferes.native.scratch import row_length
 from saferes.structs import values
 from saferes.structs.block import StrayError
 from saferes.structs.kinds import InlineNumbers, Number
-from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.claims import PointerClaim
 from saferes.structs.packing.plan import Codec, Plan
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _ndarray = np.ndarray
 _number_of = values.number_of
@@ -31,7 +31,7 @@ class IntegerCodec(Codec):
         plan.scratch.set_integer(at, self._size, value)
         return 0
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         number = reading.cells.integer(at, self._size, self._is_signed)
         return number != 0 if self._is_bool else number
 
@@ -53,7 +53,7 @@ class EnumCodec(Codec):
                 raise values.BadValueError(f"{number} is no {self._enum.__name__}.")
         return self._integer.put(plan, at, number)
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         number = self._integer.get(reading, at, None)
         member = self._member(number)
         if member is None:
@@ -87,7 +87,7 @@ class RealCodec(Codec):
         plan.scratch.set_real(at, self._size, number)
         return 0
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         return reading.cells.real(at, self._size)
 
 
@@ -101,7 +101,7 @@ class NumPyCodec(Codec):
         plan.scratch.set_bytes(at, self._dtype.type(_number_of(self._dtype, value)).tobytes())
         return 0
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         number = _ndarray((), self._dtype, reading.data, at)[()]
         return complex(number) if self._dtype.kind == "c" else float(number)
 
@@ -118,7 +118,7 @@ class VectorCodec(Codec):
             self._lane.put(plan, at + index * self._step, value[index])
         return 0
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         lanes = []
         for index in range(self._lanes):
             lanes.append(self._lane.get(reading, at + index * self._step, None))
@@ -152,7 +152,7 @@ class InlineArrayCodec(Codec):
                 return False
         return len(items) == self._count
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         kind = self.kind
         layout = (kind.item, self._item_size, kind.as_list)
         return values.numbers_at(reading.data, at, kind.shape, *layout)

@@ -8,7 +8,7 @@ from typing import Any
 from saferes.structs import host_objects, kinds, unions
 from saferes.structs.block import FieldError
 from saferes.structs.packing.plan import Plan, bytes_of
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 from saferes.structs.packing.records import FieldCodec, StructCodec, field_of, value_of
 from saferes.structs.values import BadValueError
 
@@ -68,7 +68,7 @@ class Overlap:
             error.steps.append("." + name)
             raise
 
-    def get(self, reading: Reading, at: int) -> dict[str, Any]:
+    def get(self, reading: BlockReading, at: int) -> dict[str, Any]:
         """The attributes of a download. A member that the bytes are no value of is left out."""
         data = reading.data[at : at + self.struct.size].tobytes()
         found: dict[str, Any] = {unions.READ: data}

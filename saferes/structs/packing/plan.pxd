@@ -4,8 +4,8 @@ from saferes.native.scratch cimport Scratch
 from saferes.native.signals cimport answer_signals
 from saferes.native.tables cimport Column, IdentityTable
 from saferes.native.zeroed cimport Zeroed
-from saferes.structs.packing.claims cimport Claim
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.claims cimport PointerClaim
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef Py_ssize_t OUTSIDE, UNPLACED, LARGE_BYTES, FEW, VIEW_ALIGNMENT
 cdef object _LOOSE
@@ -15,7 +15,7 @@ cdef class Plan
 
 cdef class Codec(Zeroed):
     cpdef Py_ssize_t put(self, Plan plan, Py_ssize_t at, value) except -1
-    cpdef get(self, Reading reading, Py_ssize_t at, Claim claim)
+    cpdef get(self, BlockReading reading, Py_ssize_t at, PointerClaim claim)
 
 
 cdef class Pointee(Codec):
@@ -26,7 +26,7 @@ cdef class Pointee(Codec):
     cpdef enter(self, Plan plan, value)
     cpdef fill(self, Plan plan, Py_ssize_t at, contents)
     cdef copy(self, Plan plan, Py_ssize_t at, contents, Py_ssize_t count)
-    cpdef read(self, Reading reading, Py_ssize_t offset, Py_ssize_t count, Claim claim)
+    cpdef read(self, BlockReading reading, Py_ssize_t offset, Py_ssize_t count, PointerClaim claim)
 
 
 cdef class Plan(Zeroed):

@@ -15,8 +15,8 @@ from saferes.native.tables import Column, IdentityTable
 from saferes.native.zeroed import Zeroed
 from saferes.structs.block import FEW, LARGE_BYTES, OUTSIDE, UNPLACED, VIEW_ALIGNMENT
 from saferes.structs.ctype import CType
-from saferes.structs.packing.claims import Claim
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.claims import PointerClaim
+from saferes.structs.packing.reading import BlockReading
 
 _LOOSE = object()  # The contents of a struct that has a place of its own.
 
@@ -28,7 +28,7 @@ class Codec(Zeroed):
         """Gives the entry that a pointer leads to, or else 0."""
         raise NotImplementedError
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         raise NotImplementedError
 
 
@@ -56,7 +56,9 @@ class Pointee(Codec):
         """A leaf has this in place of `fill`."""
         raise NotImplementedError
 
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+    def read(
+        self, reading: BlockReading, offset: int, count: int, claim: PointerClaim | None
+    ) -> Any:
         raise NotImplementedError
 
 

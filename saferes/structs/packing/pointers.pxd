@@ -2,9 +2,9 @@ cimport cython
 
 from saferes.native.signals cimport answer_signals
 from saferes.native.tables cimport Column
-from saferes.structs.packing.claims cimport Claim
+from saferes.structs.packing.claims cimport PointerClaim
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef Py_ssize_t NULL_POINTER, OUTSIDE, _MAX_REMEMBERED
 
@@ -35,12 +35,12 @@ cdef class PointerCodec(Codec):
     cpdef Py_ssize_t length_of(self, Plan plan, Py_ssize_t entry) except -1
 
     @cython.locals(offset=Py_ssize_t, pointee=Pointee)
-    cpdef get(self, Reading reading, Py_ssize_t at, Claim claim)
+    cpdef get(self, BlockReading reading, Py_ssize_t at, PointerClaim claim)
 
     @cython.locals(is_inside=bint)
-    cpdef Pointee pointee_at(self, Reading reading, Py_ssize_t at, Py_ssize_t offset, Claim claim)
+    cpdef Pointee pointee_at(self, BlockReading reading, Py_ssize_t at, Py_ssize_t offset, PointerClaim claim)
 
-    cpdef lent_at(self, Reading reading, Py_ssize_t at, Claim claim)
+    cpdef lent_at(self, BlockReading reading, Py_ssize_t at, PointerClaim claim)
     cpdef Py_ssize_t count_at(
-        self, Reading reading, Py_ssize_t offset, Pointee pointee, Claim claim
+        self, BlockReading reading, Py_ssize_t offset, Pointee pointee, PointerClaim claim
     ) except -1

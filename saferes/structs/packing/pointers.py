@@ -7,9 +7,9 @@ from typing import Any
 from saferes.native.signals import answer_signals
 from saferes.native.tables import Column
 from saferes.structs.block import NULL_POINTER, OUTSIDE, FieldError, StrayError
-from saferes.structs.packing.claims import Claim
+from saferes.structs.packing.claims import PointerClaim
 from saferes.structs.packing.plan import Codec, Plan, Pointee
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _MAX_REMEMBERED = 64
 
@@ -71,7 +71,7 @@ class PointerCodec(Codec):
         pointee: Pointee = plan.pointees[entry]
         return plan.counts.get(entry) * pointee.size
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         offset = reading.target_of(at)
         pointee = self.pointee_at(reading, at, offset, claim)
         if pointee is None:
@@ -81,7 +81,7 @@ class PointerCodec(Codec):
         return pointee.read(reading, offset, self.count_at(reading, offset, pointee, claim), claim)
 
     def pointee_at(
-        self, reading: Reading, at: int, offset: int, claim: Claim | None
+        self, reading: BlockReading, at: int, offset: int, claim: PointerClaim | None
     ) -> Pointee | None:
         """What the pointer at `at` leads to. None if it is null."""
         is_inside = 0 <= offset < reading.end
@@ -104,11 +104,13 @@ class PointerCodec(Codec):
         found: Pointee = self.forms.found(reading.block, at, offset, tag)
         return found
 
-    def lent_at(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def lent_at(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         length = None if claim is None else claim.length(reading)
         return self._lender.value_at(reading, at, length)
 
-    def count_at(self, reading: Reading, offset: int, pointee: Pointee, claim: Claim | None) -> int:
+    def count_at(
+        self, reading: BlockReading, offset: int, pointee: Pointee, claim: PointerClaim | None
+    ) -> int:
         """It is checked: so many items lie in the block."""
         if pointee.is_struct:
             if offset + pointee.size > reading.end or offset & (pointee.alignment - 1):

@@ -7,7 +7,7 @@ from saferes.native.zeroed cimport Zeroed
 cdef Py_ssize_t NULL_POINTER, OUTSIDE, _FAR
 
 
-cdef class Reading(Zeroed):
+cdef class BlockReading(Zeroed):
     cdef public object block, data, at_work
     cdef public list blanks
     cdef public Column blank_offsets

@@ -13,7 +13,7 @@ from saferes.structs.block import NULL_POINTER, OUTSIDE, Bytes, PackedBlock
 _FAR = 1 << 62
 
 
-class Reading(Zeroed):
+class BlockReading(Zeroed):
     """Each struct is made blank and filled in later, so no depth recurses."""
 
     def __init__(self, block: PackedBlock, data: Bytes, base: int) -> None:

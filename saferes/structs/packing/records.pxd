@@ -2,10 +2,10 @@ cimport cython
 
 from saferes.native.signals cimport answer_signals
 from saferes.native.zeroed cimport Zeroed
-from saferes.structs.packing.claims cimport Claim, Measures, new_claim
+from saferes.structs.packing.claims cimport PointerClaim, Measures, new_claim
 from saferes.structs.packing.measuring cimport MeasureWriter
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
-from saferes.structs.packing.reading cimport Reading
+from saferes.structs.packing.reading cimport BlockReading
 
 cdef int _BY_ATTRIBUTE, _BY_KEY
 cdef Py_ssize_t _MAX_REMEMBERED
@@ -21,7 +21,7 @@ cdef class FieldCodec(Zeroed):
     cdef public Measures measures
     cdef public list writers
 
-    cpdef Claim claim(self, Py_ssize_t owner)
+    cpdef PointerClaim claim(self, Py_ssize_t owner)
 
 
 cdef class StructCodec(Pointee):
@@ -42,12 +42,12 @@ cdef class StructCodec(Pointee):
     cpdef fill(self, Plan plan, Py_ssize_t at, contents)
 
     @cython.locals(field=FieldCodec)
-    cdef _fill_in(self, Reading reading, Py_ssize_t at, node)
+    cdef _fill_in(self, BlockReading reading, Py_ssize_t at, node)
 
 
 cpdef field_of(value, FieldCodec field, int access)
 
 @cython.locals(struct=StructCodec)
-cpdef fill_blanks(Reading reading)
+cpdef fill_blanks(BlockReading reading)
 
 cpdef value_of(Codec codec, bytes data)

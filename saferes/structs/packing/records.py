@@ -12,10 +12,10 @@ from saferes.structs import host_objects
 from saferes.structs.block import FieldError, PackedBlock
 from saferes.structs.ctype import Target
 from saferes.structs.kinds import StructSpec
-from saferes.structs.packing.claims import Claim, Measures, new_claim
+from saferes.structs.packing.claims import PointerClaim, Measures, new_claim
 from saferes.structs.packing.measuring import MeasureWriter
 from saferes.structs.packing.plan import Codec, Plan, Pointee
-from saferes.structs.packing.reading import Reading
+from saferes.structs.packing.reading import BlockReading
 
 _BY_ATTRIBUTE, _BY_KEY = host_objects.BY_ATTRIBUTE, host_objects.BY_KEY
 _MAX_REMEMBERED = 64
@@ -30,7 +30,7 @@ class FieldCodec(Zeroed):
     def __init__(self, name: str, position: int, offset: int, codec: Codec) -> None:
         self.name, self.position, self.offset, self.codec = name, position, offset, codec
 
-    def claim(self, owner: int) -> Claim | None:
+    def claim(self, owner: int) -> PointerClaim | None:
         return None if self.measures is None else new_claim(self.measures, owner)
 
 
@@ -83,7 +83,7 @@ class StructCodec(Pointee):
         if self.counted is not None:
             self.counted.check(plan, at, first_link)
 
-    def get(self, reading: Reading, at: int, claim: Claim | None) -> Any:
+    def get(self, reading: BlockReading, at: int, claim: PointerClaim | None) -> Any:
         made = reading.made(self)
         key = (at >> 3) + ((at & 7) << 48)  # Dense keys collide least.
         node = made.get(key)
@@ -94,10 +94,12 @@ class StructCodec(Pointee):
             reading.blank_offsets.append(at)
         return node
 
-    def read(self, reading: Reading, offset: int, count: int, claim: Claim | None) -> Any:
+    def read(
+        self, reading: BlockReading, offset: int, count: int, claim: PointerClaim | None
+    ) -> Any:
         return self.get(reading, offset, None)
 
-    def _fill_in(self, reading: Reading, at: int, node: Any) -> None:
+    def _fill_in(self, reading: BlockReading, at: int, node: Any) -> None:
         for field in self.fields:
             try:
                 value = field.codec.get(reading, at + field.offset, field.claim(at))
@@ -120,7 +122,7 @@ def field_of(value: Any, field: FieldCodec, access: int) -> Any:
         raise host_objects.missing(value, field.name, error, field.may_count) from None
 
 
-def fill_blanks(reading: Reading) -> None:
+def fill_blanks(reading: BlockReading) -> None:
     while reading.blanks:
         answer_signals()
         struct = reading.blanks.pop()
@@ -131,7 +133,7 @@ def fill_blanks(reading: Reading) -> None:
 def value_of(codec: Codec, data: bytes) -> Any:
     """For a codec without pointers."""
     array = np.frombuffer(bytearray(data), np.uint8)
-    reading = Reading(PackedBlock(Target("cuda"), len(data)), array, 0)
+    reading = BlockReading(PackedBlock(Target("cuda"), len(data)), array, 0)
     value = codec.get(reading, 0, None)
     fill_blanks(reading)
     return value

@@ -23,7 +23,7 @@ from saferes.structs.packing import arrays, forms, numbers
 from saferes.structs.packing.claims import CountingField, Measures
 from saferes.structs.packing.counted import CountCheck
 from saferes.structs.packing.lending import Lender
-from saferes.structs.packing.measuring import Gauge, MeasureWriter, RowGauge
+from saferes.structs.packing.measuring import PointerGauge, MeasureWriter, RowGauge
 from saferes.structs.packing.overlap import Overlap
 from saferes.structs.packing.plan import Codec, Pointee
 from saferes.structs.packing.pointers import PointerCodec
@@ -123,10 +123,12 @@ class Schema:
         is_tag, counter = field.measure.what == "tag_of", _counting(layout, field.name)
         pointer: Any = codec.codec
         if isinstance(field.kind, kinds.Number):
-            return MeasureWriter(Gauge(counter, field.kind.dtype, pointer, is_tag), None, None)
+            return MeasureWriter(
+                PointerGauge(counter, field.kind.dtype, pointer, is_tag), None, None
+            )
         assert isinstance(field.kind, kinds.Numbers) and isinstance(field.kind.item, kinds.Number)
         holder = pointer.forms.usual if isinstance(pointer, PointerCodec) else pointer
-        gauge = Gauge(counter, field.kind.item.dtype, holder.codec, is_tag)
+        gauge = PointerGauge(counter, field.kind.item.dtype, holder.codec, is_tag)
         rows = self._sized(RowGauge(), ctype_of(field.kind.item, self.dialect))
         rows = self._pointees.setdefault((holder, field.kind.item, is_tag), rows)
         return MeasureWriter(gauge, rows, of.kind)
