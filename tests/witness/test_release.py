@@ -22,6 +22,7 @@ TESTED_ELSEWHERE = {
     "Owner": "tests/lifetime",
     "SessionResource": "a base class",
     "Shaped": "a base class",
+    "Symbol": "a view of its program, in tests/structs/test_device_pointers.py",
 }
 
 
@@ -84,7 +85,7 @@ def test_its_own_block_releases(watched, name):
     assert held(session, seen) == before
 
 
-@pytest.mark.parametrize("name", sorted(GO_WHEN_DROPPED | {"HostBuffer"}))
+@pytest.mark.parametrize("name", sorted(GO_WHEN_DROPPED | {"HostBuffer", "Mirror"}))
 def test_the_last_reference_releases(watched, name, no_cycle_collection):
     session, seen = watched
     before = held(session, seen)

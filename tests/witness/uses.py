@@ -43,6 +43,17 @@ def use_struct(scope):
     return struct
 
 
+def use_mirror(scope):
+    node = Node(cells=DATA)
+    mirror = scope.mirror(node)
+    node.next = Node(cells=np.tile(DATA, 300))  # More than its block has room for.
+    mirror.push(node)
+    node.next.cells[:] = 0
+    mirror.pull(node.next)
+    assert np.array_equal(node.next.cells[-len(DATA) :], DATA)
+    return mirror
+
+
 def use_program(scope):
     program = scope.program(BUMP)
     assert program["bump"].max_block >= 1
@@ -150,6 +161,7 @@ USES = {
     "Handle": use_handle,
     "HostBuffer": use_host_buffer,
     "Kernel": use_kernel,
+    "Mirror": use_mirror,
     "Param": use_param,
     "Pool": use_pool,
     "Program": use_program,

@@ -38,7 +38,7 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
     _record: Region
     _image: StructImage
     _reach: list[Region]  # The Buffers and other structs that it points to, however indirectly.
-    _parent: DeviceStruct[Any] | None = None  # The list that it is part of.
+    _list: DeviceStruct[Any] | None = None  # The list that it is part of.
     _pristine_root: bytes | None = None  # Until something may have written to the root.
 
     @property
@@ -67,7 +67,7 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
     def __getitem__(self: DeviceStruct[list[E]], index: slice) -> DeviceStruct[list[E]]: ...
     def __getitem__(self, index: Any) -> DeviceStruct[Any]:
         """One struct of a list, or a slice of them, in place."""
-        record, image, whole = self._record, self._image, self._parent or self
+        record, image, whole = self._record, self._image, self._list or self
         record.require_live()
         if image.count is None:
             raise ArgumentError(f"{record.describe()} is no list, so it takes no index")
@@ -86,7 +86,7 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
         attach(view, whole._record)
         part: DeviceStruct[Any] = new_handle(DeviceStruct, view, True)
         part._image = dataclasses.replace(image, start=start, count=count)
-        part._reach, part._parent, view.label = self._reach, whole, part._image.label
+        part._reach, part._list, view.label = self._reach, whole, part._image.label
         return part
 
     def __iter__(self) -> NoReturn:
@@ -94,7 +94,7 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
 
     def download(self, *, stream: AnyStream = None, after: After = None) -> S:
         """New host objects, with the sharing and the cycles that the device has now."""
-        whole = self._parent or self
+        whole = self._list or self
         with whole._steady():
             record = whole._record
             data = self._read(record.span(), progress_of(record.state, stream, record.home), after)
@@ -103,7 +103,7 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
 
     def buffer(self, path: str) -> Buffer[Any]:
         """A view of data without pointers, such as `"finer.cells"` or `"rows[3]"`."""
-        whole = self._parent or self
+        whole = self._list or self
         with whole._steady():
             return self._view(whole, path)
 

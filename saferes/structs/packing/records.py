@@ -12,7 +12,7 @@ from saferes.structs import host_objects
 from saferes.structs.block import FieldError, PackedBlock
 from saferes.structs.ctype import Target
 from saferes.structs.kinds import StructSpec
-from saferes.structs.packing.claims import PointerClaim, Measures, new_claim
+from saferes.structs.packing.claims import Measures, PointerClaim, new_claim
 from saferes.structs.packing.measuring import MeasureWriter
 from saferes.structs.packing.plan import Codec, Plan, Pointee
 from saferes.structs.packing.reading import BlockReading

@@ -23,7 +23,7 @@ from saferes.structs.packing import arrays, forms, numbers
 from saferes.structs.packing.claims import CountingField, Measures
 from saferes.structs.packing.counted import CountCheck
 from saferes.structs.packing.lending import Lender
-from saferes.structs.packing.measuring import PointerGauge, MeasureWriter, RowGauge
+from saferes.structs.packing.measuring import MeasureWriter, PointerGauge, RowGauge
 from saferes.structs.packing.overlap import Overlap
 from saferes.structs.packing.plan import Codec, Pointee
 from saferes.structs.packing.pointers import PointerCodec
