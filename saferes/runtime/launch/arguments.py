@@ -45,7 +45,7 @@ class Argument(Zeroed):
         return answer
 
     def _require_dtype(self, dtype: np.dtype[Any]) -> int:
-        """Gives what the last axis must be, or 0."""
+        """Gives what the last axis must be, or 0, or `ONE_RECORD`."""
         last, axis = self._last_dtype, self._last_axis
         if dtype is not last:
             answer = self._answers.get(dtype)
@@ -56,8 +56,10 @@ class Argument(Zeroed):
     def _use_struct(self, struct: DeviceStruct[Any], call: KernelCall) -> Region:
         region, layout = struct._record, struct._image.struct
         require_in(region, self.state)
-        if layout not in self._answers:
-            self.rules.require_struct(layout)
-            self._remember(layout, True)
+        only_one = self._answers.get(layout)
+        if only_one is None:
+            only_one = self._remember(layout, self.rules.require_struct(layout))
+        if only_one and (count := struct._image.count or 1) > 1:
+            raise self.rules.several_records(count)
         call.reach(struct._reach)
         return region

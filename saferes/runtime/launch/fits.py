@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, LayoutError
 from saferes.lifetime.resource import Resource
 from saferes.runtime.host.foreign_values import (
     TENSOR_MAP,
@@ -23,6 +23,7 @@ from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.strided import Strided
 from saferes.source.build import Build
 from saferes.source.flaws import Flaws
+from saferes.source.layouts import describe, difference, for_record
 from saferes.source.scalars import float_name, misreads, small_floats_in
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import (
@@ -38,6 +39,7 @@ from saferes.structs.ctype import (
 from saferes.structs.small_floats import is_small_float, is_small_scalar, python_name
 
 _COMPLEX_NAMES = ("complex", "cfloat", "cdouble")
+ONE_RECORD = -2  # In place of a last axis. Compiled code keeps -1 for errors.
 
 
 class ParameterRules:
@@ -54,7 +56,7 @@ class ParameterRules:
         return math.gcd(size, 16) if size else 1
 
     def last_axis(self, dtype: np.dtype[Any]) -> int:
-        """What the last axis of a buffer of `dtype` must be; 0 for anything."""
+        """What the last axis of a buffer of `dtype` must be; 0 for anything, or `ONE_RECORD`."""
         if self.parameter.kind == "unknown":
             return 0
         ctype = without_arrays(self.parameter.type)
@@ -69,7 +71,7 @@ class ParameterRules:
         elif isinstance(ctype, Struct) and not ctype.size:
             pass  # It is never defined, so this is as good as `void *`.
         elif isinstance(ctype, Struct) and dtype.names:
-            self._build.require_layout(self._kernel, self.parameter, structs.struct_of_dtype(dtype))
+            width = ONE_RECORD if self._takes_only_one(structs.struct_of_dtype(dtype)) else 0
         elif isinstance(ctype, Struct):
             if not (_is_complex(ctype, dtype) or _is_raw(ctype, dtype)):
                 raise Misfit(f"it takes struct {ctype.name}: upload one, or a structured array")
@@ -83,12 +85,28 @@ class ParameterRules:
         if misreads(ctype, dtype):
             raise Misfit(f"it takes {float_name(ctype)}, or integers that hold its bits")
 
-    def require_struct(self, layout: Struct) -> None:
+    def require_struct(self, layout: Struct) -> bool:
+        """Gives whether only a single one fits, since its tail is not as long as is declared."""
         if self.parameter.kind == "unknown" or self.parameter.type == Opaque("void"):
-            return
+            return False
         if not isinstance(self.parameter.type, Struct):
             raise Misfit('that is no struct parameter; buffer("field") gives one array')
+        return self._takes_only_one(layout)
+
+    def _takes_only_one(self, layout: Struct) -> bool:
+        """Raises if not even one fits."""
         self._build.require_layout(self._kernel, self.parameter, layout)
+        declared = self.parameter.type
+        is_header = for_record(self.parameter, layout) is not declared
+        return is_header and difference(declared, layout) is not None
+
+    def several_records(self, count: int) -> LayoutError:
+        name = describe(self.parameter.type)
+        return LayoutError(
+            f"parameter '{self.parameter.name}' of kernel '{self._kernel}' takes {name}, and got "
+            f"{count} records whose last array has another length. The kernel would look for all "
+            f"but the first in the wrong place. Pass one record, or give {name} that length."
+        )
 
     def require_handle(self, handle: str) -> None:
         """`handle` is the driver's name for the type of a `cuda.bindings` object."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from saferes.backends.foreign import ForeignArray
@@ -23,7 +24,7 @@ from saferes.runtime.resources.device_struct import DeviceStruct
 
 
 class PointerArgument(Argument):
-    _takes_rows: bool  # It is known to point to vectors, so the shape of an array matters.
+    _takes_rows: bool  # It is known that the shape of an array matters, as for vectors.
 
     def __init__(self, state: SessionState, rules: ParameterRules, sizes: SizeRules) -> None:
         super().__init__(state, rules, sizes)
@@ -54,7 +55,10 @@ class PointerArgument(Argument):
         call.launch.set_place(self.index, region.memory, region.address, region.span_bytes)
 
     def _require_fit(self, width: int, shape: Any, address: int, read_only: bool) -> None:
-        if width and shape[-1:] != (width,):
+        if width < 0:  # It is `ONE_RECORD`.
+            if (count := math.prod(shape)) > 1:
+                raise self.rules.several_records(count)
+        elif width and shape[-1:] != (width,):
             advice = f"use reshape(-1, {width})" if len(shape) < 2 else "pad the rows, or reshape()"
             raise Misfit(f"its last axis must have {width} elements; {advice}")
         if address & (self._alignment - 1):
