@@ -23,7 +23,8 @@ _AS_BASE = "__SO__"  # Before the mangled name of a base whose padding is used.
 _OF_PROBES = "saferes_type_"
 _VIRTUAL_TABLE = "__vptr"
 _MADE_UP_NAME = re.compile(r"__[CE]\d+|.*\{unnamed type#\d+\}")
-_LANES = (["x"], ["x", "y"], ["x", "y", "z"], ["x", "y", "z", "w"])
+_LANES = ["x", "y", "z", "w"]
+_IMAGINARY = re.compile(r"(?i)_*(m_)?i(m\w*)?_*")
 
 
 class TypeFacts(NamedTuple):
@@ -90,9 +91,8 @@ class DebugTypes:
             return _built_in(record) or self._struct(record, _typedefs(written))
         if record.tag == Tag.ENUM and record.size in (1, 2, 4, 8):
             return self._enum(record)
-        kind = _KINDS.get(record.attributes.get(Attribute.ENCODING, 0))
-        if kind and record.size in (1, 2, 4, 8):
-            return CHAR if (record.name, kind) == ("char", "i") else number(f"{kind}{record.size}")
+        if scalar := _number(record):
+            return scalar
         return FUNCTION if record.tag == Tag.SUBROUTINE else Opaque(record.name, record.size)
 
     def _enum(self, record: DwarfRecord) -> Scalar:
@@ -212,12 +212,29 @@ def _built_in(record: DwarfRecord) -> Scalar | None:
     """CUDA's vectors and `__half` are structs."""
     translated = record.name.startswith("saferes_")
     scalar = built_in_type(record.name.removeprefix("saferes_"), "opencl" if translated else "cuda")
-    names = [member.name for member in _members(record)]
     if scalar is None or record.size not in (0, scalar.size):
         return None
-    # A user may have a struct of such a name in a namespace.
-    is_cudas = not names or names in _LANES or record.name.startswith(("__half", "complex<"))
-    return scalar if translated or is_cudas else None
+    return scalar if translated or _has_lanes_of(record, scalar) else None
+
+
+def _has_lanes_of(record: DwarfRecord, scalar: Scalar) -> bool:
+    """A user may have a struct of such a name in a namespace, which the record does not tell."""
+    members = _members(record)
+    if not members or record.name.startswith("__half"):
+        return True
+    numbers = [_number(resolved(member.type)) for member in members]
+    lanes = [each is not None and each.dtype == scalar.dtype for each in numbers]
+    if record.name.startswith("complex<"):  # Libraries may wrap the two parts.
+        return (all(lanes) or not any(numbers)) and not _IMAGINARY.fullmatch(members[0].name)
+    are_lanes = all(lanes) or scalar.dtype == "f2"  # Halves are kept as bits.
+    return are_lanes and [m.name for m in members] == _LANES[: scalar.lanes]
+
+
+def _number(record: DwarfRecord | None) -> Scalar | None:
+    kind = record and _KINDS.get(record.attributes.get(Attribute.ENCODING, 0))
+    if not (record and kind and record.size in (1, 2, 4, 8)):
+        return None
+    return CHAR if (record.name, kind) == ("char", "i") else number(f"{kind}{record.size}")
 
 
 def _spell(record: DwarfRecord | None) -> str:
