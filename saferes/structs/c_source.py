@@ -24,7 +24,7 @@ from saferes.structs.ctype import (
 )
 from saferes.structs.layout import scalar_of
 from saferes.structs.lengths import end_of
-from saferes.structs.names import require_c_name, why_no_c_name
+from saferes.structs.names import is_free_constant, require_c_name
 from saferes.structs.small_floats import SHORT_FLOATS
 
 _REAL_MACROS = """\
@@ -86,7 +86,7 @@ def write_declarations(roots: Iterable[Struct], target: Target, *, portable: boo
         if definitions.setdefault(struct.name, text) != text:
             raise LayoutError(f"Two different structs are named {struct.name}. Rename one.")
     typedefs = (f"typedef {_keyword(each)} {each.name} {each.name};\n" for each in structs)
-    names = _enumerations(structs) + "".join(dict.fromkeys(typedefs))
+    names = _enumerations(structs, target.dialect) + "".join(dict.fromkeys(typedefs))
     macros = _REAL_MACROS if target.real_pointers else _OFFSET_MACROS
     return "".join(sorted(writer.needs)) + macros + names + "".join(definitions.values())
 
@@ -95,12 +95,13 @@ def _keyword(struct: Struct) -> str:
     return "union" if struct.is_union else "struct"
 
 
-def _enumerations(structs: list[Struct]) -> str:
-    """Each constant is declared as `Kind_NAME`, and as `NAME` where nothing else has that name."""
+def _enumerations(structs: list[Struct], dialect: Dialect) -> str:
+    """Each constant is declared as `Kind_NAME`, and as `NAME` where that is likely to be free."""
     ends = (end_of(member.type) for struct in structs for member in struct.members)
     enums = dict.fromkeys(end.enum for end in ends if isinstance(end, Scalar) and end.enum)
     types = Counter([*{struct.name for struct in structs}, *(enum.name for enum in enums)])
     uses = types + Counter(name for enum in enums for name, _ in enum.constants)
+    uses.update(f"{enum.name}_{name}" for enum in enums for name, _ in enum.constants)
     text = ""
     for enum in enums:
         require_c_name(enum.name, "enum")
@@ -109,12 +110,15 @@ def _enumerations(structs: list[Struct]) -> str:
         lines = []
         for name, value in enum.constants:
             require_c_name(f"{enum.name}_{name}", f"{enum.name}.{name}")
-            bare = [name] if uses[name] == 1 and not why_no_c_name(name) else []
             number = f"{value}{'u' * (value >= 2**31)}" if value > -(2**31) else f"{value + 1} - 1"
-            lines += [f"    {each} = {number}" for each in (f"{enum.name}_{name}", *bare)]
+            lines.append(f"    {enum.name}_{name} = {number},\n")
+            if uses[name] == 1 and is_free_constant(name):
+                bare = f"    {name} = {number},\n"
+                # With nvcc, the host's headers come first, and their macros are past listing.
+                lines.append(f"#ifndef {name}\n{bare}#endif\n" if dialect == "cuda" else bare)
         text += f"typedef int {enum.name};\n"
         if lines:
-            text += "enum {\n" + ",\n".join(lines) + "\n};\n"
+            text += "enum {\n" + "".join(lines) + "};\n"
     return text
 
 

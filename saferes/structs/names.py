@@ -40,6 +40,24 @@ _BUILT_IN = re.compile(
     re.VERBOSE,
 )
 
+# In capitals, and in the C library's or CUDA's headers, most of which nvcc includes by itself.
+_OF_HEADERS = re.compile(
+    r"""
+    FILE | EOF | BUFSIZ | SNAN\w* | NZERO | NFDBITS | (MAJOR|MINOR)_VERSION | PATCH_LEVEL
+    | W(NOHANG|UNTRACED|STOPPED|EXITED|CONTINUED|NOWAIT) | (BIG|LITTLE|PDP)_ENDIAN | BYTE_ORDER
+    | (FP|FD|HUGE_VAL|PTHREAD|CU|CUDA|CUDART)_\w+ | EXIT_(SUCCESS|FAILURE) | SEEK_(SET|CUR|END)
+    | (U?LLONG|U?LONG_LONG|S?SIZE|RAND|PATH|NAME|LINE|IOV|TMP|FILENAME|FOPEN)_(MIN|MAX)
+    | (U?INT(8|16|32|64|PTR|MAX)|HALF)_(MIN|MAX) | PIPE_BUF | MAX_(INPUT|CANON) | (LONG|WORD)_BIT
+    """,
+    re.VERBOSE,
+)
+
+
+def is_free_constant(name: str) -> bool:
+    """Whether a global can have the name. One with small letters may be a function's."""
+    is_capitals = re.fullmatch("[A-Z][A-Z0-9_]*", name) is not None
+    return is_capitals and not (why_no_c_name(name) or _OF_HEADERS.fullmatch(name))
+
 
 def why_no_c_name(name: str) -> str:
     """Empty if both dialects can take the name, so that one struct serves every device."""

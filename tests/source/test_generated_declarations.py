@@ -111,3 +111,21 @@ def test_a_fixed_layout_is_declared_only_if_c_would_choose_it():
     for wrong in ({"size": 8}, {"size": 6, "align": 4, "offsets": [0, 1]}):
         with pytest.raises(LayoutError, match="needs all of size="):
             declared(**wrong)
+
+
+def with_constants(*names):
+    annotations = {"op": IntEnum("Op", names)}
+    return gpu.struct(type("Step", (), {"__annotations__": annotations}))
+
+
+def test_no_constant_hides_a_function_or_meets_a_macro(compiler):
+    step = with_constants("tanh", "min", "step", "any", "k", "N", "LAST")
+    text = """__kernel void k(__global float *x) {
+        *x = tanh(*x) + min(*x, 1.f) + step(1.f, *x) + Op_tanh + Op_N + N + LAST;
+    }"""
+    compiler(text, declared=[step], options=("-DN=3",)).signature("k")
+
+
+def test_no_constant_meets_the_headers_of_cuda(cuda_build, cuda_compiler):
+    step = with_constants("exp", "all", "FILE", "EOF", "FP_ZERO", "MAJOR_VERSION", "TIME_UTC")
+    cuda_build("__global__ void k(Step *p) {}", cuda_compiler, structs=[step]).signature("k")
