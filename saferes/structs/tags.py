@@ -12,6 +12,9 @@ from saferes.structs.lengths import end_of, is_integer, named_pointers
 
 Tags = Mapping[str, tuple[str, Sequence[str]]]
 
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+_KIND_WORDS = frozenset({"kind", "type", "tag", "id"})
+
 
 class TagRule(NamedTuple):
     field: str
@@ -56,26 +59,39 @@ def tags_from(tags: Tags | None, roots: Sequence[Struct], types: Mapping[str, CT
                 "of its own, and an array of pointers needs a pointer to those. "
                 f"{struct.name} has {', '.join(able) or 'none'}."
             )
-        _require_order(where, struct, rule)
+        _require_order(where, struct, rule, names)
         if rules.setdefault((struct, member.name), rule) != rule:
             raise ArgumentError(f"tags= names {struct.name}.{member.name} twice.")
     return rules
 
 
-def _require_order(where: str, struct: Struct, rule: TagRule) -> None:
+def _require_order(where: str, struct: Struct, rule: TagRule, typed: Sequence[str]) -> None:
     """If the tag is an enum that has a constant named for a struct, the two must agree."""
     tag = end_of(next(each.type for each in struct.members if each.name == rule.field))
     constants = tag.enum.constants if isinstance(tag, Scalar) and tag.enum else ()
-    for position, option in enumerate(rule.options):
-        pattern = rf"(?i)(.*_|k)?{'_?'.join(map(re.escape, option.name.replace('_', '')))}"
-        named = {name: value for name, value in constants if re.fullmatch(pattern, name)}
+    for position, (option, given) in enumerate(zip(rule.options, typed, strict=True)):
+        names = {_words(name) for name in (given, option.name, *option.aliases)}
+        named = {name: value for name, value in constants if _is_named_for(_words(name), names)}
         if named and position not in named.values():
             name, value = next(iter(named.items()))
             raise ArgumentError(
-                f"{where}: a tag is the position in the list, so {option.name} would get "
+                f"{where}: a tag is the position in the list, so {given} would get "
                 f"{position}, and the source has {name} = {value}. List the structs in the "
                 "enum's order. If it does not count from 0, leave tags= out and set the field."
             )
+
+
+def _words(name: str) -> tuple[str, ...]:
+    """In lower case, without a namespace, template arguments or C's marks such as `_t`."""
+    name = re.sub(r"^.*(::| )|_[tsu]$", "", name.partition("<")[0].strip())
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
+def _is_named_for(constant: tuple[str, ...], names: set[tuple[str, ...]]) -> bool:
+    """As `SHAPE_BOX`, `kBox` and `BOX_KIND` are for `Box`."""
+    stems = [constant, constant[:-1]] if constant and constant[-1] in _KIND_WORDS else [constant]
+    endings = {"".join(stem[start:]) for stem in stems for start in range(len(stem))}
+    return not endings.isdisjoint(map("".join, names))
 
 
 def _able_to_tell(where: str, struct: Struct, pointer: Member) -> list[str]:
