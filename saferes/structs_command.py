@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from saferes.errors import Error, UnsupportedError
+from saferes.errors import ArgumentError, CompileError, Error, UnsupportedError
 
 if TYPE_CHECKING:
     from saferes.source.build import Build
@@ -22,6 +22,7 @@ _FLAGS = {  # For the advice in errors, which is written for Python.
     "lengths=": "--length",
     "tags=": "--tag",
 }
+_CPP_SUFFIXES = (".hpp", ".hh", ".hxx", ".cpp", ".cc", ".cxx")
 _ANY_ARCH = 80  # Layouts are the same on every GPU, and each supported compiler knows this one.
 
 
@@ -66,11 +67,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _built(given: argparse.Namespace) -> Iterator[Build]:
     from saferes import gpu
     from saferes.runtime.launch.program import request_for
-    from saferes.source.dialect import common_language, read_sources
+    from saferes.source.dialect import detect_language, read_source
     from saferes.structs.ctype import Target
 
     options = [*(f"-D{macro}" for macro in given.D), *given.option]
-    is_cuda = given.compiler or common_language(read_sources(given.file)) == "cuda"
+    if given.compiler and given.backend == "opencl":
+        raise ArgumentError("--compiler chooses one of CUDA's. Drop it, or --backend opencl.")
+    text, name = read_source(given.file)
+    source = given.file if given.file.is_file() else text  # A pipe can be read only once.
+    is_cpp = given.file.suffix.lower() in _CPP_SUFFIXES
+    language = detect_language(text, name) or ("cuda" if is_cpp else None)
+    is_cuda = given.compiler or language == "cuda"
     backend: Any = given.backend or ("cuda" if is_cuda else None)
     try:
         session = gpu.session(backend=backend)
@@ -80,7 +87,7 @@ def _built(given: argparse.Namespace) -> Iterator[Build]:
         session = None
     if session is None:
         rest = None, None, (), options, given.I, given.compiler
-        request = request_for(Target("cuda"), given.file, *rest)
+        request = request_for(Target("cuda"), source, *rest)
         try:
             from saferes.backends.cuda.compiler import CudaBuild, nvrtc_problem
         except ImportError as error:
@@ -90,9 +97,18 @@ def _built(given: argparse.Namespace) -> Iterator[Build]:
         yield CudaBuild(request, _ANY_ARCH)
         return
     with session as s:
-        program = s.program(
-            given.file, options=options, include_dirs=given.I, compiler=given.compiler
-        )
+        try:
+            program = s.program(
+                source, options=options, include_dirs=given.I, compiler=given.compiler
+            )
+        except CompileError as error:
+            if s.backend != "opencl" or language == "opencl":
+                raise
+            advice = (
+                "It was compiled as OpenCL C. For C++, or for headers such as <stdint.h>, "
+                "use --backend cuda, which needs no GPU."
+            )
+            raise CompileError(f"{error}\n{advice}", error.log) from None
         yield program._module().build
 
 
