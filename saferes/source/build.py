@@ -32,6 +32,9 @@ class Build(Protocol):
     def type_names(self) -> list[str]:
         """What the user's files seem to declare. Only `declared_types` can be sure."""
 
+    def typedefs(self) -> dict[str, str]:
+        """By tag, the first typedef that is written with it, as in `typedef struct node_s Node`."""
+
     def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
         """Those of `names` that are types, as the compiler lays them out, flaws and all."""
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from saferes.errors import ArgumentError, UnsupportedError
 from saferes.source.lookup import not_found
-from saferes.structs.ctype import CType
+from saferes.structs.ctype import CType, Enumeration, Scalar, Struct
 
 _KEYWORDS = ("struct", "union", "enum")
 # It goes into source, so it holds nothing that could end a declaration or start a comment.
@@ -25,6 +25,9 @@ class TypeSource(ABC):
 
     @abstractmethod
     def declared_types(self, names: Sequence[str]) -> dict[str, CType]: ...
+
+    def typedefs(self) -> dict[str, str]:
+        return {}
 
     def declared_type(self, name: str) -> CType:
         if found := self.declared_types([checked_name(name)]):
@@ -71,3 +74,13 @@ def names_in(declared: Mapping[str, CType]) -> list[str]:
             for (spelling, name), ctype in zip(bare.items(), declared.values(), strict=True)
         )
     )
+
+
+def typedefs_in(declared: Mapping[str, CType]) -> dict[str, str]:
+    """The first typedef of each of an OpenCL C program's tags."""
+    found: dict[str, str] = {}
+    for spelling, ctype in declared.items():
+        named = ctype.enum if isinstance(ctype, Scalar) else ctype
+        if " " not in spelling and isinstance(named, Struct | Enumeration):
+            found.setdefault(named.name, spelling)
+    return found

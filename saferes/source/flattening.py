@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from saferes.source.flaws import Flaws, is_empty, said
@@ -22,8 +22,10 @@ class Flattener:
     `Opaque`, whose name says what is wrong.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, typedefs: Mapping[str, str]) -> None:
+        """`typedefs` has the name to use in place of each tag."""
         self.flaws = Flaws()
+        self._typedefs = typedefs
         self._copies: dict[Struct, Struct] = {}
         self._unfilled: list[Struct] = []
 
@@ -47,7 +49,7 @@ class Flattener:
             case Scalar(enum=None) if ctype.dtype == "f2" and ctype.lanes > 1:
                 return array_of_shape(number("f2"), (ctype.size // 2,))
             case Scalar():
-                return _enum(ctype, name)
+                return _enum(ctype, self._name(ctype.enum.name if ctype.enum else "") or name)
             case Struct(members=[only]) if only.name == OFFSET_TARGET:
                 return self._copy(only.type, name)
             case Struct():
@@ -55,10 +57,13 @@ class Flattener:
                 return _short_floats(bits) or self._struct(ctype, name)
         return _short_floats(ctype) or ctype
 
+    def _name(self, tag: str) -> str:
+        return self._typedefs.get(_own(tag), _own(tag))
+
     def _struct(self, struct: Struct, name: str) -> Struct:
         if struct not in self._copies:
-            aliases = set(map(_own, struct.aliases))
-            name = _own(struct.name) or min(aliases, default=name)
+            aliases = set(filter(None, map(_own, (struct.name, *struct.aliases))))
+            name = self._name(struct.name) or min(aliases, default=name)
             self._copies[struct] = replace(struct, name=name, members=[], aliases=aliases)
             self._unfilled.append(struct)
         return self._copies[struct]
@@ -116,7 +121,7 @@ def _enum(scalar: Scalar, name: str) -> Scalar:
     signed = min(values) < 0 if max(values) >= span // 2 else scalar.dtype.kind == "i"
     low = -span // 2 if signed else 0
     return enum_type(
-        _own(scalar.enum.name) or name,
+        name,
         ((_own(constant), (value - low) % span + low) for constant, value in constants),
         number(f"{'i' if signed else 'u'}{scalar.size}"),
     )

@@ -10,8 +10,10 @@ from typing import Literal
 
 from saferes.errors import CompileError
 from saferes.source.declarators import KERNEL_WORDS, SPACES, Oracle, Specifiers, Type, TypeReader
+from saferes.source.declared import names_in
 from saferes.source.signature import Parameter
 from saferes.source.tokens import Token, closing, outermost, spell
+from saferes.source.type_names import type_names
 from saferes.structs.ctype import Array, Pointer
 
 # Names whose meaning depends on the size of the work-group.
@@ -63,6 +65,7 @@ class Outline:
         self.types = TypeReader(tokens, oracle)
         self.functions: list[DeclaredFunction] = []
         self.problems: list[CompileError] = []  # Why a declaration with a body was passed over.
+        self._unread: list[Sequence[Token]] = []  # The others that were passed over.
         self._tokens = tokens
         self._users: dict[str, set[str]] = {}
         while (start := self.types.at) < len(tokens):
@@ -73,6 +76,11 @@ class Outline:
                 self._skip(start, error.with_traceback(None))
         self.kernels = {f.name: f for f in self.functions if f.is_kernel and f.body}
         self._grouped = self.reaching(filter(NEEDS_BLOCK.fullmatch, self._users))
+
+    def type_names(self) -> list[str]:
+        """Those that could not be read too, so that they are refused and not overlooked."""
+        unread = (name for tokens in self._unread for name in type_names(spell(tokens)))
+        return list(dict.fromkeys([*names_in(self.types.declared), *unread]))
 
     def needs_block(self, kernel: str) -> bool:
         return kernel in self._grouped
@@ -166,6 +174,7 @@ class Outline:
                 name = before
             if word == ";":
                 self.types.at = index + 1
+                self._unread.append(tokens[start : index + 1])
                 return
             if word == "{" and before == ")" and name:
                 self.types.at = closing(tokens, index) + 1

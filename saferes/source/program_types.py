@@ -31,7 +31,7 @@ from saferes.structs.kinds import spec_of
 from saferes.structs.layout import array_of_shape, spec_layout
 from saferes.structs.lengths import Lengths, rules_from
 from saferes.structs.python_classes import ClassCache
-from saferes.structs.python_source import PythonModule
+from saferes.structs.python_source import ChosenNames, PythonModule
 from saferes.structs.tags import Tags, names_in_tags, tags_from
 
 
@@ -57,6 +57,7 @@ class ProgramTypes:
     def __init__(self) -> None:
         self._readings: dict[tuple[str, ...], TypeReading] = {}
         self._classes = ClassCache()
+        self._names: ChosenNames = {}
 
     def struct(
         self, build: Build, name: str, lengths: Lengths | None = None, tags: Tags | None = None
@@ -66,13 +67,13 @@ class ProgramTypes:
         types = {each: reading.require(build, each) for each in names}
         if not isinstance(types[name], Struct):
             raise _other_kind(name, types[name], "struct or union")
-        return self._class(build, types[name], _module(types, lengths, tags))
+        return self._class(build, types[name], _module(types, self._names, lengths, tags))
 
     def enum(self, build: Build, name: str) -> Any:
         ctype = self._read(build, [name]).require(build, name)
         if not _is_enum(ctype):
             raise _other_kind(name, ctype, "enum with constants")
-        return self._class(build, ctype, _module({name: ctype}))
+        return self._class(build, ctype, _module({name: ctype}, self._names))
 
     def dtype(self, build: Build, name: str) -> np.dtype[Any]:
         ctype = self._read(build, [name]).require(build, name)
@@ -83,9 +84,8 @@ class ProgramTypes:
             raise LayoutError(f"{name}{field} holds a pointer, so {name} has no dtype.{advice}")
         item = without_arrays(ctype)
         if isinstance(item, Struct):  # As its class has it, so that either serves for a buffer.
-            item = layout_of(
-                self._class(build, item, _module({name: item})), Target(build.language)
-            )
+            cls = self._class(build, item, _module({name: item}, self._names))
+            item = layout_of(cls, Target(build.language))
         elif isinstance(item, Scalar):
             item = replace(item, role="number")
         return dtype_of(array_of_shape(item, shape_of(ctype)))
@@ -104,7 +104,7 @@ class ProgramTypes:
             if not _has_class(ctype := reading.require(build, name)):
                 raise _other_kind(name, ctype, "struct, union or enum")
         types = {name: ctype for name, ctype in reading.types.items() if _has_class(ctype)}
-        module = _module(types, lengths, tags)
+        module = _module(types, self._names, lengths, tags)
         self._run(build, module)
         plain = {name: ctype for name, ctype in types.items() if re.fullmatch(r"[\w:]+", name)}
         refused = {t: why for why, t in reading.refusals.values() if isinstance(t, Struct)}
@@ -113,7 +113,7 @@ class ProgramTypes:
     def _read(self, build: Build, names: Sequence[str]) -> TypeReading:
         key = tuple(dict.fromkeys(map(checked_name, names)))
         if key not in self._readings:
-            reading, flattener = TypeReading({}, {}), Flattener()
+            reading, flattener = TypeReading({}, {}), Flattener(build.typedefs())
             for name, ctype in build.declared_types(key).items():
                 try:
                     if flaw := flattener.flaws.of(ctype):
@@ -137,10 +137,14 @@ class ProgramTypes:
 
 
 def _module(
-    types: dict[str, CType], lengths: Lengths | None = None, tags: Tags | None = None
+    types: dict[str, CType],
+    names: ChosenNames,
+    lengths: Lengths | None = None,
+    tags: Tags | None = None,
 ) -> PythonModule:
     roots = [ctype for ctype in types.values() if isinstance(ctype, Struct)]
-    return PythonModule(types.values(), rules_from(lengths, *roots), tags_from(tags, roots, types))
+    rules = rules_from(lengths, *roots)
+    return PythonModule(types.values(), rules, tags_from(tags, roots, types), names)
 
 
 def _is_enum(ctype: CType) -> bool:

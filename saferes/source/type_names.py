@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from saferes.source.templates import statements
 
@@ -18,6 +20,9 @@ _DEFINITION = re.compile(
 _ALIAS = re.compile(r"\s*using\s+(\w+)\s*=")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:,|$)")
 _TYPEDEF = re.compile(r"\btypedef\b")
+_TYPEDEF_OF_TAG = re.compile(
+    r"\s*typedef\s+(?:const\s+)?(?:struct|union|enum)\s+(\w+)\b(.*)", re.DOTALL
+)
 _TEMPLATE = re.compile(r"\btemplate\b")
 
 
@@ -40,6 +45,22 @@ def type_names(text: str) -> list[str]:
             if None not in outer:
                 names += ("::".join(filter(None, [*outer, name])) for name in found if name)
     return list(dict.fromkeys(names))
+
+
+def tag_typedefs(texts: Sequence[str]) -> dict[str, str]:
+    """The first typedef that is written with each tag, unless several scopes have that tag."""
+    found: dict[str, str] = {}
+    for text in texts:
+        opening = ""  # What came before the braces that have just closed.
+        for statement, end, scopes in statements(text):
+            whole = _DECORATION.sub(" ", f"{opening} {statement}")
+            if end == ";" and (match := _TYPEDEF_OF_TAG.match(whole)):
+                for name in filter(str.isidentifier, map(str.strip, match[2].split(","))):
+                    found.setdefault(match[1], name)
+            opening = scopes[-1] if end == "}" and scopes else ""
+    names = {name for text in texts for name in type_names(text)}
+    uses = Counter(name.rpartition("::")[2] for name in names)
+    return {tag: name for tag, name in found.items() if uses[tag] <= 1}
 
 
 def _defined_by(opening: str) -> str | None:

@@ -131,6 +131,11 @@ class HintReader:
 
     def _element(self, args: tuple[Any, ...], container: str) -> kinds.Element:
         element = self._unwrap(args[0]) if args else Any
+        if isinstance(element, _StoredAs):
+            stored = self._element((element.integer,), container)
+            if not isinstance(stored, Number) or stored.dtype.kind not in "iu" or stored.lanes > 1:
+                raise self._error(f"an array of {element.hint.__name__} must hold integers.")
+            return replace(stored, enum=element.hint, takes_any=True)
         if element is Any or not isinstance(element, type):
             raise self._error(f"say what the array holds, as in {container}[np.float32].")
         if spec := kinds.spec_of(element):
@@ -194,22 +199,32 @@ class HintReader:
             raise self._error(f"{error}.") from None
 
     def _annotated(self, hint: Any, *notes: Any) -> Any:
-        """A note may name an array's struct or vector, which type checkers refuse as a dtype."""
+        """A note may name an array's struct, vector or enum, since those are no dtypes."""
         for note in notes:
             is_integer = isinstance(note, type) and issubclass(note, np.integer)
             if is_integer and any(map(_is_enum, self._alternatives((hint,)))):
                 return _StoredAs(hint, note)
+            if _is_enum(note) and (array := self._array_of(note, hint)):
+                return array
             if kinds.spec_of(note) or (isinstance(note, type) and issubclass(note, Vector)):
-                origin = get_origin(hint := self._unwrap(hint)) or hint
-                if origin is np.ndarray:
-                    return GenericAlias(origin, (Any, GenericAlias(np.dtype, note)))
-                if isinstance(origin, type) and issubclass(origin, kinds.DeviceArray):
-                    return GenericAlias(origin, note)
+                if array := self._array_of(note, hint):
+                    return array
                 raise self._error(
                     f"{note.__name__} can annotate only NDArray[...] or gpu.Buffer[...]. "
                     "Put `| None` outside Annotated[...]."
                 )
         return hint
+
+    def _array_of(self, item: Any, hint: Any) -> GenericAlias | None:
+        """`hint` with other elements, if it is an array. An enum is stored as the old ones."""
+        origin, args = get_origin(hint := self._unwrap(hint)) or hint, get_args(hint)
+        is_host = origin is np.ndarray
+        if not (is_host or (isinstance(origin, type) and issubclass(origin, kinds.DeviceArray))):
+            return None
+        if _is_enum(item):
+            held = get_args(args[-1]) if is_host and args else args
+            item = _StoredAs(item, held[0] if held else Any)
+        return GenericAlias(origin, (Any, GenericAlias(np.dtype, item)) if is_host else item)
 
     def _evaluate(self, text: str) -> Any:
         try:

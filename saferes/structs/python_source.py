@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import chain, count
 from typing import NamedTuple
@@ -41,6 +42,10 @@ _IMPORTS = (
     {"gpu": "saferes"},
 )
 _MODULES = {name: module for group in _IMPORTS for name, module in group.items()}
+_IMPORTED = frozenset({*_MODULES, "annotations"})
+
+# The name of each class so far. Types that look the same are told apart by a number.
+ChosenNames = dict[tuple[object, int], str]
 
 
 class Statement(NamedTuple):
@@ -53,16 +58,23 @@ class Statement(NamedTuple):
 class PythonModule:
     """The classes for `roots` and all that they reach, as `source/flattening.py` leaves them."""
 
-    def __init__(self, roots: Iterable[CType], rules: Rules, tags: TagRules) -> None:
+    def __init__(
+        self, roots: Iterable[CType], rules: Rules, tags: TagRules, chosen: ChosenNames
+    ) -> None:
+        """Modules that share `chosen` agree on which of `a::P` and `b::P` is `P`."""
         roots = list(roots)
         structs = definition_order(root for root in roots if isinstance(root, Struct))
         ends = [*roots, *(end_of(member.type) for each in structs for member in each.members)]
         enums = dict.fromkeys(end.enum for end in ends if isinstance(end, Scalar) and end.enum)
         self.names: dict[Struct | Enumeration, str] = {}
-        self._taken = {*_MODULES, "annotations"}
+        self._taken = {*_IMPORTED, *chosen.values()}
+        met = Counter[object]()
         kinds: list[Struct | Enumeration] = [*enums, *structs]
         for each in sorted(kinds, key=lambda each: python_name(each.name) != each.name):
-            self.names[each] = self._claim(each.name)
+            met[look := _look_of(each)] += 1
+            if (key := (look, met[look])) not in chosen:
+                chosen[key] = self._claim(each.name)
+            self.names[each] = chosen[key]
         self._fields = {each: field_names(m.name for m in each.members) for each in structs}
         self._taken.update(name for fields in self._fields.values() for name in fields.values())
         self._aliases: dict[str, str] = {}
@@ -93,7 +105,7 @@ class PythonModule:
         imports = ("".join(each.text for each in group.values()) for group in self._imports)
         parts = ["\n".join(filter(None, [FUTURE, *imports]))]
         parts += (statement.text for statement in self._classes.values())
-        taken = {*_MODULES, *self._classes, *self._aliases.values()}
+        taken = {*_IMPORTED, *self._classes, *self._aliases.values()}
         others = ""
         for name, ctype in known_as.items():
             own = self.name_of(ctype)
@@ -254,6 +266,8 @@ class _ClassWriter:
         name = "bool_" if item.dtype.kind == "b" else item.dtype.name
         lane = f"ml_dtypes.{name}" if name in PUBLIC_NAMES else f"np.{name}"
         hint = f"{self._global(container)}[{self._global(lane)}]"
+        if item.enum:
+            return self._noted(hint, self._class(item))
         return self._noted(hint, self._global(_scalar_name(item))) if item.lanes > 1 else hint
 
     def _noted(self, hint: str, note: str) -> str:
@@ -285,6 +299,19 @@ class _ClassWriter:
 
         text = " + ".join(" * ".join(map(factor, term)) for term in terms_of(rule))
         return text if isinstance(rule, int) else f'"{text}"'
+
+
+def _look_of(kind: Struct | Enumeration) -> object:
+    """Equal for each reading of one type. The compiler does not tell its namespace."""
+    if isinstance(kind, Enumeration):
+        return kind
+    ends = (end_of(member.type) for member in kind.members)
+    held = ((end, end.enum) if isinstance(end, Scalar) else getattr(end, "name", 0) for end in ends)
+    return (
+        kind.name,
+        *((member.name, member.offset, member.type.size) for member in kind.members),
+        *held,
+    )
 
 
 def _scalar_name(scalar: Scalar) -> str:

@@ -8,7 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from saferes.backends.cuda.declared_types import read_types, type_names_in, type_of_variable
+from saferes.backends.cuda.declared_types import (
+    read_types,
+    type_names_in,
+    type_of_variable,
+    typedefs_of,
+)
 from saferes.backends.cuda.linking import collisions, link
 from saferes.backends.cuda.nvcc_unit import NvccUnit
 from saferes.backends.cuda.nvrtc import nvrtc_problem
@@ -115,6 +120,9 @@ class CudaBuild(TypeSource):
 
     def type_names(self) -> list[str]:
         return list(dict.fromkeys(name for unit in self._outputs for name in type_names_in(unit)))
+
+    def typedefs(self) -> dict[str, str]:
+        return {tag: name for unit in self._outputs for tag, name in typedefs_of(unit).items()}
 
     def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
         return read_types(list(self._outputs), names)

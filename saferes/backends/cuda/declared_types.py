@@ -10,22 +10,30 @@ from saferes.backends.cuda.unit import Unit
 from saferes.errors import ArgumentError, CompileError
 from saferes.source import dwarf, probes, type_probes
 from saferes.source.debug_types import DebugTypes, reached_records
-from saferes.source.declared import is_type_name, names_in, spelling_in
+from saferes.source.declared import is_type_name, spelling_in, typedefs_in
 from saferes.source.dwarf import DwarfRecord
 from saferes.source.layouts import fingerprint
 from saferes.source.scalars import built_in_type
 from saferes.source.translation.rewriter import in_cpp
 from saferes.source.translation.translate import NAMESPACE
-from saferes.source.type_names import type_names
+from saferes.source.type_names import tag_typedefs, type_names
 from saferes.source.type_probes import ROOT, TypeQuestion
 from saferes.structs.ctype import CType, Struct
 
 
 def type_names_in(unit: Unit) -> list[str]:
     if unit.outline:
-        return names_in(unit.outline.types.declared)
-    texts = [*unit.headers.values(), unit.request.text]
-    return [name for text in texts for name in type_names(text)]
+        return unit.outline.type_names()
+    return [name for text in _texts(unit) for name in type_names(text)]
+
+
+def typedefs_of(unit: Unit) -> dict[str, str]:
+    """From the text, since the compiler records only the typedefs that a question goes through."""
+    return typedefs_in(unit.outline.types.declared) if unit.outline else tag_typedefs(_texts(unit))
+
+
+def _texts(unit: Unit) -> list[str]:
+    return [*unit.headers.values(), unit.request.text]
 
 
 def read_types(units: Sequence[Unit], names: Sequence[str]) -> dict[str, CType]:
@@ -75,7 +83,7 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
 
 
 def _search(unit: Unit, pattern: str) -> re.Match[str] | None:
-    texts = unit.request.declarations, unit.request.text, *unit.headers.values()
+    texts = unit.request.declarations, *_texts(unit)
     return next(filter(None, (re.search(pattern, text) for text in texts)), None)
 
 

@@ -20,7 +20,7 @@ from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProg
 from saferes.backends.opencl.questions import Questions
 from saferes.errors import CompileError, LayoutError, UnsupportedError
 from saferes.source.confirmation import assertions
-from saferes.source.declared import TypeSource, without_source
+from saferes.source.declared import TypeSource, typedefs_in, without_source
 from saferes.source.includes import reachable_headers
 from saferes.source.layouts import first_plain_pointer, for_record, require_same_layout
 from saferes.source.logs import compile_error, warnings
@@ -166,7 +166,10 @@ class OpenCLBuild(TypeSource):
         return self._warnings()
 
     def type_names(self) -> list[str]:
-        return self._types.names() if self._types else []
+        return self._outline.type_names() if self._types and self._outline else []
+
+    def typedefs(self) -> dict[str, str]:
+        return typedefs_in(self._outline.types.declared) if self._outline else {}
 
     def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
         if self._types is None:

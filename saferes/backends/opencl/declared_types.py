@@ -9,7 +9,7 @@ from dataclasses import replace
 from saferes.backends.opencl.questions import Questions
 from saferes.source.confirmation import Claim, asserted, claims_about
 from saferes.source.declarators import UNREAD
-from saferes.source.declared import is_type_name, names_in, spelling_in
+from saferes.source.declared import is_type_name, spelling_in
 from saferes.source.scalars import built_in_type, enum_type
 from saferes.structs.ctype import Array, CType, Enumeration, Flaw, Pointer, Scalar, Struct
 
@@ -25,9 +25,6 @@ class ConfirmedTypes:
         self._declared = declared
         self._questions = questions
         self._macros = macros
-
-    def names(self) -> list[str]:
-        return names_in(self._declared)
 
     def read(self, names: Sequence[str]) -> dict[str, CType]:
         spellings = {name: spelling_in(self._declared, name) for name in names}
