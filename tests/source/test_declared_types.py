@@ -3,16 +3,18 @@
 import ctypes
 import dataclasses
 from enum import IntEnum
+from typing import Annotated
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 from saferes import gpu, structs
 from saferes.errors import ArgumentError, LayoutError
 from saferes.source.layouts import difference
 from saferes.source.program_types import ProgramTypes
 from saferes.structs.ctype import Array, Enumeration, Member, Scalar, Struct
-from saferes.structs.kinds import Measure, spec_of
+from saferes.structs.kinds import Measure, Number, parts_of, spec_of
 from saferes.structs.python_classes import ClassCache
 from saferes.structs.python_source import PythonModule
 from saferes.structs.rules import rules_of
@@ -202,7 +204,7 @@ def test_annotations(plain):
         "list[Vec3] | Annotated[NDArray[np.void], Vec3] | "
         "Annotated[gpu.Buffer[np.void], Vec3] | None"
     )
-    assert hints(plain.struct("Node", {"next": "key"}))["next"] == "list[node] | None"
+    assert hints(plain.struct("Node", {"next": "key"}))["next"] == "list[Node] | None"
     assert hints(plain.struct("Ragged"))["rows"] == f"list[{floats}] | None"
     assert hints(plain.struct("Loose")) == {
         "name": "NDArray[np.int8] | str",
@@ -282,17 +284,27 @@ def test_names_that_python_has_a_use_for(every):
 def test_a_name_in_the_source_stays_text(name):
     held = Scalar(np.dtype("i4"), 1, 4, enum=Enumeration(name, ((name, 0), ("fi", 1))))
     members = [Member(name, 0, held), Member("fi", 4, Array(held, 1, 4))]
-    module = PythonModule([struct := Struct(name, 8, members, 4)], {}, {})
+    module = PythonModule([struct := Struct(name, 8, members, 4)], {}, {}, {})
     cls = ClassCache().run(module)[module.name_of(struct)]
     first, second = dataclasses.astuple(cls())
     assert (first, len(type(first)), second.tolist()) == (0, 2, [0])
 
 
-def test_a_class_has_the_tag_or_else_the_typedef_for_its_name(compiler):
-    text = "typedef const struct { struct { int n; } part; } whole; typedef struct s { int n; } T;"
+def test_a_class_has_the_typedef_or_else_the_tag_for_its_name(compiler):
+    text = """
+    typedef const struct { struct { int n; } part; } whole;
+    typedef struct s { int n; } *P, T; typedef T Other;
+    typedef struct later_s Later; struct later_s { int n; }; struct bare { struct later_s l; };
+    typedef enum kind_e { A } Kind;
+    """
     types = Types(compiler(text, "opencl" if compiler.device else "cuda"), compiler.target)
-    classes = types.struct("whole"), type(types.struct("whole")().part), types.struct("T")
-    assert [cls.__name__ for cls in classes] == ["whole", "whole_part", "s"]
+    classes = types.struct("whole"), type(types.struct("whole")().part), types.struct("bare")
+    assert [cls.__name__ for cls in classes] == ["whole", "whole_part", "bare"]
+    assert {types.struct(name).__name__ for name in ("s", "T", "Other")} == {"T"}
+    assert type(types.struct("bare")().l) is types.struct("Later")
+    assert types.enum("kind_e").__name__ == "Kind"
+    declared = [types.struct("later_s")]
+    compiler("__kernel void k(__global Later *p) {}", declared=declared).signature("k")
 
 
 def test_types_of_an_included_header(compiler, tmp_path):
@@ -434,3 +446,68 @@ def test_the_type_of_a_global(cuda_build, cuda_compiler):
     assert "Params.n is int32" in difference(build.variable_type("gain"), given)
     assert build.variable_type("own").dtype == np.int16
     assert build.variable_type("missing") is None
+
+
+def test_arrays_of_enums_keep_their_enum(cuda):
+    text = "enum E : short { A, B }; struct S { E grid[2][3]; E *many; E **rows; E *each[2]; };"
+    types = Types(cuda(text), Compiler().target)
+    for field in spec_of(types.struct("S")).fields.values():
+        items = {part for part in parts_of(field.kind) if isinstance(part, Number)}
+        assert items == {Number(np.dtype("i2"), enum=types.enum("E"), takes_any=True)}
+
+
+@pytest.mark.parametrize("array", [NDArray[np.float32], gpu.Buffer[np.bool_], np.ndarray])
+def test_an_array_of_enums_must_hold_integers(array):
+    hint = Annotated[array, IntEnum("E", ["A"])]
+    with pytest.raises(LayoutError, match=r"must hold integers|say what the array holds"):
+        gpu.struct(type("S", (), {"__annotations__": {"items": hint}}))
+
+
+@pytest.mark.parametrize(
+    ("constants", "ball", "box"),
+    [
+        ("BALL, BOX", "Ball", "Box"),
+        ("BALL, BOX", "struct ball_s", "box_s"),
+        ("SHAPE_SPHERE, SHAPE_CUBE", "sphere_t", "cube_t"),
+        ("kSphere, kCube", "Ball", "Box"),
+        ("BALL_KIND, BOX_KIND", "Ball", "Box"),
+    ],
+)
+def test_tags_must_be_in_the_order_of_the_enum(opencl, constants, ball, box):
+    text = f"""
+    typedef struct ball_s {{ float r; }} Ball, sphere_t;
+    typedef struct box_s {{ int w; }} Box, cube_t;
+    typedef struct {{ enum {{ {constants} }} kind; __global void *shape; }} Thing;
+    """
+    types = Types(opencl(text), opencl.target)
+    types.struct("Thing", tags={"shape": ("kind", [ball, box])})
+    with pytest.raises(ArgumentError, match=f"so {box} would get 0"):
+        types.struct("Thing", tags={"shape": ("kind", [box, ball])})
+
+
+def test_a_struct_that_is_named_like_a_built_in_type(cuda):
+    text = """namespace fx {
+        struct float2 { int x, y; }; struct int2 { float x, y; }; struct uint2 { long x; };
+        template <class T> struct complex { T im, re; };
+    }
+    struct S { fx::float2 a; fx::int2 b; fx::uint2 c; fx::complex<float> d; float2 e; };"""
+    dtype = Types(cuda(text), Compiler().target).dtype("S")
+    assert [dtype[name].descr for name in "abcd"] == [
+        [("x", "<i4"), ("y", "<i4")],
+        [("x", "<f4"), ("y", "<f4")],
+        [("x", "<i8")],
+        [("im", "<f4"), ("re", "<f4")],
+    ]
+    assert dtype["e"] == np.dtype("2f4")
+
+
+def test_types_of_one_name_in_two_namespaces(cuda):
+    text = """
+    namespace a { struct P { int x; }; enum class K { A, B }; }
+    namespace b { struct P { float x; }; enum class K { B, A }; }
+    struct Both { a::P p; b::P q; a::K k; b::K l; };
+    """
+    types = Types(cuda(text), Compiler().target)
+    first, both = types.struct("b::P"), types.struct("Both")()
+    assert (type(both.p), type(both.q)) == (types.struct("a::P"), first)
+    assert (type(both.k), type(both.l)) == (types.enum("a::K"), types.enum("b::K"))

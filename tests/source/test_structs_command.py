@@ -1,5 +1,6 @@
 """`saferes structs`."""
 
+import os
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ OPTIONS = ["--length", "points=count", "--length", "Ragged.rows=n,sizes", "--len
 OPTIONS += ["--tag", "shape=kind:Ball,Polygon"]
 LENGTHS = {"points": "count", "Ragged.rows": ("n", "sizes"), "planes": "n"}
 TAGS = {"shape": ("kind", ["Ball", "Polygon"])}
+ODD = "enum E { A }; struct annotations { E pair[2]; E *many; };"
 USE = """
 from typing import assert_type
 
@@ -71,6 +73,7 @@ def test_it_prints_what_program_struct_runs(command, cuda):
 def test_the_output_passes_mypy(command, tmp_path):
     (tmp_path / "c_types.py").write_text(command(C_TYPES, "--backend", "cuda", *OPTIONS).out)
     (tmp_path / "cpp_types.py").write_text(command(CPP_TYPES, file="types.cuh").out)
+    (tmp_path / "odd_types.py").write_text(command(ODD, file="types.cuh").out)
     (tmp_path / "use.py").write_text(USE)
     check = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
     files = map(str, tmp_path.glob("*.py"))
@@ -149,3 +152,34 @@ def test_files_as_editors_save_them(command, encoding):
     text = "// Größe\nstruct A {\n  int n;\n};"
     saved = text.replace("\n", "\r\n").encode(encoding)
     assert command(saved, file="types.cu").out == command(text, file="types.cu").out
+
+
+@pytest.mark.parametrize("text", ["#include <stdint.h>", "struct V { int x; }; V v();"])
+def test_what_is_no_opencl_c_is_sent_to_cuda(command, opencl, text):
+    assert "use --backend cuda" in command(text, "--backend", "opencl", status=1).err
+    assert "--backend" not in command(text, "--backend", "opencl", file="a.cl", status=1).err
+
+
+def test_a_cpp_header_needs_no_backend(command):
+    assert "class A" in command("namespace a { struct A { int n; }; }", file="types.hpp").out
+
+
+def test_opencl_has_no_choice_of_compiler(command):
+    said = command("struct A { int n; };", "--compiler", "nvcc", "--backend", "opencl", status=1)
+    assert "--compiler chooses one of CUDA's" in said.err
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="a pipe has no path here")
+def test_a_header_from_a_pipe(capsys):
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(b"struct A { int n; };")
+        assert cli.main(["structs", f"/dev/fd/{reading}", "--backend", "cuda"]) == 0
+    assert "class A" in capsys.readouterr().out
+
+
+def test_a_typedef_that_cannot_be_read_is_listed(command, opencl):
+    text = "typedef struct { int n; } Good; typedef struct { int a$b; } Odd;"
+    said = command(text, "--backend", "opencl")
+    assert "class Good" in said.out and "left out: Odd is declared in a way" in said.err

@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 from saferes import gpu, structs
 from saferes.errors import ArgumentError, LayoutError, ReleasedError, UnsupportedError
@@ -92,6 +93,43 @@ def test_a_header_takes_any_number_of_items(s, program):
     assert out.download()[0] == 10
     with pytest.raises(LayoutError, match=r"items\[0\] is int32"):
         program["total"](s.zeros(1, [("n", "i4"), ("items", "4i4")]), out, threads=1)
+
+
+def test_only_a_single_record_may_have_more_items(s, program):
+    @gpu.struct
+    class Longer:
+        n: gpu.i32 = 0
+        items: NDArray[np.float32] = gpu.inline(3)
+
+    total, out = program["total"], s.zeros(1, np.float32)
+    records = s.zeros(2, [("n", "i4"), ("items", "3f4")])
+    for one, several in ((records[:1], records), (s.upload([Longer()]), s.upload([Longer()] * 2))):
+        for _ in range(2):  # The second time, the type is known.
+            with pytest.raises(LayoutError, match="got 2 records"):
+                total(several, out, threads=1)
+            total(one, out, threads=1)
+    total(s.zeros(2, program.dtype("Header")), out, threads=1)
+
+
+def test_arrays_of_enums_take_arrays_and_buffers(s, device):
+    program = s.program("enum E { A, B }; struct S { enum E pair[2]; __global enum E *many; };")
+    cls, numbers = program.struct("S"), np.int32([1, 7])
+    back = s.upload(cls(pair=numbers, many=[program.enum("E").B, 7])).download()
+    assert back.pair.tolist() == back.many.tolist() == [1, 7]
+    if device.real_pointers:
+        s.upload(cls(many=s.upload(numbers)))
+
+
+def test_your_class_that_is_named_as_the_typedef_selects_its_struct(s):
+    class Disk:
+        r = 2
+
+    text = """
+    typedef struct ball_s { float r; } Ball; typedef struct disk_s { float r; } Disk;
+    typedef struct { int kind; __global void *shape; } Thing;
+    """
+    thing = s.program(text).struct("Thing", tags={"shape": ("kind", ["Ball", "Disk"])})
+    assert s.upload({"shape": Disk()}, thing).download().kind == 1
 
 
 def test_an_undefined_struct_takes_any_buffer(s, program):
