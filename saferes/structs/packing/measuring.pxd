@@ -20,7 +20,7 @@ cdef class PointerGauge(Zeroed):
 
 
 cdef class RowGauge(Pointee):
-    @cython.locals(numbers=Column)
+    @cython.locals(numbers=Column, index=Py_ssize_t)
     cdef copy(self, Plan plan, Py_ssize_t at, contents, Py_ssize_t count)
 
 
@@ -33,5 +33,5 @@ cdef class MeasureWriter(Zeroed):
     @cython.locals(numbers=Column)
     cdef put(self, Plan plan, Py_ssize_t owner, value, Py_ssize_t entry)
 
-    @cython.locals(entries=Column, numbers=Column)
+    @cython.locals(entries=Column, numbers=Column, index=Py_ssize_t)
     cdef Column _of_rows(self, Plan plan, value, Py_ssize_t entry)

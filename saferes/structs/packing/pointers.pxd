@@ -29,6 +29,8 @@ cdef class PointerCodec(Codec):
     cdef _link(self, Plan plan, Py_ssize_t at, Py_ssize_t entry)
 
     cdef meet_all(self, Plan plan, tuple items, Column entries)
+
+    @cython.locals(index=Py_ssize_t, entry=Py_ssize_t)
     cdef link_all(self, Plan plan, Py_ssize_t at, Column entries)
 
     @cython.locals(pointee=Pointee)

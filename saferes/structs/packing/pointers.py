@@ -28,7 +28,8 @@ class PointerCodec(Codec):
 
     def put(self, plan: Plan, at: int, value: Any) -> int:
         entry = self._meet(plan, value)
-        self._link(plan, at, entry)
+        if entry:
+            self._link(plan, at, entry)
         return entry
 
     def meet_all(self, plan: Plan, items: tuple[Any, ...], entries: Column) -> None:
@@ -43,13 +44,14 @@ class PointerCodec(Codec):
 
     def link_all(self, plan: Plan, at: int, entries: Column) -> None:
         for index in range(entries.count):
-            self._link(plan, at + 8 * index, entries.get(index))
+            entry = entries.get(index)
+            if entry:
+                self._link(plan, at + 8 * index, entry)
 
     def _link(self, plan: Plan, at: int, entry: int) -> None:
-        if entry:
-            plan.link(at, entry)
-            if self._has_choice and plan.pointees[entry] is not self._usual:
-                plan.forms[at] = entry
+        plan.link(at, entry)
+        if self._has_choice and plan.pointees[entry] is not self._usual:
+            plan.forms[at] = entry
 
     def _meet(self, plan: Plan, value: Any) -> int:
         if value is None and self._optional:

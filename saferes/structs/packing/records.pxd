@@ -7,7 +7,7 @@ from saferes.structs.packing.measuring cimport MeasureWriter
 from saferes.structs.packing.plan cimport Codec, Plan, Pointee
 from saferes.structs.packing.reading cimport BlockReading
 
-cdef int _BY_ATTRIBUTE, _BY_KEY
+cdef int _BY_ATTRIBUTE, _BY_KEY, _READING, _PUTTING, _MEASURING
 cdef Py_ssize_t _MAX_REMEMBERED
 cdef object _new
 
@@ -34,6 +34,7 @@ cdef class StructCodec(Pointee):
 
     @cython.locals(
         access=int,
+        step=int,
         first_link=Py_ssize_t,
         field=FieldCodec,
         entry=Py_ssize_t,
@@ -46,6 +47,7 @@ cdef class StructCodec(Pointee):
 
 
 cpdef field_of(value, FieldCodec field, int access)
+cdef _field_in(value, FieldCodec field, int access)
 
 @cython.locals(struct=StructCodec)
 cpdef fill_blanks(BlockReading reading)

@@ -19,6 +19,7 @@ from saferes.structs.packing.reading import BlockReading
 
 _BY_ATTRIBUTE, _BY_KEY = host_objects.BY_ATTRIBUTE, host_objects.BY_KEY
 _MAX_REMEMBERED = 64
+_READING, _PUTTING, _MEASURING = range(3)
 _new = object.__new__
 
 
@@ -68,16 +69,23 @@ class StructCodec(Pointee):
         if self.is_tagged and plan.is_graph:
             plan.tagged.add((at, self))
         first_link = 0 if self.counted is None else plan.slots.count
-        for field in self.fields:
-            try:
-                value = field_of(contents, field, access)
+        step = _READING
+        try:  # One for all the fields: a `try` is not free in compiled code.
+            for field in self.fields:
+                step = _READING
+                value = _field_in(contents, field, access)
+                step = _PUTTING
                 entry = field.codec.put(plan, at + field.offset, value)
-            except FieldError as error:
+                if field.writers is not None:
+                    step = _MEASURING
+                    for writer in field.writers:
+                        writer.put(plan, at, value, entry)
+        except Exception as error:
+            if step == _READING:
+                error = _as_missing(error, contents, field, access)
+            if step != _MEASURING and isinstance(error, FieldError):
                 error.steps.append("." + field.name)
-                raise
-            if field.writers is not None:
-                for writer in field.writers:
-                    writer.put(plan, at, value, entry)
+            raise error
         if self.overlap is not None:
             self.overlap.put(plan, at, contents)
         if self.counted is not None:
@@ -113,13 +121,23 @@ class StructCodec(Pointee):
 
 def field_of(value: Any, field: FieldCodec, access: int) -> Any:
     try:
-        if access == _BY_ATTRIBUTE:
-            return getattr(value, field.name)
-        return value[field.name if access == _BY_KEY else field.position]
+        return _field_in(value, field, access)
     except (AttributeError, KeyError, ValueError) as error:
-        if access == _BY_ATTRIBUTE and not isinstance(error, AttributeError):
-            raise
-        raise host_objects.missing(value, field.name, error, field.may_count) from None
+        raise _as_missing(error, value, field, access) from None
+
+
+def _field_in(value: Any, field: FieldCodec, access: int) -> Any:
+    if access == _BY_ATTRIBUTE:
+        return getattr(value, field.name)
+    return value[field.name if access == _BY_KEY else field.position]
+
+
+def _as_missing(error: Exception, value: Any, field: FieldCodec, access: int) -> Exception:
+    """Any other error is that of the user's own code."""
+    kinds = AttributeError if access == _BY_ATTRIBUTE else (KeyError, ValueError)
+    if not isinstance(error, kinds):
+        return error
+    return host_objects.missing(value, field.name, error, field.may_count)
 
 
 def fill_blanks(reading: BlockReading) -> None:
