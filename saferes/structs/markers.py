@@ -14,7 +14,7 @@ import numpy as np
 from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import host_objects, kinds, limits
 from saferes.structs.kinds import Field, FieldKind, Measure, Number, StructSpec
-from saferes.structs.values import count_of
+from saferes.structs.sizing import count_of
 
 _MARKER = "saferes"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import reprlib
 import struct
 from array import array as TypedArray
@@ -16,11 +15,11 @@ from numpy.typing import NDArray
 from saferes.errors import ArgumentError
 from saferes.structs import kinds, small_floats
 from saferes.structs.block import FieldError
-from saferes.structs.ctype import Dialect, alignment_of
+from saferes.structs.ctype import Dialect
 from saferes.structs.dtypes import dtype_of
-from saferes.structs.kinds import Element, FieldKind, Number
+from saferes.structs.kinds import Element, Number
 from saferes.structs.layout import ctype_of
-from saferes.structs.pytorch import from_tensor, from_torch_dtype, is_tensor, numbers_in
+from saferes.structs.pytorch import from_tensor, is_tensor, numbers_in
 from saferes.structs.small_floats import is_small_float, is_small_scalar, kind_of, python_name
 
 _INTEGERS = (int, np.integer, np.bool_)
@@ -29,7 +28,6 @@ _ACCEPTED: dict[str, tuple[type, ...]] = dict.fromkeys("biu", _INTEGERS)
 _ACCEPTED |= {"f": _REALS, "c": (complex, np.complexfloating, *_REALS)}
 _TYPED_SEQUENCES = (str, bytes, bytearray, memoryview, TypedArray)
 _NOT_TO_LIST = (list, tuple, range, *_TYPED_SEQUENCES)
-_HOST_DEVICES = (1, 3)  # To DLPack: plain memory, and page-locked.
 _USE_DTYPE = "Make the array with gpu.dtype()."
 _NOUNS = {"b": "a bool", "i": "an integer", "u": "an integer", "f": "a real number"}
 
@@ -41,71 +39,6 @@ class BadValueError(FieldError):
 def as_number(item: Element, dialect: Dialect) -> Number:
     """To NumPy a struct is one more scalar, once the dialect has given it a dtype."""
     return item if isinstance(item, Number) else Number(dtype_of(ctype_of(item, dialect)))
-
-
-def count_of(kind: FieldKind, value: Any) -> int:
-    """The number of C elements behind a pointer."""
-    if value is None:
-        return 0
-    if isinstance(value, str):
-        return len(value.encode(errors="surrogateescape"))
-    if isinstance(value, kinds.UploadedStruct):
-        layout, count = value._contents
-        return (1 if count is None else count) * (layout.size if _in_bytes(kind) else 1)
-    if _in_bytes(kind):
-        return _bytes_in(value)
-    arrays = kinds.Numbers | kinds.OnDevice
-    forms = kind.options if isinstance(kind, kinds.Choice) else (kind,)
-    item = next((form.item for form in forms if isinstance(form, arrays)), None)
-    is_listed = isinstance(value, list | tuple) and isinstance(forms[0], kinds.Items)
-    if item is None or is_listed or isinstance(value, bytes):
-        return len(value)
-    shape = value.shape if hasattr(value, "shape") else np.shape(_listed(value))
-    return math.prod(shape[:-1] if item.lanes > 1 and len(shape) > 1 else shape)
-
-
-def _in_bytes(kind: FieldKind) -> bool:
-    return isinstance(kind, kinds.Anything)
-
-
-def _bytes_in(value: Any) -> int:
-    if isinstance(value, list | tuple):
-        return sum(map(_bytes_in, value))
-    if spec := kinds.spec_of(type(value)):
-        return ctype_of(kinds.Embedded(spec), next(iter(spec.layouts), "cuda")).size
-    return int(value.nbytes if hasattr(value, "nbytes") else memoryview(value).nbytes)
-
-
-def is_on_device(value: object) -> bool:
-    """Ours, or another library's."""
-    if isinstance(value, kinds.DeviceArray | kinds.UploadedStruct):
-        return True
-    if is_tensor(value):
-        tensor: Any = value
-        return bool(tensor.device.type != "cpu")
-    where = getattr(value, "__dlpack_device__", None)
-    if isinstance(value, np.ndarray | type) or hasattr(value, "base_data"):
-        return not isinstance(value, np.ndarray | type)
-    return where()[0] not in _HOST_DEVICES if where else hasattr(value, "__cuda_array_interface__")
-
-
-def may_be_on_device(value: object) -> bool:
-    """Whether others of its type may."""
-    marks = ("__dlpack_device__", "__cuda_array_interface__")
-    return not isinstance(value, np.ndarray) and any(hasattr(type(value), each) for each in marks)
-
-
-def dtype_in(value: Any) -> np.dtype[Any] | None:
-    """That of a host array of any library."""
-    if is_tensor(value):
-        return from_torch_dtype(value.dtype)
-    if not isinstance(value, (np.ndarray, bytearray, memoryview, TypedArray)):
-        return None
-    return np.asarray(value).dtype.newbyteorder("=")
-
-
-def _listed(value: Any) -> Any:
-    return numbers_in(value) if isinstance(value, list | tuple) else value
 
 
 def number_of(dtype: np.dtype[Any], value: Any) -> Any:
@@ -309,36 +242,6 @@ def encode(kind: kinds.Text, value: Any) -> bytes:
         return value.encode(errors="surrogateescape")
     except UnicodeEncodeError as error:
         raise BadValueError(f"the text has no UTF-8 form: {error}.") from None
-
-
-def require_buffer(item: Element, value: object, dialect: Dialect) -> None:
-    """It is used where it lies, so nothing about it can be converted."""
-    ctype = ctype_of(item, dialect)
-    element = dtype_of(ctype)
-    name = item.dtype if isinstance(item, Number) else item.spec.name
-    if not isinstance(value, kinds.DeviceArray):
-        raise expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
-    if value.dtype != element.base:
-        spelling = python_name(str(name)) if isinstance(item, Number) else name
-        raise BadValueError(
-            f"expected a Buffer of {name}, got one of {value.dtype}. "
-            f"Make it with upload(array, {spelling})."
-        )
-    if element.shape and value.shape[-1:] != element.shape:
-        width = element.shape[0]
-        raise BadValueError(
-            f"expected a Buffer of the shape (n, {width}), got {value.shape}. "
-            + (
-                f"Use reshape(-1, {width})."
-                if width == item.lanes
-                else "Add OpenCL's padding lane."
-            )
-        )
-    if value._address % (alignment := alignment_of(ctype, dialect)):
-        raise BadValueError(
-            f"the view does not start at a multiple of {alignment} bytes, as its elements must. "
-            "Slice it at whole elements, or copy_from() it into a new Buffer."
-        )
 
 
 def _require_fields(wanted: np.dtype[Any], given: np.dtype[Any], where: str) -> None:

@@ -327,7 +327,7 @@ def test_a_graph_follows_until_the_block_moves(s, program):
     assert cells_of(mirror.download()) == [[2, 4], [2] * 1000]
     root.cells = np.ones(100_000, np.float32)
     mirror.push(root)
-    with pytest.raises(gpu.ReleasedError, match="a push moved the mirror to a larger block"):
+    with pytest.raises(gpu.ReleasedError, match="a push moved the mirror to another block"):
         graph()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from typing_extensions import TypeVar
 
 from saferes import structs
 from saferes.backends.steps import Copy
-from saferes.errors import ArgumentError, UnsupportedError
+from saferes.errors import ArgumentError, Error, UnsupportedError
 from saferes.lifetime import sites
 from saferes.lifetime.record import attach
 from saferes.lifetime.release import abandon, release
@@ -60,11 +61,7 @@ class Mirror(DeviceStruct[S]):
 
         The objects may change as soon as this returns. If it fails, the device is as it was.
         """
-        record = self._record
-        state = record.state
-        record.require_live()
-        state.refuse_while_recording("a push")
-        progress, points = progress_of(state, stream, record.home), points_of(state, after)
+        progress, points = self._placement("a push", stream, after)
         self._lock.enter()
         try:
             if self._is_whole:
@@ -72,17 +69,13 @@ class Mirror(DeviceStruct[S]):
             elif objects:
                 raise self._interrupted()
             else:
-                self._start(scope_of(record), record.name, progress, points)
+                self._start(scope_of(self._record), self.name, progress, points)
         finally:
             self._lock.leave()
 
     def pull(self, *objects: object, stream: AnyStream = None, after: After = None) -> None:
         """Read the device's values into these objects and their arrays; without any, into all."""
-        record = self._record
-        state = record.state
-        record.require_live()
-        state.refuse_while_recording("a pull")
-        progress, points = progress_of(state, stream, record.home), points_of(state, after)
+        progress, points = self._placement("a pull", stream, after)
         self._lock.enter()
         try:
             if not self._is_whole:
@@ -97,6 +90,13 @@ class Mirror(DeviceStruct[S]):
             assignment.assign()
         finally:
             self._lock.leave()
+
+    def _placement(self, what: str, stream: AnyStream, after: After) -> tuple[Progress, Points]:
+        record = self._record
+        state = record.state
+        record.require_live()
+        state.refuse_while_recording(what)
+        return progress_of(state, stream, record.home), points_of(state, after)
 
     def _steady(self) -> AbstractContextManager[object]:
         return self._lock
@@ -130,12 +130,12 @@ class Mirror(DeviceStruct[S]):
             self._end_views([(piece.at, piece.at + piece.room) for piece in stale])
         self._note_changes()
 
-    def _write(self, write: Any) -> None:
-        """An error means that nothing was queued. An interrupt may come just after."""
+    def _write(self, write: Callable[[], object]) -> None:
+        """Our own errors mean that nothing was queued. A signal may come just after."""
         self._is_whole = False
         try:
             write()
-        except Exception:
+        except Error:
             self._is_whole = True
             raise
 
@@ -226,7 +226,7 @@ class Mirror(DeviceStruct[S]):
         self._loans.end_with(region)
         if old is not None:
             region.made, region.stack, region.first = old.made, old.stack, old.first or old
-            _end(old, "when a push moved the mirror to a larger block")
+            _end(old, "when a push moved the mirror to another block")
 
     def _end_views(self, ranges: list[tuple[int, int]]) -> None:
         record = self._record

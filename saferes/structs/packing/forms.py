@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from saferes.structs import host_objects, kinds, values
+from saferes.structs import host_objects, kinds, sizing, values
 from saferes.structs.block import PackedBlock, StrayError
 from saferes.structs.packing.lending import Lender
 from saferes.structs.packing.plan import Pointee
@@ -31,11 +31,11 @@ class Forms:
 
     def choose(self, value: Any) -> tuple[Pointee, bool]:
         """Also whether that holds for every value of its type."""
-        if self.lender is not None and (not self.hosted or values.is_on_device(value)):
+        if self.lender is not None and (not self.hosted or sizing.is_on_device(value)):
             is_ours = isinstance(value, kinds.DeviceArray | kinds.UploadedStruct)
             return self.lender, is_ours or not self.hosted
         fitting = [pointee for kind, pointee in self.hosted if _suits(kind, value)]
-        varies = values.may_be_on_device(value) or (self.has_choice and hasattr(value, "dtype"))
+        varies = sizing.may_be_on_device(value) or (self.has_choice and hasattr(value, "dtype"))
         return (fitting or self.pointees)[0], not varies
 
     def leads_to(self, struct: Pointee) -> bool:
@@ -97,7 +97,7 @@ class AnyForms(Forms):
         self.has_choice, self.is_only_lent, self.pointee_of = True, False, pointee_of
 
     def choose(self, value: Any) -> tuple[Pointee, bool]:
-        if values.is_on_device(value):
+        if sizing.is_on_device(value):
             assert self.lender is not None
             return self.lender, False
         kind = _form_of(value)
@@ -119,7 +119,7 @@ def _form_of(value: Any) -> kinds.Form:
         return kinds.Text(str if isinstance(value, str) else bytes)
     if isinstance(value, list | tuple) and value and (spec := kinds.spec_of(type(value[0]))):
         return kinds.Items(kinds.Embedded(spec))
-    dtype = values.dtype_in(value)
+    dtype = sizing.dtype_in(value)
     if dtype is None or dtype.hasobject or not dtype.itemsize:
         raise values.expected("an instance of a struct class, an array, text or a Buffer", value)
     return kinds.Numbers(kinds.Number(dtype))

@@ -6,14 +6,15 @@ from itertools import chain
 from typing import Any
 
 from saferes.errors import ArgumentError
-from saferes.structs import kinds, values
+from saferes.structs import kinds, sizing, values
 from saferes.structs.block import Lent, StrayError, lent_from
-from saferes.structs.ctype import Dialect
+from saferes.structs.ctype import Dialect, alignment_of
 from saferes.structs.ctypes_layout import VOID
 from saferes.structs.dtypes import dtype_of
 from saferes.structs.layout import ctype_of, same_layout
 from saferes.structs.packing.plan import Plan, Pointee
 from saferes.structs.packing.reading import BlockReading
+from saferes.structs.small_floats import python_name
 
 
 class Lender(Pointee):
@@ -42,7 +43,7 @@ class Lender(Pointee):
         else:
             memory = _wrapped(plan, value)
             if self.array:
-                values.require_buffer(self.array.item, memory, self.dialect)
+                _require_buffer(self.array.item, memory, self.dialect)
         plan.add_lent(lent_from(value, memory, memory._address), _bytes_in(memory) // self.size)
 
     def claims(self, reading: BlockReading, slot: int, is_inside: bool) -> bool:
@@ -94,7 +95,7 @@ class Lender(Pointee):
 
 def _wrapped(plan: Plan, value: Any) -> Any:
     is_ours = isinstance(value, kinds.DeviceArray | kinds.UploadedStruct)
-    if is_ours or plan.wrap is None or not values.is_on_device(value):
+    if is_ours or plan.wrap is None or not sizing.is_on_device(value):
         return value
     try:
         return plan.wrap(value)
@@ -104,9 +105,39 @@ def _wrapped(plan: Plan, value: Any) -> Any:
 
 def _bytes_in(memory: Any) -> int:
     if isinstance(memory, kinds.UploadedStruct):
-        return values.count_of(kinds.Anything(), memory)
+        return sizing.count_of(kinds.Anything(), memory)
     return int(memory.size * memory.dtype.itemsize)
 
 
 def _astray() -> None:
     raise StrayError("the pointer leads into the middle of a DeviceStruct")
+
+
+def _require_buffer(item: kinds.Element, value: object, dialect: Dialect) -> None:
+    """It is used where it lies, so nothing about it can be converted."""
+    ctype = ctype_of(item, dialect)
+    element = dtype_of(ctype)
+    name = item.dtype if isinstance(item, kinds.Number) else item.spec.name
+    if not isinstance(value, kinds.DeviceArray):
+        raise values.expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
+    if value.dtype != element.base:
+        spelling = python_name(str(name)) if isinstance(item, kinds.Number) else name
+        raise values.BadValueError(
+            f"expected a Buffer of {name}, got one of {value.dtype}. "
+            f"Make it with upload(array, {spelling})."
+        )
+    if element.shape and value.shape[-1:] != element.shape:
+        width = element.shape[0]
+        raise values.BadValueError(
+            f"expected a Buffer of the shape (n, {width}), got {value.shape}. "
+            + (
+                f"Use reshape(-1, {width})."
+                if width == item.lanes
+                else "Add OpenCL's padding lane."
+            )
+        )
+    if value._address % (alignment := alignment_of(ctype, dialect)):
+        raise values.BadValueError(
+            f"the view does not start at a multiple of {alignment} bytes, as its elements must. "
+            "Slice it at whole elements, or copy_from() it into a new Buffer."
+        )
