@@ -113,7 +113,8 @@ class MirrorMachine(RuleBasedStateMachine):
         self.root.left = self.root.kids[1]
         self.mirror = self.scope.mirror(self.root, Cell)
         self.added, self.serial = {}, 10
-        self.held = []  # So that ids stay unique.
+        self.held = [self.root.data]  # So that ids stay unique.
+        self.unsure = set()
 
     def teardown(self):
         self.scope.release()
@@ -142,14 +143,19 @@ class MirrorMachine(RuleBasedStateMachine):
         return self.streams[self.serial % 2]
 
     def edit(self, nodes, change):
-        """What a push writes is the nodes, and all that lay or lies in their lists."""
+        """A push writes the nodes and all in their lists. What has left those may be written."""
         before = self.nodes()
-        written = closure(nodes, lambda node: node.kids)
+        earlier = closure(nodes, lambda node: node.kids)
         change()
-        written = closure([*written, *nodes], lambda node: node.kids)
         self.mirror.push(*nodes, stream=self.stream())
-        self.forget_additions(written)
+        self.forget_additions(closure(nodes, lambda node: node.kids))
+        self.unsure = {id(thing) for node in earlier for thing in (node, *node.arrays())}
         self.held += before
+
+    def require(self, got, own, thing):
+        if id(thing) in self.unsure and np.array_equal(got, own):
+            self.added.pop(id(thing), None)
+        assert np.array_equal(got, own + self.added.get(id(thing), 0))
 
     def forget_additions(self, nodes):
         for node in nodes:
@@ -287,12 +293,13 @@ class MirrorMachine(RuleBasedStateMachine):
                 continue
             assert got not in partner.values()
             partner[node] = got
-            assert got.value == node.value + self.added.get(id(node), 0)
+            self.require(got.value, node.value, node)
             for array, own in zip(Own.arrays(got), node.arrays(), strict=True):
-                assert array.tolist() == (own + self.added.get(id(own), 0)).tolist()
+                self.require(array, own, own)
             pending += [(got.left, node.left), (got.right, node.right)]
             pending += zip(got.kids, node.kids, strict=True)
             pending += zip(got.friends, node.friends, strict=True)
+        self.unsure = set()
 
 
 @pytest.mark.parametrize("debug", [False, True], ids=["plain", "debug"])
