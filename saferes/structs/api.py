@@ -208,9 +208,7 @@ def structured_array(value: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
     cls = _struct_type(as_list(value))
     for dialect in _DIALECTS:
         if dtype(cls, backend=dialect) == wanted:
-            packed = pack(value, Target(dialect))
-            count = packed.image.count
-            return np.ndarray(() if count is None else (count,), wanted, packed.head)
+            return _records_in(pack(value, Target(dialect)), wanted)
     raise ArgumentError(
         f"{cls.__name__} does not have the layout of {wanted}. "
         f"Make the buffer with empty(n, {cls.__name__})."
@@ -232,8 +230,12 @@ def as_records(value: Any, given: Any, target: Target) -> Any:
     if not (is_named or is_listed):
         return value
     packed = pack(value, target, item_type=given)
+    return _records_in(packed, dtype_of(packed.image.struct))
+
+
+def _records_in(packed: Packed, element: np.dtype[Any]) -> NDArray[Any]:
     count = packed.image.count
-    return np.ndarray(() if count is None else count, dtype_of(packed.image.struct), packed.head)
+    return np.ndarray(() if count is None else (count,), element, packed.head)
 
 
 def _is_row_of(spec: StructSpec, row: Any) -> bool:

@@ -54,9 +54,14 @@ Rule: TypeAlias = int | str | Formula | None
 Rules: TypeAlias = dict[tuple[Struct, str], tuple[Rule, ...]]
 
 
+def terms_of(rule: Rule) -> tuple[tuple[int | str, ...], ...]:
+    if rule is None:
+        return ()
+    return rule.terms if isinstance(rule, Formula) else ((rule,),)
+
+
 def fields_in(rule: Rule) -> list[str]:
-    terms = rule.terms if isinstance(rule, Formula) else [[rule]]
-    return [factor for term in terms for factor in term if isinstance(factor, str)]
+    return [factor for term in terms_of(rule) for factor in term if isinstance(factor, str)]
 
 
 def count_by(rule: Rule, read_field: Callable[[str], int]) -> int | None:
@@ -157,8 +162,11 @@ class PackedBlock:
 
     def shape_at(self, offset: int, count: int) -> tuple[int, ...]:
         """The shape that was uploaded, as long as the array is still whole."""
-        shape = self.shapes.get(offset)
+        shape = self._given_shape(offset)
         return shape if shape is not None and math.prod(shape) == count else (count,)
+
+    def _given_shape(self, offset: int) -> tuple[int, ...] | None:
+        return self.shapes.get(offset)
 
     def form_at(self, slot: int, offset: int) -> Any:
         """The `Pointee` that the pointer at `slot`, or else another, was given for `offset`."""

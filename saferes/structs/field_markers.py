@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from saferes.structs.block import Formula, Rule, Rules
+from saferes.structs.block import Formula, Rule, Rules, terms_of
 from saferes.structs.ctype import (
     Array,
     CType,
@@ -54,11 +54,6 @@ class FieldMarkers:
         own = Measure(name, "length_of"), Measure(name, "row_lengths_of")
         said = tuple(self.measures.get(str(level)) for level in levels)
         return () if said == own[: len(said)] else levels
-
-
-def terms_of(rule: Rule) -> tuple[tuple[int | str, ...], ...]:
-    assert isinstance(rule, Formula | int | str)
-    return rule.terms if isinstance(rule, Formula) else ((rule,),)
 
 
 def _in_elements(pointer: CType, levels: tuple[Rule, ...]) -> tuple[Rule, ...]:

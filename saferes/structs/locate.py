@@ -26,6 +26,8 @@ from saferes.structs.ctype import (
     Struct,
     contains_pointers,
     member_at,
+    shape_of,
+    without_arrays,
 )
 from saferes.structs.ctypes_layout import VOID
 from saferes.structs.dtypes import dtype_of
@@ -116,11 +118,8 @@ class _Cursor:
             raise self._not_plain_data()
         if any(0 <= each - self.offset < self.ctype.size for each in self.lengths):
             raise self._refusal("holds a length, which must keep to its array. Use download().")
-        ctype: CType = self.ctype
-        shape: list[int] = []
-        while isinstance(ctype, Array):  # A subarray dtype cannot pass 2 GiB.
-            shape.append(ctype.count)
-            ctype = ctype.item
+        # Apart, since a subarray dtype cannot pass 2 GiB.
+        shape, ctype = shape_of(self.ctype), without_arrays(self.ctype)
         item = dtype_of(ctype)
         if not shape and isinstance(ctype, Scalar) and ctype.lanes == 3:
             return self.offset, (3,), item.base

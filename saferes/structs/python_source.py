@@ -9,7 +9,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
-from saferes.structs.block import Rule, Rules
+from saferes.structs.block import Rule, Rules, terms_of
 from saferes.structs.c_source import LANE_NAMES
 from saferes.structs.ctype import (
     Array,
@@ -26,7 +26,7 @@ from saferes.structs.ctype import (
     shape_of,
     without_arrays,
 )
-from saferes.structs.field_markers import FieldMarkers, terms_of
+from saferes.structs.field_markers import FieldMarkers
 from saferes.structs.lengths import end_of
 from saferes.structs.python_names import comment, constant_names, field_names, python_name
 from saferes.structs.small_floats import PUBLIC_NAMES

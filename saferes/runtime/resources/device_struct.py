@@ -15,6 +15,7 @@ from saferes.errors import ArgumentError, UnsupportedError
 from saferes.lifetime.record import attach
 from saferes.runtime.host.indexing import select
 from saferes.runtime.memory import guards, transfer
+from saferes.runtime.memory.allocation import ScopeRecord
 from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import SessionResource, new_handle
@@ -148,6 +149,21 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
         if self._pristine_root is not None:
             return self._pristine_root
         return self._read(self._record.span().part(0, self._image.struct.size), stream).tobytes()
+
+
+def new_block(
+    scope: ScopeRecord,
+    image: StructImage,
+    nbytes: int,
+    name: str | None,
+    stream: Progress,
+    is_named: bool,
+) -> Region:
+    region = scope.new_region()
+    region.set_up(scope.state, "struct", scope.state.elements.bytes, (nbytes,))
+    region.label = image.label
+    scope.provide(region, name, stream, is_named)
+    return region
 
 
 def write_struct(

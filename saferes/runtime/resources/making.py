@@ -18,7 +18,7 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import new_handle, require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.copies import copy_pinned, fill_with
-from saferes.runtime.resources.device_struct import DeviceStruct, write_struct
+from saferes.runtime.resources.device_struct import DeviceStruct, new_block, write_struct
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.pinned import HostBuffer
 from saferes.runtime.resources.reach import Loans, reached_by
@@ -120,9 +120,7 @@ def _upload_structs(
     state, loans = scope.state, Loans(scope.state)
     packed = structs.pack(value, loans.setting(), lengths, item_type=cls)
     reach = reached_by(state, packed.image.block.lent.values())
-    region = _described(scope, state.elements.bytes, (packed.nbytes,))
-    region.kind, region.label = "struct", packed.image.label
-    scope.provide(region, name, stream, is_named)
+    region = new_block(scope, packed.image, packed.nbytes, name, stream, is_named)
     try:
         made: DeviceStruct[Any] = new_handle(DeviceStruct, region, not scope.keeps_dropped)
         made._image, made._reach = packed.image, reach

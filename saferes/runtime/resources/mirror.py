@@ -24,11 +24,11 @@ from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.copies import spare_with, write_parts
-from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.runtime.resources.device_struct import DeviceStruct, new_block
 from saferes.runtime.resources.event import After, points_of
-from saferes.runtime.resources.reach import Loans, reach_of, reached_by
+from saferes.runtime.resources.reach import Loans, reached_by, regions_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
-from saferes.structs.block import Bytes, Lent
+from saferes.structs.block import Bytes
 from saferes.structs.kinds import spec_of
 from saferes.structs.mirroring.assigning import Assignment
 from saferes.structs.mirroring.compacting import Compaction, capacity_for
@@ -174,7 +174,7 @@ class Mirror(DeviceStruct[S]):
             self._write(partial(old.state.submit, stream, Operation([copy], [spare], [old])))
             self._end_views([(0, old.span_bytes)])
         else:
-            region = self._new_block(scope_of(old), capacity, old.name, stream)
+            region = new_block(scope_of(old), self._image, capacity, old.name, stream, False)
             try:
                 data = compaction.image(region.address)
                 span = region.span().part(0, data.nbytes)
@@ -193,7 +193,7 @@ class Mirror(DeviceStruct[S]):
         parts = Parts(self._loans.setting().gap)
         edit = self._edit(parts, ())
         capacity = capacity_for(edit.placement.new_pieces, edit.placement.top)
-        region = self._new_block(scope, capacity, name, stream)
+        region = new_block(scope, self._image, capacity, name, stream, False)
         try:
             for offset, data in edit.writes(region.address, scope.state.target.real_pointers):
                 array = np.frombuffer(data, np.uint8)
@@ -207,15 +207,6 @@ class Mirror(DeviceStruct[S]):
             raise
         parts.lent_changed = True
         self._note_changes()
-
-    def _new_block(
-        self, scope: ScopeRecord, nbytes: int, name: str | None, stream: Progress
-    ) -> Region:
-        region = scope.new_region()
-        region.set_up(scope.state, "struct", scope.state.elements.bytes, (nbytes,))
-        region.label = self._image.label
-        scope.provide(region, name, stream, False)
-        return region
 
     def _move_to_block(self, region: Region) -> None:
         old, self._record = self._record, region
@@ -239,7 +230,7 @@ class Mirror(DeviceStruct[S]):
     def _follow_loans(self) -> None:
         record, parts, token = self._record, self._parts, self._token
         parts.lent_changed = False
-        reach = [each for lent in parts.lent.values() for each in _regions_of(lent)]
+        reach = [each for lent in parts.lent.values() for each in regions_of(lent)]
         if token is not None and not set(self._reach).issuperset(reach):
             _end(token, "when a push made the mirror point to other memory")
         if self._image.has_pointers and record.state.target.real_pointers:
@@ -257,10 +248,6 @@ class Mirror(DeviceStruct[S]):
             f"{self._record.describe()} was interrupted in a push or a pull, so it no longer knows "
             "where its objects are; push() without arguments writes all of them anew"
         )
-
-
-def _regions_of(lent: Lent) -> list[Region]:
-    return [lent.record, *reach_of(lent.memory)]
 
 
 def _end(record: Region, reason: str) -> None:

@@ -97,8 +97,12 @@ def reached_by(state: SessionState, lent: Iterable[Lent]) -> list[Region]:
                 f"{region.describe()} wraps an OpenCL buffer object, which has no address "
                 "for a struct to point to; copy_from() it into a buffer of this session"
             )
-        reach |= dict.fromkeys([region, *reach_of(each.memory)])
+        reach |= dict.fromkeys(regions_of(each))
     return list(reach)
+
+
+def regions_of(lent: Lent) -> list[Region]:
+    return [lent.record, *reach_of(lent.memory)]
 
 
 def reach_of(memory: Any) -> list[Region]:

@@ -19,7 +19,6 @@ cdef class Edit(Zeroed):
     cdef MirrorPlan _plan
 
     cdef list _draft(self, root, Pointee pointee, tuple objects, list apart)
-    cdef _require_pushable(self, Part part)
     cdef _require_holder(self, Draft draft, tuple objects)
 
     @cython.locals(

@@ -11,7 +11,7 @@ from saferes.native.zeroed import Zeroed
 from saferes.structs.block import GUARD, OUTSIDE, FieldError
 from saferes.structs.mirroring import tracing
 from saferes.structs.mirroring.drafting import Draft, new_plan
-from saferes.structs.mirroring.parts import Doubt, Part, Parts, Piece
+from saferes.structs.mirroring.parts import Doubt, Parts, Piece
 from saferes.structs.mirroring.placing import Placing
 from saferes.structs.packing.plan import Pointee
 
@@ -65,7 +65,7 @@ class Edit(Zeroed):
                 if not known:
                     unknown.append(value)
                 for part in known:
-                    self._require_pushable(part)
+                    tracing.require_movable(self._parts, part, "Push")
                     plan.draft_over(part)
         for value, struct in apart:
             if (id(value), struct) not in seen:
@@ -73,13 +73,6 @@ class Edit(Zeroed):
                 plan.draft_apart(value, struct)
         plan.finish()
         return unknown
-
-    def _require_pushable(self, part: Part) -> None:
-        """Other fields count the rows of a list."""
-        pointee = part.pointee
-        if not (pointee.is_struct or pointee.is_array or part is self._parts.root):
-            path = tracing.path_of(self._parts, part)
-            raise ArgumentError(f"{path} is a list or text. Push the struct that holds it.")
 
     def _require_holder(self, draft: Draft, objects: tuple[Any, ...]) -> None:
         assert draft.old is not None
@@ -174,9 +167,7 @@ class Edit(Zeroed):
                     stale.append(piece)
                 piece.count, piece.shape = draft.count, self._plan.shapes.get(draft.entry)
         for part in placement.new_parts:
-            if part.piece.inner is None:
-                part.piece.inner = {}
-            part.piece.inner[part.offset, part.pointee] = part
+            part.piece.add_inner(part)
             parts.remember(part, part.value)
         for part in placement.promoted.values():
             parts.promote(part)

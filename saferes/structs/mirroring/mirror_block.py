@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,10 +29,9 @@ class MirrorBlock(PackedBlock):
 
         return find
 
-    def shape_at(self, offset: int, count: int) -> tuple[int, ...]:
+    def _given_shape(self, offset: int) -> tuple[int, ...] | None:
         piece = self.parts.piece_at(offset)
-        shape = piece.shape if piece and piece.at == offset else None
-        return shape if shape is not None and math.prod(shape) == count else (count,)
+        return piece.shape if piece and piece.at == offset else None
 
     def form_at(self, slot: int, offset: int) -> Any:
         holder, piece = self.parts.piece_at(slot), self.parts.piece_at(offset)

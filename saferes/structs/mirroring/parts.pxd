@@ -25,6 +25,7 @@ cdef class Piece(Part):
     cdef public dict inner, links, referrers
 
     cpdef Py_ssize_t nbytes(self) except -1
+    cpdef add_inner(self, Part part)
 
 
 @cython.locals(part=Part)

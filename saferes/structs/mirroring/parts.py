@@ -46,6 +46,11 @@ class Piece(Part):
     def nbytes(self) -> int:
         return self.count * self.pointee.size + self.pointee.ending
 
+    def add_inner(self, part: Part) -> None:
+        if self.inner is None:
+            self.inner = {}
+        self.inner[part.offset, part.pointee] = part
+
 
 # A piece that may no longer be reached, and the one that has stopped leading to it.
 Doubt = tuple[Piece, "Piece | None"]

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from saferes.errors import ArgumentError
 from saferes.structs.block import FieldError, Lent, StrayError
 from saferes.structs.mirroring import tracing
 from saferes.structs.mirroring.parts import Part, Parts, Piece, new_part
@@ -175,9 +174,7 @@ class Findings:
         """Nothing is dropped, since a part that was not read may lead to it now."""
         parts = self.parts
         for part in self.strangers.values():
-            if part.piece.inner is None:
-                part.piece.inner = {}
-            part.piece.inner[part.offset, part.pointee] = part
+            part.piece.add_inner(part)
         for at, target in self.links:
             holder = parts.piece_at(at)
             assert holder is not None
@@ -196,9 +193,6 @@ def parts_for(parts: Parts, objects: Sequence[Any]) -> list[Part]:
         known = parts.all_of(value)
         if not known:
             raise tracing.not_in_mirror(value)
-        part = known[0]
-        if not (part.pointee.is_struct or part.pointee.is_array or part is parts.root):
-            path = tracing.path_of(parts, part)
-            raise ArgumentError(f"{path} is a list or text. Pull the struct that holds it.")
-        found.append(part)
+        tracing.require_movable(parts, known[0], "Pull")
+        found.append(known[0])
     return found

@@ -121,6 +121,13 @@ def refusal(plan: MirrorPlan, root: Pointee, error: FieldError) -> ArgumentError
     return refused((steps_to(plan.parts, part) if part else [_root_name(root)]) + steps, error)
 
 
+def require_movable(parts: Parts, part: Part, verb: str) -> None:
+    """A list or text cannot move alone, since other fields count it and its rows."""
+    if not (part.pointee.is_struct or part.pointee.is_array or part is parts.root):
+        path = path_of(parts, part)
+        raise ArgumentError(f"{path} is a list or text. {verb} the struct that holds it.")
+
+
 def not_in_mirror(value: object) -> ArgumentError:
     if isinstance(value, list | tuple | set) and not hasattr(value, "_fields"):
         return ArgumentError(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from saferes.native.tables import Column
-from saferes.structs.block import FieldError, Formula, Lent, Rule, count_by
+from saferes.structs.block import FieldError, Lent, Rule, count_by, terms_of
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.plan import Plan
 from saferes.structs.packing.pointers import PointerCodec
@@ -80,5 +80,4 @@ def _count_in(
 
 
 def _shown(rule: Rule) -> str:
-    terms = rule.terms if isinstance(rule, Formula) else [[rule]]
-    return " + ".join(" * ".join(map(str, term)) for term in terms)
+    return " + ".join(" * ".join(map(str, term)) for term in terms_of(rule))

@@ -77,13 +77,14 @@ class Schema:
         spec = struct.spec
         layout = spec_layout(spec, self.dialect)
         fields, shared = {}, {}
+        may_have_counts = bool(spec.fixed) and contains_pointers(layout)
         for position, field in enumerate(spec.fields.values()):
             member = layout.members[position]
             if field.measure:
                 continue
             codec = FieldCodec(field.name, position, member.offset, self._codec(field.kind))
             is_integer = isinstance(codec.codec, numbers.IntegerCodec | numbers.EnumCodec)
-            codec.may_count = is_integer and bool(spec.fixed) and contains_pointers(layout)
+            codec.may_count = is_integer and may_have_counts
             if field.name in spec.overlapping:
                 shared[field.name] = (codec, member.type.size)
             else:
