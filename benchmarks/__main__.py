@@ -28,6 +28,7 @@ QUICK_SCALES = {"scaling": "0.2", "soak": "0.02"}
 # The other benchmarks, and the backends that each runs on.
 OTHERS = {
     "frameworks": ("cuda",),
+    "images": ("cuda", "opencl"),
     "scaling": ("cuda", "opencl"),
     "structs": ("cuda", "opencl"),
     "dropin_cl": ("opencl",),
@@ -36,7 +37,7 @@ OTHERS = {
     "watching": ("cuda", "opencl"),
     "soak": ("cuda", "opencl"),
 }
-USUAL_OTHERS = ("frameworks", "scaling", "structs", "watching")
+USUAL_OTHERS = ("frameworks", "images", "scaling", "structs", "watching")
 
 
 def parse() -> argparse.Namespace:
@@ -130,7 +131,7 @@ def run_other(name: str, device: gpu.Device, folder: Path, quick: bool) -> bool:
         command += ["--device", device.name]
     if name in QUICK_SCALES and quick:
         command += ["--scale", QUICK_SCALES[name]]
-    if name in ("frameworks", "watching") and quick:
+    if name in ("frameworks", "images", "watching") and quick:
         command += ["--quick"]
     environment = {**os.environ, "SAFERES_BACKEND": device.backend, "SAFERES_DEVICE": device.name}
     path = folder / f"{name}-{'-'.join(re.findall('[a-z0-9]+', str(device).lower()))}.md"

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from saferes.backends.discovery import devices
+from saferes.backends.images import Sampler, sampler
 from saferes.backends.protocol import Device
 from saferes.errors import (
     ArgumentError,
@@ -35,6 +36,7 @@ from saferes.runtime.launch.strided import strided
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import Event
+from saferes.runtime.resources.image import Image, ImageObject
 from saferes.runtime.resources.mirror import Mirror
 from saferes.runtime.resources.param import Param
 from saferes.runtime.resources.pinned import HostBuffer
@@ -135,6 +137,8 @@ __all__ = [
     "Graph",
     "Handle",
     "HostBuffer",
+    "Image",
+    "ImageObject",
     "Kernel",
     "LayoutError",
     "LeakError",
@@ -149,6 +153,7 @@ __all__ = [
     "Program",
     "ReleasedError",
     "Resource",
+    "Sampler",
     "Scope",
     "Session",
     "SiteStats",
@@ -201,6 +206,7 @@ __all__ = [
     "observe",
     "owner",
     "row_lengths_of",
+    "sampler",
     "session",
     "short2",
     "short3",

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from saferes.backends.foreign import Libraries, Library
+from saferes.backends.images import ImageFormat, ImageLimits, Sampler
 from saferes.backends.steps import Copy, Launch, Memory, Queue, Replay, Span, Step
 from saferes.source.build import Build
 from saferes.source.signature import Request, Signature
@@ -92,7 +93,7 @@ class GraphCapture(Protocol):
     def note(self, queue: Queue, launch: Launch) -> None:
         """`launch` has just been captured, and the replay will be asked to update it."""
 
-    def finish(self, label: str) -> Replay: ...
+    def finish(self) -> Replay: ...
     def abandon(self) -> None: ...
     def peers(self) -> list[Peer]:
         """The libraries that may have taken part."""
@@ -107,6 +108,13 @@ class Watched(NamedTuple):
     library: Library | None = None  # Whose it is.
     exported_in: tuple[str, ...] = ()  # The files of the code that took its exports.
     counts_earlier: bool = True  # Whether work before the call to `watch` counts too.
+
+
+class ArrayLayout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...] | None
+    address: int  # Of the first element.
 
 
 class Lookout(Protocol):
@@ -148,8 +156,11 @@ class Backend(Protocol):
     def lost(self) -> bool:
         """Whether a fault has ruined the context. The user has been told."""
 
-    def open(self) -> Queue:
-        """Acquire the context, and give the default queue."""
+    def open(self, exact: bool) -> Queue:
+        """Acquire the context, and give the default queue.
+
+        If it is `exact`, memory and kernels are made as the driver's checkers see them best.
+        """
 
     def close(self, keep: Collection[Memory | Module] = (), is_in_use: bool = False) -> None:
         """Wait for the device, and free everything but `keep` and its context. No lock is held.
@@ -166,22 +177,32 @@ class Backend(Protocol):
 
     def allocate_pinned(self, nbytes: int) -> Memory | None: ...
 
+    def image_limits(self, axes: int) -> ImageLimits: ...
+    def allocate_image(self, image_format: ImageFormat) -> Memory | None: ...
+
+    def sampler(self, sampler: Sampler) -> int:
+        """For a `sampler_t`. It lasts as long as the backend."""
+
+    def shares_work_with(self, other: Backend) -> bool:
+        """Whether its queues can wait for the other's markers, and copy its memory. No lock."""
+
+    def reach_memory_of(self, other: Backend) -> None:
+        """Make such copies direct, if the devices allow it. Both locks are held."""
+
     def free(self, memory: Memory) -> None:
         """It also works after `close`, on what that kept."""
 
     def lend(self, place: Span) -> AbstractContextManager[Any]: ...
 
-    def as_array(
-        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
-    ) -> Any:
-        """An array that keeps `lease`, and that `peer` stands for. No lock is held."""
+    def as_array(self, place: Span, layout: ArrayLayout, lease: object, peer: Any) -> Any:
+        """An array in `place` that keeps `lease`, and that `peer` stands for. No lock is held."""
 
     def array_peer(self, known: Peer | None) -> Peer:
         """Whoever will use the arrays over memory whose peer is `known`."""
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]: ...
     def is_on_device(self, address: int) -> bool: ...
-    def replay(self, steps: list[Step], label: str) -> Replay: ...
+    def replay(self, steps: list[Step]) -> Replay: ...
     def capture(self) -> GraphCapture | None: ...
     def lookout(self) -> Lookout: ...
 

@@ -1,5 +1,6 @@
 cimport cython
 
+from saferes.backends.suspects cimport LaunchLog
 from saferes.native.raw_memory cimport ArgumentBlock
 from saferes.native.zeroed cimport Zeroed
 
@@ -12,26 +13,35 @@ cdef class Memory(Zeroed):
     cdef public object handle
 
 
-@cython.final
+cdef class Step
+
+
 cdef class Span(Zeroed):
     cdef public Memory memory
     cdef public size_t address
     cdef public long long nbytes
 
     cpdef Span part(self, offset, nbytes)
+    cpdef Span chunk(self, long long offset, long long most)
+    cpdef Step copy_with_host(self, size_t host_address, bint upwards)
 
 
 cdef class Marker(Zeroed):
     cdef object __weakref__
     cdef public long long tick
+    cdef LaunchLog _log
+    cdef long long _number
 
+    cpdef enter_in(self, LaunchLog log)
     cpdef bint done(self) except -1
+    cpdef bint ask(self) except -1
 
 
 cdef class Queue(Zeroed):
     cdef public size_t handle
     cdef public bint is_guest, may_go, may_be_captured
     cdef public object progress
+    cdef public LaunchLog log
 
     cpdef unsigned long long capture_id(self) except? 0
     cpdef catch_up(self)
@@ -77,7 +87,7 @@ cdef class Launch(Step):
     cdef public object name
     cdef public ArgumentBlock arguments
     cdef public Py_ssize_t count
-    cdef public Extent threads, block
+    cdef public Extent threads, block, offset
     cdef public long long shared, local_bytes
     cdef public list reached
 
@@ -89,6 +99,7 @@ cdef class Launch(Step):
 
 cdef class Replay(Step):
     cdef public list steps
+    cdef public object label
 
     @cython.locals(step=Step)
     cpdef run(self, Queue queue)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from saferes.backends.suspects import LaunchLog
 from saferes.errors import UnsupportedError
 from saferes.native.raw_memory import ArgumentBlock
 from saferes.native.zeroed import Zeroed
@@ -32,6 +33,13 @@ class Span(Zeroed):
     def part(self, offset: int, nbytes: int) -> Span:
         return Span(self.memory, self.address + offset, nbytes)
 
+    def chunk(self, offset: int, most: int) -> Span:
+        """What one copy can take from `offset` on, which is where the last chunk ended."""
+        return self.part(offset, min(most, self.nbytes - offset))
+
+    def copy_with_host(self, host_address: int, upwards: bool) -> Step:
+        return HostCopy(self, host_address, upwards)
+
 
 NOWHERE = Memory(0, 0)
 NULL = Span(NOWHERE, 0, 0)
@@ -41,8 +49,19 @@ class Marker(Zeroed):
     """A point in a queue. Its driver object goes with its last reference, or with the backend."""
 
     tick: int  # Its place in the queue, for whoever counts the entries.
+    _log: LaunchLog | None
+    _number: int  # In that log.
+
+    def enter_in(self, log: LaunchLog) -> None:
+        self._log, self._number = log, log.count_marker()
 
     def done(self) -> bool:
+        is_done = self.ask()
+        if is_done and self._log is not None:
+            self._log.note_passed(self._number)
+        return is_done
+
+    def ask(self) -> bool:
         raise NotImplementedError
 
     def seconds_since(self, start: Any) -> float:
@@ -60,6 +79,7 @@ class Queue(Zeroed):
     may_go: bool  # Its library may destroy it once the present call returns.
     may_be_captured: bool  # Others know it, and so could capture it into a graph.
     progress: Any  # For whoever counts its entries.
+    log: LaunchLog
 
     def capture_id(self) -> int:
         """That of the capture which takes its work just now, or 0."""
@@ -88,6 +108,10 @@ class Queue(Zeroed):
         raise NotImplementedError
 
     def read(self, source: Span, host_address: int) -> None:
+        raise NotImplementedError
+
+    def copy_image(self, target: Span | int, source: Span | int) -> None:
+        """One side or both are an `ImageSpan`. A number is an address on the host."""
         raise NotImplementedError
 
     def mark(self, timed: bool = False) -> Marker:
@@ -169,6 +193,7 @@ class Launch(Step):
         self.arguments = ArgumentBlock(sizes)
         self.threads = Extent()
         self.block = Extent()  # With no axes, the backend chooses.
+        self.offset = Extent()  # Of the global ids. It is 0 along the axes that it lacks.
         self.reached: list[Memory] = []  # Through pointers inside the arguments.
 
     def shape_grid(self, cooperative: bool, cluster: tuple[int, ...] | None) -> None:
@@ -189,6 +214,8 @@ class Launch(Step):
 
 class Replay(Step):
     """Recorded steps, ready to run. Unless a backend has a better way, they run one by one."""
+
+    label: str  # What a fault calls it.
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps

@@ -41,7 +41,7 @@ class Parameter:
 
     name: str
     spelling: str  # For messages, such as "const real *".
-    kind: Literal["pointer", "local", "value", "unknown"]
+    kind: Literal["pointer", "local", "value", "image", "sampler", "unknown"]
     type: CType
     read_only: bool = False
 

@@ -1,5 +1,6 @@
 """Cooperative and cluster launches, and what kernels, streams and devices tell."""
 
+import numpy as np
 import pytest
 
 from saferes import gpu
@@ -123,3 +124,38 @@ def test_item_and_copy(s):
     assert [twin.released for twin in twins] == [False, True, True]
     with pytest.raises(gpu.ArgumentError, match="one element"):
         x.item()
+
+
+WHERE = """
+int column(void) { return get_global_id(0); }
+__kernel void where(__global int *out) {
+    size_t x = column() - get_global_offset(0), y = get_global_id(1) - get_global_offset(1);
+    __global int *mine = out + 4 * (y * get_global_size(0) + x);
+    mine[0] = column(), mine[1] = get_global_id(1), mine[2] = get_global_id(2);
+    mine[3] = get_global_offset(3);
+}"""
+
+
+@pytest.mark.parametrize("offset", [(5, 100), 7, [np.int8(0), 2]], ids=str)
+def test_an_offset_shifts_the_global_ids(s, offset):
+    where, out = s.kernel(WHERE), s.zeros((3, 37, 4), np.int32)
+    plain = np.stack([*np.indices((3, 37))[::-1], *np.zeros((2, 3, 37))], -1)
+    shifted = plain + np.pad(np.atleast_1d(offset), (0, 4))[:4]
+    graph = s.graph(lambda: where(out, threads=(37, 3), offset=offset))
+    where(out, threads=(37, 3), offset=offset)
+    assert np.array_equal(out.download(), shifted)
+    where(out, threads=(37, 3))
+    assert np.array_equal(out.download(), plain)
+    graph()
+    assert np.array_equal(out.download(), shifted)
+
+
+@pytest.mark.parametrize("offset", [-1, 1.5, (1, 2), 1 << 70], ids=str)
+def test_a_bad_offset_is_refused(s, offset):
+    with pytest.raises(gpu.ArgumentError, match="offset="):
+        s.kernel(WHERE)(None, threads=4, offset=offset)
+
+
+def test_cuda_cpp_has_no_offset(cuda_s):
+    with pytest.raises(gpu.ArgumentError, match="offset= is for OpenCL C"):
+        cuda_s.kernel("__global__ void k() {}")(threads=4, offset=1)

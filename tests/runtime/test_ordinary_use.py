@@ -78,18 +78,15 @@ def test_a_pinned_array_takes_augmented_assignment(s):
     assert s.upload(pinned).download().tolist() == [2, 3, 4, 5]
 
 
-def test_an_index_gives_numpys_view_whenever_that_is_contiguous(s):
+def test_an_index_gives_numpys_view(s):
     host = np.arange(12, dtype=np.int32).reshape(3, 1, 4)
     buffer = s.upload(host)
     parts = [0, np.int8(-1), *np.s_[:, :1, 1:3, 0:4, -2:, ::2, ::-1, 2:3:5]]
     indices = [i for count in range(4) for i in itertools.product(parts, repeat=count)]
     for index in [*indices, ..., (..., 1), (1, ..., np.s_[1:]), (1, 0, 2, ...), np.s_[5:2]]:
         expected = np.asarray(host[index])
-        if not expected.flags.c_contiguous:
-            with pytest.raises(gpu.ArgumentError, match="must be contiguous"):
-                buffer[index]
-        elif expected.size:
-            assert np.array_equal(buffer[index].download(), expected), index
+        assert buffer[index].contiguous == expected.flags.c_contiguous
+        assert np.array_equal(buffer[index].download(), expected), index
     assert buffer[5:2].shape == (0, 1, 4)
 
 
@@ -114,7 +111,7 @@ def tile(s, points, local):
 
 MISTAKES = {
     "assignment": (lambda s, x: assign(x), r"upload\(\), fill\(\) or copy_from\(\)"),
-    "column": (lambda s, x: x.reshape(2, 2)[:, 0], r"\[:, 0\] of view .* download\(\)"),
+    "column": (lambda s, x: x.reshape(2, 2)[:, [0]], r"view .* \[:, \[0\]\].* download\(\)"),
     "index too large": (lambda s, x: x[4], r"by \[4\]: out of range for 4 elements"),
     "too many indices": (lambda s, x: x[0, 0], "it has 1 axes"),
     "list of indices": (lambda s, x: x[[0, 1]], "whole numbers and slices"),

@@ -251,7 +251,20 @@ def test_typedefs_that_only_the_compiler_can_work_out(opencl):
     ]
 
 
-def test_images_are_refused(opencl):
-    build = opencl("__kernel void k(__read_only image2d_t image, sampler_t sampler) {}")
+def test_images_and_samplers_are_read_through_typedefs(opencl):
+    build = opencl("""
+        typedef sampler_t Reader;
+        #define Volume __write_only image3d_t
+        __kernel void k(image2d_t plain, __read_only image1d_t row, Volume out, Reader how) {}""")
+    assert [(p.name, p.kind, p.spelling, p.read_only) for p in build.signature("k").parameters] == [
+        ("plain", "image", "__read_only image2d_t", True),
+        ("row", "image", "__read_only image1d_t", True),
+        ("out", "image", "__write_only image3d_t", False),
+        ("how", "sampler", "sampler_t", False),
+    ]
+
+
+def test_arrays_of_images_are_refused(opencl):
+    build = opencl("__kernel void k(__read_only image2d_array_t image) {}")
     with pytest.raises(UnsupportedError, match=r"'image' of kernel 'k'.*saferes\.cl"):
         build.signature("k")

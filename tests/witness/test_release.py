@@ -15,13 +15,23 @@ from tests.witness.uses import DATA, USES
 
 # Events and timers share the session's events, and trim() empties an arena with no open frame.
 HOLD_NOTHING_AFTER_TRIM = {"Arena", "Event", "Param", "Timer"}
-GO_WHEN_DROPPED = {"Buffer", "DeviceStruct", "Event", "Graph", "Kernel", "Program", "Stream"}
+GO_WHEN_DROPPED = {
+    "Buffer",
+    "DeviceStruct",
+    "Event",
+    "Graph",
+    "Image",
+    "Kernel",
+    "Program",
+    "Stream",
+}
 TESTED_ELSEWHERE = {
     "Session": "every test here",
     "DefaultStream": "it ends only with its session",
     "Owner": "tests/lifetime",
     "SessionResource": "a base class",
     "Shaped": "a base class",
+    "DeviceData": "a base class",
     "Symbol": "a view of its program, in tests/structs/test_device_pointers.py",
 }
 

@@ -27,6 +27,16 @@ def use_buffer(scope):
     return x
 
 
+def use_image(scope):
+    image = scope.image(DATA.reshape(8, 8))
+    if scope.backend == "cuda":
+        assert int(image.texture()) and int(image.surface())
+    with scope.upload(DATA[::-1]) as x:
+        image[2].copy_from(x[:8])
+    check(image[2:4], [DATA[:-9:-1], DATA[24:32]])
+    return image
+
+
 def use_host_buffer(scope):
     host = scope.pinned(DATA.shape, np.int32)
     with scope.upload(DATA) as x:
@@ -160,6 +170,7 @@ USES = {
     "Graph": use_graph,
     "Handle": use_handle,
     "HostBuffer": use_host_buffer,
+    "Image": use_image,
     "Kernel": use_kernel,
     "Mirror": use_mirror,
     "Param": use_param,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import ctypes
 import functools
@@ -15,6 +14,7 @@ from cuda.bindings import driver
 
 from saferes.backends.cuda.status import CONTEXT_UNUSABLE
 from saferes.backends.owned import Owned, Registry
+from saferes.backends.suspects import suspects_in
 from saferes.errors import DeviceError
 
 # In this mode a thread's queries, allocations and waits do not break a capture of another stream.
@@ -60,18 +60,17 @@ class CudaApi:
         self.service_stream: Any = None  # Only allocations and frees are ordered on it.
         self.lost = False
         self.objects = Registry(self._destroy)
-        self.recent: collections.deque[str] = collections.deque(maxlen=8)  # The last launches.
 
     def error(self, name: str, status: int) -> DeviceError:
         code = int(status)
         message = f"{name} failed with {status_name(code)} ({code})"
         if code in CONTEXT_UNUSABLE:
             self.lost = True
-            if self.recent:
-                message += f"\n  last launches, oldest first: {', '.join(self.recent)}"
+            message += suspects_in(int(self.context or 0))
             message += (
-                "\nCUDA cannot go on in this process. If a kernel faulted, find it with "
-                "gpu.session(debug=True) or compute-sanitizer."
+                "\nCUDA cannot go on in this process. Any unfinished kernel may have faulted, "
+                "another library's too. SAFERES_DEBUG=1 finds which of ours, and "
+                "compute-sanitizer with SAFERES_EXACT=1 finds the line."
             )
         return DeviceError(message, name, code)
 

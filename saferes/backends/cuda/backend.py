@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import sys
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 from cuda.bindings import driver
 
 from saferes.backends import dlpack
@@ -20,19 +20,23 @@ from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.cuda.context_peer import ContextPeer
 from saferes.backends.cuda.graph import CudaReplay
 from saferes.backends.cuda.guests import GuestStreams
+from saferes.backends.cuda.images import CudaImage, limits_of
 from saferes.backends.cuda.libraries import CudaLibraries
 from saferes.backends.cuda.lookout import CudaLookout
 from saferes.backends.cuda.module import CudaModule
+from saferes.backends.cuda.peer_access import allow_reading
 from saferes.backends.cuda.pointers import checked_span, is_device_address
 from saferes.backends.cuda.queue import CudaCalls, CudaQueue
 from saferes.backends.cuda.status import NOT_READY, OUT_OF_MEMORY
 from saferes.backends.foreign import Libraries
+from saferes.backends.images import ImageFormat, ImageLimits, Sampler
 from saferes.backends.owned import Owned
-from saferes.backends.protocol import Device, Module, Peer
+from saferes.backends.protocol import ArrayLayout, Backend, Device, Module, Peer
 from saferes.backends.steps import Memory, Queue, Span, Step
 from saferes.errors import DeviceError, UnsupportedError
 from saferes.source.signature import Request
 
+R = TypeVar("R")
 _NON_BLOCKING = 1
 
 
@@ -62,7 +66,9 @@ class CudaBackend:
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._exporting = False  # Closed, but for memory that consumers work on.
         self._captures: weakref.WeakSet[CapturedReplay] = weakref.WeakSet()
-        self._has_pool = self._attribute("MEMORY_POOLS_SUPPORTED")
+        self._has_pool = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+        self._options: tuple[str, ...] = ()  # For every compile.
+        self._reached: set[int] = set()  # The devices that peer access was tried for.
 
     def _attribute(self, name: str) -> int:
         return device_attribute(name, self.device.handle)
@@ -71,7 +77,9 @@ class CudaBackend:
     def lost(self) -> bool:
         return self._api.lost
 
-    def open(self) -> CudaQueue:
+    def open(self, exact: bool) -> CudaQueue:
+        if exact:
+            self._has_pool, self._options = False, ("-lineinfo",)
         api, (context, stream) = self._api, self._borrowed
         if context is None or self._is_primary(context):
             self._foundation.append(api.retain_primary(self.device.handle))
@@ -167,20 +175,34 @@ class CudaBackend:
         return self._allocate("cuMemHostAlloc", "cuMemFreeHost", nbytes, 0)
 
     def _allocate(self, name: str, destroy: str, nbytes: int, *more: Any) -> Memory | None:
-        try:
-            owned = self._api.create(name, destroy, nbytes, *more)
-        except DeviceError as error:
-            if error.code == OUT_OF_MEMORY:
-                return None
-            raise
-        return Memory(int(owned.slot[0][1]), nbytes, owned)
+        owned = _if_there_is_room(self._api.create, name, destroy, nbytes, *more)
+        return None if owned is None else Memory(int(owned.slot[0][1]), nbytes, owned)
+
+    def image_limits(self, axes: int) -> ImageLimits:
+        return limits_of(self.device.handle, axes)
+
+    def allocate_image(self, image_format: ImageFormat) -> Memory | None:
+        return _if_there_is_room(CudaImage, self._api, image_format)
+
+    def sampler(self, sampler: Sampler) -> int:
+        raise UnsupportedError("CUDA has no samplers of their own; pass image.texture(sampler)")
+
+    def shares_work_with(self, other: Backend) -> bool:
+        return isinstance(other, CudaBackend)
+
+    def reach_memory_of(self, other: Backend) -> None:
+        assert isinstance(other, CudaBackend)
+        if (ordinal := other.device.handle) not in self._reached:
+            allow_reading(self._api, self.device.handle, other._api, ordinal)
+            self._reached.add(ordinal)
 
     def free(self, memory: Memory) -> None:
         if memory.handle is not None:
             if self._exporting:
                 self._wait("cuCtxSynchronize")
             idle = not self.lost and self._service_is_idle()
-            self._api.objects.free(memory.handle)
+            for owned in _objects_of(memory):
+                self._api.objects.free(owned)
             if idle:
                 self._wait("cuStreamSynchronize", self._api.service_stream)
 
@@ -191,9 +213,7 @@ class CudaBackend:
         assert self.consumers is not None
         return self.consumers
 
-    def as_array(
-        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
-    ) -> Any:
+    def as_array(self, place: Span, layout: ArrayLayout, lease: object, peer: Any) -> Any:
         try:
             cupy = importlib.import_module("cupy")
         except ImportError:
@@ -202,7 +222,8 @@ class CudaBackend:
                 "for a tensor, use torch.from_dlpack(buffer)"
             ) from None
         memory = cupy.cuda.UnownedMemory(place.address, place.nbytes, lease, self.device.handle)
-        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+        first = cupy.cuda.MemoryPointer(memory, layout.address - place.address)
+        return cupy.ndarray(layout.shape, layout.dtype, first, layout.strides)
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
         return checked_span(self._api, self.device.handle, address, nbytes), self.consumers
@@ -210,8 +231,8 @@ class CudaBackend:
     def is_on_device(self, address: int) -> bool:
         return is_device_address(self._api, address)
 
-    def replay(self, steps: list[Step], label: str) -> CudaReplay:
-        replay = CudaReplay(self._api, label)
+    def replay(self, steps: list[Step]) -> CudaReplay:
+        replay = CudaReplay(self._api)
         try:
             replay.build(steps)
         except BaseException:
@@ -238,6 +259,7 @@ class CudaBackend:
 
     def compile(self, request: Request) -> CudaModule:
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        request = dataclasses.replace(request, options=self._options + request.options)
         module = self._module(CudaBuild(request, major * 10 + minor))
         module.translated = request.language == "opencl"
         return module
@@ -250,4 +272,13 @@ class CudaBackend:
 
 
 def _objects_of(kept: Any) -> list[Owned]:
-    return [kept.handle] if isinstance(kept, Memory) else kept.objects()
+    return [kept.handle] if type(kept) is Memory else kept.objects()
+
+
+def _if_there_is_room(make: Callable[..., R], *arguments: Any) -> R | None:
+    try:
+        return make(*arguments)
+    except DeviceError as error:
+        if error.code == OUT_OF_MEMORY:
+            return None
+        raise

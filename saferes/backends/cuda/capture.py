@@ -37,7 +37,7 @@ class CapturedReplay(CudaReplay):
         if self.torch is None:
             super().run(queue)
             return
-        self._api.recent.append(self.label)
+        queue.log.note(self.label)
         with self.torch.on_stream(queue.handle):
             self.torch_graph.replay()
 
@@ -68,7 +68,7 @@ class StreamCapture:
         self._torch = torch
         self._cupy = cupy
         self._undo = contextlib.ExitStack()
-        self.replay = CapturedReplay(self._api, "")
+        self.replay = CapturedReplay(self._api)
 
     def peers(self) -> list[Peer]:
         return [each for each in (self._torch, self._cupy) if each is not None]
@@ -134,7 +134,7 @@ class StreamCapture:
     def end(self) -> None:
         self._undo.close()
 
-    def finish(self, label: str) -> CapturedReplay:
+    def finish(self) -> CapturedReplay:
         self.end()
         self._libraries.frameworks()
         if (self._libraries.torch, self._libraries.cupy) != (self._torch, self._cupy):
@@ -143,7 +143,6 @@ class StreamCapture:
                 "import it before s.graph()"
             )
         replay = self.replay
-        replay.label = label
         if replay.torch is None:
             replay.instantiate()
         else:

@@ -12,7 +12,9 @@ from typing import Any
 from cuda.bindings import driver
 
 from saferes.backends.cuda.api import CudaApi
+from saferes.backends.cuda.images import copy_parameters
 from saferes.backends.cuda.launch import CudaLaunch
+from saferes.backends.images import ImageCopy
 from saferes.backends.owned import Owned
 from saferes.backends.steps import Copy, Fill, Launch, Replay, Step
 
@@ -20,9 +22,8 @@ from saferes.backends.steps import Copy, Fill, Launch, Replay, Step
 class CudaReplay(Replay):
     """Updates name its nodes, so the graph stays as long as its executable."""
 
-    def __init__(self, api: CudaApi, label: str) -> None:
+    def __init__(self, api: CudaApi) -> None:
         super().__init__([])
-        self.label = label
         self.graph: Owned | None = None
         self.handle = 0  # Of the executable.
         self._api = api
@@ -45,8 +46,9 @@ class CudaReplay(Replay):
 
     def _add(self, step: Step, position: tuple[Any, ...]) -> Any:
         api = self._api
-        if isinstance(step, Copy):
-            return api.call("cuGraphAddMemcpyNode", *position, _copy_node(step), api.context)
+        if isinstance(step, Copy | ImageCopy):
+            params = copy_parameters(step.target, step.source)
+            return api.call("cuGraphAddMemcpyNode", *position, params, api.context)
         if isinstance(step, Fill):
             return api.call("cuGraphAddMemsetNode", *position, _fill_node(step), api.context)
         assert isinstance(step, CudaLaunch)
@@ -96,14 +98,6 @@ def _kernel_node(launch: CudaLaunch) -> Any:
     params.gridDimX, params.gridDimY, params.gridDimZ = sizes[:3]
     params.blockDimX, params.blockDimY, params.blockDimZ, params.sharedMemBytes = sizes[3:]
     params.kernelParams = launch.arguments.pointers.address
-    return params
-
-
-def _copy_node(step: Copy) -> Any:
-    params = driver.CUDA_MEMCPY3D()
-    params.srcMemoryType = params.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
-    params.srcDevice, params.dstDevice = step.source.address, step.target.address
-    params.WidthInBytes, params.Height, params.Depth = step.target.nbytes, 1, 1
     return params
 
 

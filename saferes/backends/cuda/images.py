@@ -1,75 +1,124 @@
-"""PTX, cubins and fatbins that the user compiled."""
+"""CUDA arrays, with their texture and surface objects."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
+import contextlib
+import functools
+from contextlib import AbstractContextManager
+from typing import Any
 
-from saferes.errors import ArgumentError, CompileError, LayoutError
-from saferes.source.declared import TypeSource, without_source
-from saferes.source.signature import Parameter, Signature
-from saferes.structs.ctype import CType, Dialect, Struct
+import numpy as np
+from cuda.bindings import driver
 
-ELF = b"\x7fELF"
-_FATBIN = b"\x50\xed\x55\xba"
+from saferes.backends.cuda.api import CudaApi, device_attribute
+from saferes.backends.images import (
+    ImageFormat,
+    ImageLimits,
+    ImageMemory,
+    ImageSpan,
+    Pixel,
+    Sampler,
+    box_of,
+)
+from saferes.backends.owned import Owned
+from saferes.backends.steps import Span
+
+_FORMATS = {
+    "u1": "UNSIGNED_INT8",
+    "u2": "UNSIGNED_INT16",
+    "u4": "UNSIGNED_INT32",
+    "i1": "SIGNED_INT8",
+    "i2": "SIGNED_INT16",
+    "i4": "SIGNED_INT32",
+    "f2": "HALF",
+    "f4": "FLOAT",
+}
+_PIXELS = [
+    Pixel(np.dtype(code), channels, normalized)
+    for code in _FORMATS
+    for channels in (1, 2, 4)
+    for normalized in (False, True)
+    if not normalized or code in ("u1", "u2", "i1", "i2")
+]
+_USES = ("TEXTURE", "SURFACE")
+_ADDRESS_MODES = {
+    "clamp_to_edge": "CLAMP",
+    "clamp": "BORDER",
+    "repeat": "WRAP",
+    "mirrored_repeat": "MIRROR",
+    "none": "CLAMP",
+}
 
 
-def checked_image(binary: bytes) -> bytes:
-    """The driver takes no length, so it would read past the end of a truncated image."""
-    if binary.startswith(ELF):
-        needed = 64
-        if len(binary) >= needed:
-            segments, sections = struct.unpack_from("<QQ", binary, 32)
-            sizes = struct.unpack_from("<4H", binary, 54)
-            needed = max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
-    elif binary.startswith(_FATBIN):
-        needed = sum(struct.unpack_from("<HQ", binary, 6)) if len(binary) >= 16 else 16
-    elif b".version" in binary and b".target" in binary:
-        return binary.removeprefix(b"\xef\xbb\xbf") + b"\0"
+@functools.cache
+def limits_of(ordinal: int, axes: int) -> ImageLimits:
+    """Every image can be a texture and a surface, so it has the limits of both."""
+    shape = [
+        min(device_attribute(f"MAXIMUM_{use}{axes}D_{axis}", ordinal) for use in _USES)
+        for axis in ("DEPTH", "HEIGHT", "WIDTH")[-axes:]
+    ]
+    return ImageLimits(_PIXELS, tuple(shape))
+
+
+class CudaImage(ImageMemory):
+    def __init__(self, api: CudaApi, image_format: ImageFormat) -> None:
+        wanted, pixel = driver.CUDA_ARRAY3D_DESCRIPTOR(), image_format.pixel
+        wanted.Width, wanted.Height, wanted.Depth = image_format.sizes
+        name = _FORMATS[pixel.dtype.str[1:]]
+        wanted.Format = getattr(driver.CUarray_format, f"CU_AD_FORMAT_{name}")
+        wanted.NumChannels, wanted.Flags = pixel.channels, driver.CUDA_ARRAY3D_SURFACE_LDST
+        super().__init__(image_format, api.create("cuArray3DCreate", "cuArrayDestroy", wanted))
+        self.array = self.handle.slot[0][1]
+        self._api = api
+        self._objects: dict[Sampler | None, Owned] = {}
+
+    def objects(self) -> list[Owned]:
+        """In the order in which they must go."""
+        return [*self._objects.values(), self.handle]
+
+    def as_object(self, sampler: Sampler | None) -> int:
+        if sampler not in self._objects:
+            self._objects[sampler] = self._new_object(sampler)
+        return int(self._objects[sampler].slot[0][1])
+
+    def _new_object(self, sampler: Sampler | None) -> Owned:
+        resource = driver.CUDA_RESOURCE_DESC()
+        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        resource.res.array.hArray = self.array
+        if sampler is None:
+            return self._api.create("cuSurfObjectCreate", "cuSurfObjectDestroy", resource)
+        reading = driver.CUDA_TEXTURE_DESC()
+        mode = f"CU_TR_ADDRESS_MODE_{_ADDRESS_MODES[sampler.address]}"
+        reading.addressMode = [getattr(driver.CUaddress_mode, mode)] * 3
+        reading.filterMode = driver.CUfilter_mode(int(sampler.filter == "linear"))
+        reading.flags = 0 if self.format.pixel.can_blend else driver.CU_TRSF_READ_AS_INTEGER
+        reading.flags |= driver.CU_TRSF_NORMALIZED_COORDINATES if sampler.normalized else 0
+        return self._api.create("cuTexObjectCreate", "cuTexObjectDestroy", resource, reading, None)
+
+    def lend(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext(driver.CUarray(int(self.array)))
+
+
+def copy_parameters(target: Span | int, source: Span | int) -> Any:
+    """For an image copy, or for any copy in a graph."""
+    params, kinds = driver.CUDA_MEMCPY3D(), driver.CUmemorytype
+    if type(target) is Span and type(source) is Span:
+        width, height, depth = target.nbytes, 1, 1
     else:
-        raise CompileError("load() on CUDA takes PTX, a cubin or a fatbin; program() takes source")
-    if len(binary) < needed:
-        raise CompileError(f"the binary is truncated: it has {len(binary):,} of {needed:,} bytes")
-    return binary
-
-
-class LoadedBuild(TypeSource):
-    """All that is known of such kernels is their symbols and the sizes of their parameters."""
-
-    language: Dialect = "cuda"
-
-    def __init__(self, kernels: dict[str, Signature]) -> None:
-        self._kernels = kernels
-
-    def names(self) -> list[str]:
-        return [signature.name for signature in self._kernels.values()]
-
-    def log(self) -> str:
-        return ""
-
-    def type_names(self) -> list[str]:
-        return []
-
-    def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
-        raise without_source()
-
-    def symbol(self, name: str) -> str:
-        if name in self._kernels:
-            return name
-        wanted = "".join(name.split())
-        matches = [s for s, known in self._kernels.items() if "".join(known.name.split()) == wanted]
-        if len(matches) > 1:
-            raise ArgumentError(f"kernel {name!r} is overloaded; ask for one of {matches}")
-        if not matches:
-            raise ArgumentError(f"the program has no kernel {name!r}; it has {self.names()}")
-        return matches[0]
-
-    def signature(self, name: str) -> Signature:
-        return self._kernels[self.symbol(name)]
-
-    def require_layout(self, kernel: str, parameter: Parameter, given: Struct) -> None:
-        if parameter.type.size not in (0, given.size):
-            raise LayoutError(
-                f"kernel {kernel!r} takes {parameter.type.size} bytes for {parameter.name!r}, "
-                f"and {given.name} has {given.size}"
-            )
+        box = box_of(target, source)
+        width, height, depth = box.row_bytes, *box.sizes[1:]
+    params.WidthInBytes, params.Height, params.Depth = width, height, depth
+    for side, place in (("dst", target), ("src", source)):
+        fields: dict[str, Any] = {"Pitch": width, "Height": height}
+        if isinstance(place, ImageSpan):
+            image: Any = place.memory
+            x, y, z = place.origin
+            fields = {"MemoryType": kinds.CU_MEMORYTYPE_ARRAY, "Array": image.array}
+            fields |= {"XInBytes": x * image.format.pixel.nbytes, "Y": y, "Z": z}
+        elif isinstance(place, Span):
+            fields |= {"MemoryType": kinds.CU_MEMORYTYPE_UNIFIED, "Device": place.address}
+        else:
+            fields |= {"MemoryType": kinds.CU_MEMORYTYPE_HOST, "Host": place}
+        for name, value in fields.items():
+            setattr(params, side + name, value)
+    return params

@@ -34,8 +34,8 @@ class CudaLaunch(Launch):
         self._has_own_cluster = limits.cluster is not None
         self._usual_block = min(_USUAL_BLOCK, limits.max_threads)
         self.config = Words(7)  # CUlaunchConfig. Grid, block and shared take half a word each.
-        # OpenCL C has one more parameter: the global size, and its dimensions.
-        self._range = Words(4)
+        # OpenCL C has one more parameter: the global size, its dimensions, and the offset.
+        self._range = Words(7)
         self.arguments.pointers.set(self.count, self._range.address)
 
     def set_local(self, index: int, nbytes: int) -> None:
@@ -100,10 +100,13 @@ class CudaLaunch(Launch):
         self._range.set(1, y)
         self._range.set(2, z)
         self._range.set(3, self.threads.axes)
+        self._range.set(4, self.offset.x)
+        self._range.set(5, self.offset.y)
+        self._range.set(6, self.offset.z)
 
     def run(self, queue: Queue) -> None:
         calls = self._calls
         self.config.set(4, queue.handle)
-        calls.note_launch(self.name)
+        queue.log.note(self.name)
         pointers = self.arguments.pointers.address
         calls.call(calls.launch, self.config.address, self.function, pointers, 0)

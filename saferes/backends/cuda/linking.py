@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from saferes.backends.cuda.images import ELF
+from saferes.backends.cuda.binaries import ELF
 from saferes.backends.cuda.output import Output
 from saferes.backends.cuda.unit import Unit
 from saferes.errors import CompileError

@@ -7,9 +7,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from saferes.backends.cuda.binaries import LoadedBuild, checked_image
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.cuda.function import CudaFunction
-from saferes.backends.cuda.images import LoadedBuild, checked_image
 from saferes.backends.cuda.queue import CudaCalls
 from saferes.backends.cuda.status import NOT_FOUND
 from saferes.backends.owned import Owned

@@ -17,7 +17,6 @@ cdef class CudaMarker
 cdef class CudaCalls(Zeroed):
     cdef public object api
     cdef public size_t context
-    cdef public object note_launch
     cdef Words _current, _answers
     cdef public CudaMarker allocated
     cdef public DriverFunction launch, launch_graph, copy, write, read

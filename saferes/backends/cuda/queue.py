@@ -7,9 +7,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from saferes.backends.cuda.api import RELAXED_CAPTURE, CudaApi, address_of_call, ask
+from saferes.backends.cuda.images import copy_parameters
 from saferes.backends.cuda.status import NOT_READY
 from saferes.backends.owned import Owned, Spent
 from saferes.backends.steps import Marker, Queue, Span
+from saferes.backends.suspects import LaunchLog
 from saferes.native.driver_function import DriverFunction
 from saferes.native.raw_memory import Words
 from saferes.native.zeroed import Zeroed
@@ -36,7 +38,6 @@ class CudaCalls(Zeroed):
     def __init__(self, api: CudaApi) -> None:
         self.api = api
         self.context = int(api.context)
-        self.note_launch = api.recent.append
         self._get_context = _look_up("cuCtxGetCurrent", brief=True)
         self._set_context = _look_up("cuCtxSetCurrent")
         self.launch = _look_up("cuLaunchKernelEx")
@@ -131,7 +132,7 @@ class CudaMarker(Marker):
     calls: CudaCalls
     event: int
 
-    def done(self) -> bool:
+    def ask(self) -> bool:
         return self.calls.is_done(self.event)
 
     def seconds_since(self, start: CudaMarker) -> float:
@@ -153,6 +154,7 @@ class CudaQueue(Queue):
         self._calls = calls
         self.owned = owned
         self.handle = handle
+        self.log = LaunchLog(calls.context)
 
     def capture_id(self) -> int:
         return self._calls.capture_id(self.handle) if self.may_be_captured else 0
@@ -180,15 +182,19 @@ class CudaQueue(Queue):
         calls = self._calls
         calls.call(calls.read, host_address, source.address, source.nbytes, self.handle)
 
+    def copy_image(self, target: Span | int, source: Span | int) -> None:
+        self._calls.api.call("cuMemcpy3DAsync", copy_parameters(target, source), self.handle)
+
     def launch_graph(self, executable: int, label: str) -> None:
         calls = self._calls
-        calls.note_launch(label)
+        self.log.note(label)
         calls.call(calls.launch_graph, executable, self.handle, 0, 0)
 
     def mark(self, timed: bool = False) -> CudaMarker:
         calls = self._calls
         marker = calls.new_marker(timed)
         calls.call(calls.record_event, marker.event, self.handle, 0, 0)
+        marker.enter_in(self.log)
         return marker
 
     def wait_for(self, marker: Any) -> None:

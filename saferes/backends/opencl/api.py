@@ -6,12 +6,11 @@ in the destructors of some. Plain handles have none of these problems, and cost 
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import ctypes
 import itertools
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache, partial
 from typing import Any
@@ -19,6 +18,7 @@ from typing import Any
 import pyopencl
 
 from saferes.backends.owned import Owned, Registry
+from saferes.backends.suspects import suspects_in
 from saferes.errors import DeviceError
 from saferes.lifetime.record import call_once
 from saferes.native.driver_function import DriverFunction
@@ -39,6 +39,9 @@ _PROTOTYPES = {
     "clCreateCommandQueue": "p ppqp",
     "clCreateBuffer": "p pqzpp",
     "clCreateSubBuffer": "p pqupp",
+    "clCreateImage": "p pqpppp",
+    "clCreateSampler": "p puuup",
+    "clGetSupportedImageFormats": "i pquupp",
     "clCreateProgramWithSource": "p puppp",
     "clCreateProgramWithBinary": "p puppppp",
     "clBuildProgram": "i pupppp",
@@ -51,6 +54,11 @@ _PROTOTYPES = {
     "clEnqueueReadBuffer": "i ppuzzpupp",
     "clEnqueueCopyBuffer": "i pppzzzupp",
     "clEnqueueFillBuffer": "i pppzzzupp",
+    "clEnqueueWriteImage": "i ppuppzzpupp",
+    "clEnqueueReadImage": "i ppuppzzpupp",
+    "clEnqueueCopyImage": "i ppppppupp",
+    "clEnqueueCopyImageToBuffer": "i pppppzupp",
+    "clEnqueueCopyBufferToImage": "i pppzppupp",
     "clEnqueueSVMMemcpy": "i puppzupp",
     "clEnqueueSVMMemFill": "i pppzzupp",
     "clEnqueueMarkerWithWaitList": "i pupp",
@@ -97,16 +105,13 @@ def status_name(code: int) -> str:
     return next((f"CL_{name}" for name in names if names[name] == code), "an unknown status")
 
 
-def failure(name: str, code: int, recent: Collection[str] = ()) -> DeviceError:
-    message = f"{name} failed with {status_name(code)} ({code})"
-    if recent:
-        message += f"\n  last launches, oldest first: {', '.join(recent)}"
-    return DeviceError(message, name, code)
+def failure(name: str, code: int, more: str = "") -> DeviceError:
+    return DeviceError(f"{name} failed with {status_name(code)} ({code}){more}", name, code)
 
 
-def check(name: str, code: int, recent: Collection[str] = ()) -> None:
+def check(name: str, code: int) -> None:
     if code:
-        raise failure(name, code, recent)
+        raise failure(name, code)
 
 
 @contextlib.contextmanager
@@ -125,13 +130,13 @@ class OpenCLApi:
         self.context = 0
         # PoCL searches its allocations from the oldest.
         self.objects = Registry(self._destroy, oldest_first="clSVMFree")
-        self.recent: collections.deque[str] = collections.deque(maxlen=8)  # The last launches.
 
     def error(self, name: str, code: int) -> DeviceError:
-        return failure(name, code, self.recent)
+        return failure(name, code, suspects_in(self.context))
 
     def call(self, name: str, *arguments: Any) -> None:
-        check(name, function(name)(*arguments), self.recent)
+        if code := function(name)(*arguments):
+            raise self.error(name, code)
 
     def create(self, name: str, destroy: str, *arguments: Any) -> Owned:
         """Its handle is `slot[0]`."""

@@ -9,12 +9,13 @@ from ctypes import byref, c_void_p
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from saferes.backends.foreign import Libraries
+from saferes.backends.images import ImageFormat, ImageLimits, Sampler
 from saferes.backends.opencl.api import OpenCLApi, own_errors
 from saferes.backends.opencl.compiler import OpenCLBuild
+from saferes.backends.opencl.images import OpenCLImages
 from saferes.backends.opencl.interop import ArrayPeer, OpenCLLibraries
 from saferes.backends.opencl.launch import OpenCLLaunch
 from saferes.backends.opencl.lookout import OpenCLLookout
@@ -22,7 +23,7 @@ from saferes.backends.opencl.memory import Memories, Objects
 from saferes.backends.opencl.module import OpenCLModule
 from saferes.backends.opencl.queue import OpenCLQueue
 from saferes.backends.owned import Owned, Spent
-from saferes.backends.protocol import Device, Module, Peer
+from saferes.backends.protocol import ArrayLayout, Backend, Device, Module, Peer
 from saferes.backends.steps import Memory, Queue, Replay, Span, Step
 from saferes.errors import UnsupportedError
 from saferes.source.signature import Request
@@ -60,6 +61,7 @@ class OpenCLBackend:
         self._queues: dict[OpenCLQueue, None] = {}  # Those that are open.
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
         self._memories = Memories(self._api, False, self.alignment, 0)
+        self._images = OpenCLImages(self._api, device.handle)
         self._clock: OpenCLQueue | None = None
         self._exporting = False  # Closed, but for the memory and the queue of arrays.
         self.libraries: Libraries = OpenCLLibraries(
@@ -67,7 +69,7 @@ class OpenCLBackend:
         )
 
     @own_errors()
-    def open(self) -> OpenCLQueue:
+    def open(self, exact: bool) -> OpenCLQueue:
         api, (context, queue) = self._api, self._borrowed
         if context:
             owned = api.retain("Context", context)
@@ -137,6 +139,23 @@ class OpenCLBackend:
     def allocate_pinned(self, nbytes: int) -> Memory | None:
         return self._memories.allocate_pinned(nbytes)
 
+    def image_limits(self, axes: int) -> ImageLimits:
+        return self._images.limits(axes)
+
+    def allocate_image(self, image_format: ImageFormat) -> Memory | None:
+        return self._images.allocate(image_format)
+
+    def sampler(self, sampler: Sampler) -> int:
+        return self._images.sampler(sampler)
+
+    def shares_work_with(self, other: Backend) -> bool:
+        is_alike = other.device.real_pointers == self.device.real_pointers
+        is_here = isinstance(other, OpenCLBackend) and other._api.context == self._api.context
+        return is_here and is_alike
+
+    def reach_memory_of(self, other: Backend) -> None:
+        """The devices of one context have the same memory objects."""
+
     def free(self, memory: Memory) -> None:
         if memory.handle is not None:
             if self._exporting:  # An array's work may outlast its reference.
@@ -152,20 +171,19 @@ class OpenCLBackend:
         return ArrayPeer((known if isinstance(known, Queue) else self._default).lend(), [])
 
     @own_errors()
-    def as_array(
-        self, place: Span, shape: tuple[int, ...], dtype: np.dtype[Any], lease: object, peer: Any
-    ) -> Any:
+    def as_array(self, place: Span, layout: ArrayLayout, lease: object, peer: Any) -> Any:
         import pyopencl.array
 
-        queue = peer.queue or self._default.lend()
+        queue, (shape, dtype, strides, address) = peer.queue or self._default.lend(), layout
         if not place.nbytes:
             return pyopencl.array.Array(queue, shape, dtype)
         offset = (place.address - place.memory.address) % self.alignment
         handle = self._memories.exact(place.part(-offset, offset + place.nbytes))
         data: Any = cl.Buffer.from_int_ptr(handle)
         data._saferes_lease = lease
+        offset += address - place.address
         return pyopencl.array.Array(
-            queue, shape, dtype, data=data, offset=offset, events=peer.events
+            queue, shape, dtype, data=data, offset=offset, strides=strides, events=peer.events
         )
 
     def wrap_pointer(self, address: int, nbytes: int) -> tuple[Span, Peer | None]:
@@ -179,7 +197,7 @@ class OpenCLBackend:
         """OpenCL cannot tell another library's shared virtual memory from the host's."""
         return self._memories.holds(address)
 
-    def replay(self, steps: list[Step], label: str) -> Replay:
+    def replay(self, steps: list[Step]) -> Replay:
         for step in steps:
             if isinstance(step, OpenCLLaunch):
                 step.set_arguments()  # What the device refuses must not stop a replay.

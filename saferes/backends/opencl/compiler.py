@@ -40,6 +40,8 @@ _RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in func
 # PoCL crashes on a damaged binary of its own, so those get a checksum in front.
 _POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
 _OBJECT_TYPE = re.compile(r"\b(?:image\dd\w*|sampler|queue|clk_event)_t\b|\bpipe\b")
+_TAKEN_OBJECT = re.compile(r"\b(?:image[123]d|sampler)_t$")
+_WRITING = re.compile(r"\b(?:__)?(write_only|read_write)\b")
 
 
 class OpenCLBuild(TypeSource):
@@ -209,10 +211,12 @@ class OpenCLBuild(TypeSource):
         parameter = _from_driver(index, told)
         spelling = read.spelling if read else parameter.spelling
         about = f"parameter '{read.name if read else parameter.name}' of kernel '{kernel}'"
+        if image_or_sampler := _object_parameter(told, read):
+            return image_or_sampler
         if _OBJECT_TYPE.search(f"{spelling} {read.type.ctype if read else ''}"):
             raise UnsupportedError(
-                f"{about} is of type {spelling}. saferes.gpu passes buffers, numbers and structs; "
-                "for images, samplers and pipes use saferes.cl."
+                f"{about} is of type {spelling}. saferes.gpu passes buffers, numbers, structs, "
+                "samplers, and image1d_t, image2d_t and image3d_t; for others use saferes.cl."
             )
         if read and not _is_unknown(parameter.type):
             return replace(parameter, name=read.name, spelling=spelling)
@@ -293,6 +297,24 @@ def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:
     return Parameter(
         name, spelling, "local" if told.space == "local" else "pointer", ctype, read_only
     )
+
+
+def _object_parameter(
+    told: ArgumentInfo | None, read: DeclaredParameter | None
+) -> Parameter | None:
+    """That of an image or a sampler."""
+    written = told.type_name if told else ""
+    behind_typedefs = getattr(read.type.ctype, "name", "") if read else ""
+    match = _TAKEN_OBJECT.search(written) or _TAKEN_OBJECT.search(behind_typedefs)
+    if match is None:
+        return None
+    name = read.name if read else told.name.removeprefix(_RENAMED) if told else ""
+    if match[0] == "sampler_t":
+        return Parameter(name, match[0], "sampler", Opaque(match[0]))
+    writing = _WRITING.search(read.spelling if read else "")
+    access = (told and told.access) or (writing[1] if writing else "read_only")
+    spelling = f"__{access} {match[0]}"
+    return Parameter(name, spelling, "image", Opaque(match[0]), access == "read_only")
 
 
 def _is_unread(ctype: CType) -> bool:

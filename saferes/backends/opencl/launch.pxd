@@ -13,7 +13,7 @@ cdef DriverFunction _set_argument, _set_address, _set_info, _enqueue
 
 @cython.final
 cdef class KernelObjects(Zeroed):
-    cdef public object api, note_launch
+    cdef public object api
     cdef tuple _source
     cdef dict _objects
 
@@ -34,7 +34,7 @@ cdef class OpenCLLaunch(Launch):
     @cython.locals(memory=Memory, index=Py_ssize_t)
     cdef _declare_reached(self, size_t kernel)
 
-    @cython.locals(local=size_t)
+    @cython.locals(local=size_t, first=size_t)
     cpdef run(self, Queue queue)
 
-    cdef size_t _set_block(self, size_t x, size_t y, size_t z) except 0
+    cdef size_t _set_sizes(self, size_t at, size_t x, size_t y, size_t z) except 0

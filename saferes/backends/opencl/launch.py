@@ -35,7 +35,6 @@ class KernelObjects(Zeroed):
 
     def __init__(self, api: OpenCLApi, program: int, name: str) -> None:
         self.api = api
-        self.note_launch = api.recent.append
         self._source = (program, name.encode())
         self._objects: dict[tuple[object, ...], Owned] = {}
 
@@ -66,7 +65,7 @@ class OpenCLLaunch(Launch):
         self._kernels = kernels
         self._memories = memories
         self._blocks = blocks
-        self._sizes = Words(6)  # The threads, then the block.
+        self._sizes = Words(9)  # The threads, the block, and the offset.
         self._forms, self._usual_forms = Words(self.count), Words(self.count)
         self._places = [NOWHERE] * self.count
         self._lengths = Words(self.count)
@@ -130,23 +129,22 @@ class OpenCLLaunch(Launch):
             raise self._kernels.api.error(_set_info.name, status)
 
     def run(self, queue: Queue) -> None:
-        kernel, sizes = self.set_arguments(), self._sizes
-        threads, block = self.threads, self.block
-        sizes.set(0, threads.x)
-        sizes.set(1, threads.y)
-        sizes.set(2, threads.z)
-        local = 0
+        kernel, threads, block = self.set_arguments(), self.threads, self.block
+        sizes = self._set_sizes(0, threads.x, threads.y, threads.z)
+        local = first = 0
+        if self.offset.axes:
+            first = self._set_sizes(6, self.offset.x, self.offset.y, self.offset.z)
         if block.axes:
-            local = self._set_block(block.x, block.y, block.z)
+            local = self._set_sizes(3, block.x, block.y, block.z)
         elif self._blocks is not None and (chosen := self._blocks.choose(threads.sizes())):
-            local = self._set_block(chosen[0], 1, 1)
-        self._kernels.note_launch(self.name)
-        status = _enqueue.call(queue.handle, kernel, threads.axes, 0, sizes.address, local, 0, 0, 0)
+            local = self._set_sizes(3, chosen[0], 1, 1)
+        queue.log.note(self.name)
+        status = _enqueue.call(queue.handle, kernel, threads.axes, first, sizes, local, 0, 0, 0)
         if status:
             raise self._kernels.api.error(_enqueue.name, status)
 
-    def _set_block(self, x: int, y: int, z: int) -> int:
-        self._sizes.set(3, x)
-        self._sizes.set(4, y)
-        self._sizes.set(5, z)
-        return self._sizes.address + 3 * 8
+    def _set_sizes(self, at: int, x: int, y: int, z: int) -> int:
+        self._sizes.set(at, x)
+        self._sizes.set(at + 1, y)
+        self._sizes.set(at + 2, z)
+        return self._sizes.address + at * 8

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from ctypes import byref, c_int, c_size_t
 from typing import Any
 
@@ -143,14 +144,17 @@ class Memories:
         handle: int = owned.slot[0]
         return handle
 
-    @contextlib.contextmanager
-    def lend(self, place: Span) -> Iterator[cl.Buffer | None]:
-        if not place.nbytes:
-            yield None  # As in pyopencl.array: OpenCL has no empty buffers.
-            return
-        raw: Any = cl.Buffer.from_int_ptr(self.exact(place))
-        try:
-            yield raw
-        finally:
-            with contextlib.suppress(cl.LogicError):  # The borrower released it.
-                raw.release()
+    def lend(self, place: Span) -> AbstractContextManager[Any]:
+        # None is as in pyopencl.array: OpenCL has no empty buffers.
+        return lent(self.exact(place)) if place.nbytes else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def lent(handle: int) -> Iterator[Any]:
+    """A `pyopencl.Buffer` or a `pyopencl.Image`, whichever that is."""
+    raw: Any = cl.Buffer.from_int_ptr(handle)
+    try:
+        yield raw
+    finally:
+        with contextlib.suppress(cl.LogicError):  # The borrower released it.
+            raw.release()

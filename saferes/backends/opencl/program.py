@@ -16,9 +16,10 @@ _DEVICES, _BINARY_SIZES, _BINARIES = 0x1163, 0x1165, 0x1166
 _KERNEL_COUNT, _KERNEL_NAMES = 0x1167, 0x1168
 _BUILD_LOG = 0x1183
 _NUM_ARGS = 0x1191
-_ADDRESS, _TYPE_NAME, _QUALIFIERS, _NAME = 0x1196, 0x1198, 0x1199, 0x119A
+_ADDRESS, _ACCESS, _TYPE_NAME, _QUALIFIERS, _NAME = range(0x1196, 0x119B)
 _COMPILE_SIZE, _LOCAL_BYTES = 0x11B1, 0x11B2
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
+_ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write"}
 _NO_ARG_INFO = -19
 REFUSALS = (-11, -42, -43)  # The source, the binary or the options are at fault.
 
@@ -28,6 +29,7 @@ class ArgumentInfo(NamedTuple):
     type_name: str  # As written, so perhaps a typedef's name.
     space: str
     const: bool
+    access: str  # Of an image.
 
 
 class KernelInfo(NamedTuple):
@@ -159,6 +161,7 @@ def _argument(kernel: int, index: int) -> ArgumentInfo | None:
             _text(*about, _TYPE_NAME),
             _SPACES.get(_number(*about, _ADDRESS), "private"),
             bool(_number(*about, _QUALIFIERS) & 1),
+            _ACCESSES.get(_number(*about, _ACCESS), ""),
         )
     except DeviceError as error:
         if error.code != _NO_ARG_INFO:

@@ -8,9 +8,11 @@ from typing import Any
 import pyopencl as cl
 
 from saferes.backends.opencl.api import OpenCLApi, direct
+from saferes.backends.opencl.images import image_command
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.owned import Owned, Spent
 from saferes.backends.steps import Marker, Queue, Span
+from saferes.backends.suspects import LaunchLog
 from saferes.native.driver_function import DriverFunction
 from saferes.native.raw_memory import Words, address_of
 
@@ -39,7 +41,7 @@ class OpenCLMarker(Marker):
         self.event = c_void_p()
         self._status = Words(1)
 
-    def done(self) -> bool:
+    def ask(self) -> bool:
         code = _ask_event.call(self.event.value, _STATUS, 4, self._status.address, 0)
         _check(self._api, _ask_event, code)
         status = self._status.get(0)
@@ -79,6 +81,7 @@ class OpenCLQueue(Queue):
         self._spent = spent
         self.owned = owned
         self.handle = handle
+        self.log = LaunchLog(api.context)
 
     def fill(self, target: Span, pattern: bytes) -> None:
         queue, memory, data, width = self.handle, target.memory, address_of(pattern), len(pattern)
@@ -122,6 +125,9 @@ class OpenCLQueue(Queue):
         else:
             self._copy_host("clEnqueueReadBuffer", source, host_address)
 
+    def copy_image(self, target: Span | int, source: Span | int) -> None:
+        self._enqueue(*image_command(self._memories, target, source))
+
     def _copy_addresses(self, target: int, source: int, nbytes: int) -> None:
         status = _copy_svm.call(self.handle, 0, target, source, nbytes, 0, 0, 0)
         _check(self._api, _copy_svm, status)
@@ -147,6 +153,7 @@ class OpenCLQueue(Queue):
         _check(api, _mark, _mark.call(self.handle, 0, 0, addressof(marker.event)))
         # Polling an event does not submit its queue, and neither does another queue's wait.
         _check(api, _flush, _flush.call(self.handle))
+        marker.enter_in(self.log)
         return marker
 
     def wait_for(self, marker: Any) -> None:

@@ -9,48 +9,55 @@ from typing import Any
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record
 from saferes.native.slices import slice_range
+from saferes.runtime.host.strides import Strides
 
 _WHOLE = slice(None)
 
 
-def select(index: Any, shape: tuple[int, ...], owner: Record) -> tuple[int, tuple[int, ...]]:
-    """The offset in elements, and the shape, of a contiguous part."""
-    parts = _without_ellipsis(tuple(index), len(shape)) if isinstance(index, tuple) else (index,)
-    if index is Ellipsis:
-        parts = ()
-    offset, rows = 0, 1
-    kept = []
-    for axis, length in enumerate(shape):
-        start, count, is_dense = 0, length, True
-        part = parts[axis] if axis < len(parts) else _WHOLE
+def select(
+    index: Any, shape: tuple[int, ...], strides: Strides, owner: Record
+) -> tuple[int, tuple[int, ...], Strides]:
+    """The offset, the shape and the strides that NumPy's basic indexing gives."""
+    parts = tuple(index) if isinstance(index, tuple) else (index,)
+    offset = axis = 0
+    lengths, steps = [], []
+    for part in _for_every_axis(parts, len(shape), owner, index):
+        if part is None:
+            lengths.append(1)
+            steps.append(0)
+            continue
+        length, stride = shape[axis], strides[axis]
         try:
             if type(part) is slice:
-                start, count, is_dense = slice_range(part, length)
-                kept.append(count)
+                start, count, step = slice_range(part, length)
+                lengths.append(count)
+                steps.append(stride * step if count > 1 else stride)
             else:
                 start, count = _position(part, length), 1
         except IndexError:
-            raise _refusal(owner, index, f"out of range for {length} elements") from None
+            raise refusal(owner, index, f"out of range for {length} elements") from None
         except (TypeError, ValueError):
             advice = "views take whole numbers and slices; for more, download() first"
-            raise _refusal(owner, index, advice) from None
-        if (count > 1 and not is_dense) or (rows > 1 and 0 < count < length):
-            raise ArgumentError(
-                f"a view must be contiguous, and {_shown(index)} of {owner.describe()} is not; "
-                "slice one axis with a step of 1, or download() and index on the host"
-            )
-        offset = offset * length + (start if count else 0)
-        rows *= count
-    if len(parts) > len(shape):
-        raise _refusal(owner, index, f"it has {len(shape)} axes")
-    return offset, tuple(kept)
+            raise refusal(owner, index, advice) from None
+        offset += start * stride if count else 0
+        axis += 1
+    return offset, tuple(lengths), tuple(steps)
 
 
-def _without_ellipsis(parts: tuple[Any, ...], axes: int) -> tuple[Any, ...]:
-    for axis, part in enumerate(parts):
-        if part is Ellipsis:
-            return parts[:axis] + (_WHOLE,) * (axes - len(parts) + 1) + parts[axis + 1 :]
-    return parts
+def _for_every_axis(parts: tuple[Any, ...], axes: int, owner: Record, index: Any) -> Any:
+    """With whole slices for the first `...`, or else at the end."""
+    gap = after = len(parts)
+    missing = axes
+    for at in range(len(parts)):
+        if parts[at] is Ellipsis and gap == after:
+            gap, after = at, at + 1
+        elif parts[at] is not None:
+            missing -= 1
+    if missing < 0:
+        raise refusal(owner, index, f"it has {axes} axes")
+    return (
+        parts if gap == after and not missing else parts[:gap] + (_WHOLE,) * missing + parts[after:]
+    )
 
 
 def _position(part: Any, length: int) -> int:
@@ -62,7 +69,7 @@ def _position(part: Any, length: int) -> int:
     return position + length if position < 0 else position
 
 
-def _refusal(owner: Record, index: Any, reason: str) -> ArgumentError:
+def refusal(owner: Record, index: Any, reason: str) -> ArgumentError:
     return ArgumentError(f"{owner.describe()} cannot be indexed by {_shown(index)}: {reason}")
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from saferes.backends.images import Sampler
 from saferes.runtime.host.numbers import Misfit, number_type
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.fits import ParameterRules
+from saferes.runtime.launch.images import ImageArgument, SamplerArgument
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.pointers import LocalArgument, PointerArgument
 from saferes.runtime.launch.sizes import SizeRules
@@ -24,6 +26,7 @@ from saferes.runtime.launch.values import (
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.runtime.resources.image import Image
 from saferes.source.scalars import small_floats_in
 from saferes.structs.ctype import Scalar, Struct
 
@@ -36,12 +39,12 @@ class UnknownArgument(Argument):
     """A parameter of a loaded binary, which is taken to be whatever it is given."""
 
     pointer: Argument
-    local: Argument | None
+    by_type: dict[type, Argument]  # What only OpenCL C takes.
     opaque: Argument
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        if self.local is not None and isinstance(value, Local):
-            self.local.bind(value, call)
+        if (argument := self.by_type.get(type(value))) is not None:
+            argument.bind(value, call)
         elif self._is_memory(value):
             if self.size and self.size != 8:
                 raise Misfit(f"it takes {self.size} bytes, so it is no pointer")
@@ -55,14 +58,24 @@ class UnknownArgument(Argument):
         return not isinstance(value, _NUMPY) and any(hasattr(value, n) for n in _OF_ARRAYS)
 
 
+def _image_argument(common: tuple[SessionState, ParameterRules, SizeRules], axes: int) -> Argument:
+    image = ImageArgument(*common)
+    image.axes, image.writes = axes, not common[1].parameter.read_only
+    return image
+
+
 def argument_for(
-    state: SessionState, rules: ParameterRules, sizes: SizeRules, has_local_memory: bool
+    state: SessionState, rules: ParameterRules, sizes: SizeRules, is_opencl_c: bool
 ) -> Argument:
     kind, ctype, common = rules.parameter.kind, rules.parameter.type, (state, rules, sizes)
     if kind == "pointer":
         return PointerArgument(*common)
     if kind == "local":
         return LocalArgument(*common)
+    if kind == "image":
+        return _image_argument(common, int(rules.parameter.spelling[-len("2d_t")]))
+    if kind == "sampler":
+        return SamplerArgument(*common)
     if found := small_floats_in(ctype):
         small = SmallFloatArgument(*common)
         small.vector = VectorArgument(*common)
@@ -71,7 +84,10 @@ def argument_for(
     if kind == "unknown":
         unknown = UnknownArgument(*common)
         unknown.pointer, unknown.opaque = PointerArgument(*common), OpaqueArgument(*common)
-        unknown.local = LocalArgument(*common) if has_local_memory else None
+        unknown.by_type = {}
+        if is_opencl_c:
+            unknown.by_type = {Local: LocalArgument(*common), Sampler: SamplerArgument(*common)}
+            unknown.by_type[Image] = _image_argument(common, 0)
         return unknown
     if isinstance(ctype, Struct):
         return StructArgument(*common)

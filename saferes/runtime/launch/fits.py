@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
+from saferes.backends.images import Sampler
 from saferes.errors import ArgumentError, LayoutError
 from saferes.lifetime.resource import Resource
 from saferes.runtime.host.foreign_values import (
@@ -21,6 +22,7 @@ from saferes.runtime.host.foreign_values import (
 from saferes.runtime.host.numbers import Misfit, show_number
 from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.strided import Strided
+from saferes.runtime.resources.image import Image, ImageObject
 from saferes.source.build import Build
 from saferes.source.flaws import Flaws
 from saferes.source.layouts import describe, difference, for_record
@@ -186,6 +188,8 @@ def declaration(parameter: Parameter) -> str:
 
 
 def advice_for_a_pointer(argument: Any) -> str:
+    if isinstance(argument, Image):
+        return "an image has no address; copy_from() it into a Buffer"
     if is_address(argument):
         return "an address has no type or size; s.wrap_pointer() makes a Buffer of it"
     is_array = hasattr(argument, "__array__") and not isinstance(argument, np.generic)
@@ -199,6 +203,8 @@ def _describe(argument: Any) -> str:
         return _describe(argument.array)
     if isinstance(argument, Resource):
         return argument._record.describe()
+    if isinstance(argument, ImageObject | Sampler):
+        return repr(argument)
     if isinstance(argument, np.ndarray):
         return f"a host array ({argument.dtype}{list(argument.shape)})"
     if handle_of(type(argument)):

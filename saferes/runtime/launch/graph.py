@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from saferes.backends.steps import Queue, Replay, Step
+from saferes.backends.steps import Launch, Queue, Replay, Step
 from saferes.errors import ReleasedError, UnsupportedError
 from saferes.lifetime import sites
 from saferes.lifetime.handle import check_callback
@@ -72,15 +72,18 @@ class GraphRecord(Record):
         self.state = state
         self.recording = Recording()
 
-    def label(self) -> str:
-        return f"graph {self.name!r}" if self.name else f"graph of {sites.show(self.made)}"
+    def _label(self, steps: list[Step]) -> str:
+        graph = f"graph {self.name!r}" if self.name else f"the graph of {sites.show(self.made)}"
+        kernels = dict.fromkeys(step.name for step in steps if isinstance(step, Launch))
+        return f"{graph} (with {', '.join(kernels)})" if kernels else graph
 
     def prepare(self, captured: Replay | None) -> None:
         """Needs the lock."""
         recording, self._replay = self.recording, captured
         self._require_whole()
         steps = [step for operation in recording.operations for step in operation.steps]
-        self._replay = replay = captured or self.state.backend.replay(steps, self.label())
+        self._replay = replay = captured or self.state.backend.replay(steps)
+        replay.label = self._label(steps)
         calls = dict.fromkeys(recording.operations)
         updates = [
             TakeParams(c, replay) for c in calls if isinstance(c, KernelCall) and c.variables
@@ -195,7 +198,7 @@ def new_graph(
     record = GraphRecord(state)
     try:
         attach(record, owner, name)
-        result, captured = record_work(state, record.recording, fn, captures, record.label())
+        result, captured = record_work(state, record.recording, fn, captures)
         with state.lock:
             record.prepare(captured)
     except BaseException as error:

@@ -50,7 +50,7 @@ def _record_of(kernel: Kernel, unknown_options: dict[str, Any]) -> KernelRecord:
         raise ArgumentError(
             f"kernel {record.launcher.name!r} takes its arguments by position, and has no option "
             f"{next(iter(unknown_options))}=; the options are after, block, cluster, "
-            "cooperative, grid, shared, stream and threads"
+            "cooperative, grid, offset, shared, stream and threads"
         )
     return record
 
@@ -75,6 +75,7 @@ class Kernel(SessionResource):
             after: After = None,
             cooperative: bool = False,
             cluster: Sizes | None = None,
+            offset: Sizes | None = None,
         ) -> None: ...
 
     else:  # It takes unknown options only to say what is wrong with them.
@@ -91,12 +92,23 @@ class Kernel(SessionResource):
             after=None,
             cooperative=False,
             cluster=None,
+            offset=None,
             **unknown,
         ):
             """Queue a launch of `threads` work-items, or of `grid` blocks."""
             record = _record_of(self, unknown)
             record.launcher.launch(
-                record, arguments, threads, grid, block, shared, stream, after, cooperative, cluster
+                record,
+                arguments,
+                threads,
+                grid,
+                block,
+                shared,
+                stream,
+                after,
+                cooperative,
+                cluster,
+                offset,
             )
 
     @property

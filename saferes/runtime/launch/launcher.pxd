@@ -19,7 +19,7 @@ cdef class Launcher(Zeroed):
     cdef public object function, name
     cdef SessionState _state
     cdef Globals _code, _globals
-    cdef bint _writes_globals
+    cdef bint _writes_globals, _has_images
     cdef SizeRules _sizes
     cdef list _arguments
     cdef KernelCall _spare
@@ -27,7 +27,7 @@ cdef class Launcher(Zeroed):
     @cython.locals(call=KernelCall, is_empty=bint)
     cpdef launch(
         self, Record kernel, tuple values, threads, grid, block, shared, stream, after,
-        bint cooperative, cluster,
+        bint cooperative, cluster, offset,
     )
 
     cdef KernelCall _new_call(self)

@@ -14,6 +14,7 @@ from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.choice import argument_for
 from saferes.runtime.launch.fits import ParameterRules, declaration
+from saferes.runtime.launch.images import require_defined
 from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.launch.staging import stage
 from saferes.runtime.memory import guards
@@ -50,6 +51,7 @@ class Launcher(Zeroed):
             )
             for index, parameter in enumerate(signature.parameters)
         ]
+        self._has_images = "image" in [parameter.kind for parameter in signature.parameters]
 
     def launch(
         self,
@@ -63,6 +65,7 @@ class Launcher(Zeroed):
         after: After,
         cooperative: bool,
         cluster: Any,
+        offset: Any,
     ) -> None:
         state = self._state
         kernel.require_live()
@@ -73,6 +76,8 @@ class Launcher(Zeroed):
         if not call.has_sizes(threads, grid, block, shared):
             self._sizes.apply(launch, threads, grid, block, shared)
             call.keep_sizes(threads, grid, block, shared)
+        if offset is not None or launch.offset.axes:
+            self._sizes.apply_offset(launch, offset)
         call.stream, points = progress_of(state, stream, None), points_of(state, after)
         call.is_placed = stream is not None
         call.begin(kernel)
@@ -135,6 +140,8 @@ class Launcher(Zeroed):
                     argument.bind(value, call)
         except Misfit as misfit:
             raise argument.rules.refusal(value, misfit) from None
+        if self._has_images:
+            require_defined(self.name, self._arguments, values)
 
     def _take_param(self, param: Param[Any], argument: Argument, call: KernelCall) -> Any:
         require_in(param._record, self._state)

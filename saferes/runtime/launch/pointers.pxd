@@ -17,8 +17,12 @@ cdef class PointerArgument(Argument):
     cdef bint _writes, _takes_rows
     cdef size_t _alignment
 
-    @cython.locals(region=Region, writes=bint, width=Py_ssize_t, home=Progress)
+    @cython.locals(region=Region)
     cpdef bind(self, value, KernelCall call)
+
+    @cython.locals(width=Py_ssize_t, nbytes=cython.longlong, home=Progress)
+    @cython.final
+    cdef _bind_buffer(self, Region region, bint takes_strides, KernelCall call)
 
     @cython.final
     cdef _require_fit(self, Py_ssize_t width, shape, size_t address, bint read_only)

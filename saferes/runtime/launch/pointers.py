@@ -16,6 +16,7 @@ from saferes.runtime.launch.local import Local
 from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.launch.staging import LentArray
 from saferes.runtime.launch.strided import Strided
+from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.resources.base import record_of, require_in
@@ -35,24 +36,27 @@ class PointerArgument(Argument):
         if value is None:
             call.launch.set_place(self.index, NOWHERE, 0, 0)
             return
-        writes = self._writes
         if isinstance(value, Buffer):
-            region = record_of(value)
-            require_in(region, self.state)
-            width = self._require_dtype(region.element.dtype)
-            self._require_fit(width, region.shape, region.address, region.read_only)
-            home = region.home
-            if home is not None and not call.is_placed and region.root().peer is home.queue:
-                call.stream, call.is_placed = home, True  # It was wrapped with that stream.
+            self._bind_buffer(record_of(value), False, call)
         elif isinstance(value, DeviceStruct):
             region = self._use_struct(value, call)
             value._pristine_root = None
-            writes = writes or value._image.has_pointers
+            call.use(region, self._writes or value._image.has_pointers)
+            call.launch.set_place(self.index, region.memory, region.address, region.span_bytes)
         else:
             self._bind_foreign(value, call)
-            return
-        call.use(region, writes)
-        call.launch.set_place(self.index, region.memory, region.address, region.span_bytes)
+
+    def _bind_buffer(self, region: Region, takes_strides: bool, call: KernelCall) -> None:
+        require_in(region, self.state)
+        width, nbytes = self._require_dtype(region.element.dtype), region.span_bytes
+        self._require_fit(width, region.shape, region.address, region.read_only)
+        if region.strides is not None:
+            nbytes = _bytes_ahead(region, takes_strides)
+        home = region.home
+        if home is not None and not call.is_placed and region.root().peer is home.queue:
+            call.stream, call.is_placed = home, True  # It was wrapped with that stream.
+        call.use(region, self._writes)
+        call.launch.set_place(self.index, region.memory, region.address, nbytes)
 
     def _require_fit(self, width: int, shape: Any, address: int, read_only: bool) -> None:
         if width < 0:  # It is `ONE_RECORD`.
@@ -70,7 +74,7 @@ class PointerArgument(Argument):
         is_strided = type(given) is Strided
         value = given.array if is_strided else given
         if is_strided and isinstance(value, Buffer):
-            self.bind(value, call)
+            self._bind_buffer(record_of(value), True, call)
             return
         array = call.array
         array.wants_shape = self._takes_rows
@@ -119,6 +123,19 @@ class PointerArgument(Argument):
         if state.recordings and (recording := state.recording()) is not None:
             what = f"the {type(value).__name__} given to kernel {call.launch.name!r}"
             recording.take_array(what, value, array)
+
+
+def _bytes_ahead(region: Region, takes_strides: bool) -> int:
+    """Of a strided view, from its first element on."""
+    if not takes_strides:
+        raise Misfit(
+            "it is not contiguous; pass view.copy(), or pass gpu.strided(view) to a kernel that "
+            "takes its strides"
+        )
+    extent = region.extent()
+    if extent.address != region.address and not region.memory.address:
+        raise Misfit("a buffer object cannot be read backwards; pass view.copy()")
+    return extent.address + extent.nbytes - region.address
 
 
 class LocalArgument(Argument):

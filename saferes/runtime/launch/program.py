@@ -16,12 +16,11 @@ from saferes import structs as struct_types
 from saferes.backends.protocol import Module
 from saferes.errors import ArgumentError
 from saferes.lifetime.record import Record, attach
-from saferes.lifetime.release import abandon
-from saferes.native.lock import Lock
 from saferes.runtime.launch.kernel import Kernel, KernelRecord
 from saferes.runtime.launch.launcher import Launcher
 from saferes.runtime.launch.symbols import Symbol
-from saferes.runtime.memory.region import Globals, new_view
+from saferes.runtime.memory.code import CodeRecord
+from saferes.runtime.memory.region import new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.source.dialect import common_language, read_sources
@@ -32,35 +31,16 @@ from saferes.structs.lengths import Lengths
 from saferes.structs.tags import Tags
 
 T = TypeVar("T", bound=np.generic)
-R = TypeVar("R")
 Source = str | os.PathLike[str]
 
 
-class ProgramRecord(Record):
+class ProgramRecord(CodeRecord):
     kind = "program"
-    module: Module | None = None
 
     def __init__(self, state: SessionState) -> None:
-        self.state = state
+        super().__init__(state)
         self.kernels: dict[str, KernelRecord] = {}  # The last of each name, dropped ones too.
         self.types = ProgramTypes()
-        self.globals = Globals()
-        self.globals.set_up(state, "", state.elements.bytes, (0,))
-        self._compiling = Lock() if state.backend.compiles_unlocked else state.lock
-
-    def with_compiler(self, action: Callable[[], R]) -> R:
-        """An owner that ends in another thread waits for `action`, and one in this, for its end."""
-        compiles, key = self.state.compiles, object()
-        self.state.refuse_reentry()
-        try:
-            compiles[key] = self._compiling
-            self._compiling.enter()
-            try:
-                return action()
-            finally:
-                self._compiling.leave()
-        finally:
-            compiles.pop(key, None)
 
     def forget(self, kernel: KernelRecord) -> None:
         launcher = kernel.launcher
@@ -70,16 +50,11 @@ class ProgramRecord(Record):
                 self.state.defer(launcher.function.close)
                 del self.kernels[launcher.name]
 
-    def settle(self) -> None:
-        with self._compiling:
-            pass
-
     def dispose(self) -> None:
         with self.state.lock:
             for kernel in list(self.kernels.values()):
                 self.forget(kernel)
-            self.module = None
-            self.globals.let_go()
+            super().dispose()
 
 
 class Program(SessionResource):
@@ -194,16 +169,7 @@ def new_program(
 ) -> Program:
     state.tidy()
     record = ProgramRecord(state)
-
-    def compile_attached() -> None:
-        attach(record, owner, name)
-        record.module = record.globals.module = make()
-
-    try:
-        record.with_compiler(compile_attached)
-    except BaseException as error:
-        abandon(record, error)
-        raise
+    record.build(make, owner, name)
     return new_handle(Program, record, True)
 
 

@@ -20,13 +20,13 @@ R = TypeVar("R")
 
 
 def record_work(
-    state: SessionState, recording: Recording, fn: Callable[[], R], captures: bool, label: str
+    state: SessionState, recording: Recording, fn: Callable[[], R], captures: bool
 ) -> tuple[R, Replay | None]:
     """Gives the function's result, and the replay if that was captured."""
     capture = state.backend.capture() if captures else None
     if capture is None:
         return _record_alone(state, recording, fn), None
-    return _capture(state, recording, fn, capture, label)
+    return _capture(state, recording, fn, capture)
 
 
 def _capture(
@@ -34,13 +34,12 @@ def _capture(
     recording: Recording,
     fn: Callable[[], R],
     capture: GraphCapture,
-    label: str,
 ) -> tuple[R, Replay]:
     try:
         capture.begin()
         recording.capture, recording.is_captured = OwnCapture(capture), True
         recording.peers.update(dict.fromkeys(capture.peers()))
-        return _call(state, recording, fn), capture.finish(label)
+        return _call(state, recording, fn), capture.finish()
     except BaseException:
         capture.abandon()
         raise

@@ -17,6 +17,8 @@ cdef class SizeRules(Zeroed):
 
     cpdef apply(self, Launch launch, threads, grid, block, shared)
 
+    cpdef apply_offset(self, Launch launch, given)
+
     @cython.locals(extent=Extent)
     cpdef tuple cluster(self, given)
 

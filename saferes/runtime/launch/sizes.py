@@ -53,6 +53,23 @@ class SizeRules(Zeroed):
         if _volume(extent) > _MAX_THREADS:
             raise self._refusal(f"over {_MAX_THREADS:,} threads are more than any device can run")
 
+    def apply_offset(self, launch: Launch, given: Any) -> None:
+        offset = launch.offset
+        if given is None:
+            offset.axes = offset.x = offset.y = offset.z = 0
+            return
+        if not self._exact_threads:
+            raise self._refusal(
+                "offset= is for OpenCL C; give a CUDA C++ kernel a parameter for it"
+            )
+        self._read(offset, "offset", given, 0)
+        if offset.axes > launch.threads.axes or max(offset.sizes()) > _MAX_THREADS:
+            raise self._refusal(
+                f"offset={given!r} must have at most the launch's {launch.threads.axes} axes, "
+                f"and be at most {_MAX_THREADS:,}"
+            )
+        offset.y, offset.z = offset.y if offset.axes > 1 else 0, offset.z if offset.axes > 2 else 0
+
     def cluster(self, given: Any) -> tuple[int, ...]:
         extent = Extent()
         self._read(extent, "cluster", given, 1)

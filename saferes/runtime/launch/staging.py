@@ -10,7 +10,7 @@ from saferes.errors import ArgumentError
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
-from saferes.runtime.resources.copies import new_spare
+from saferes.runtime.resources.moves import new_spare
 
 
 class LentArray(NamedTuple):
@@ -52,8 +52,8 @@ def _require_apart(
     """A copy would miss what the kernel writes through the other, or write over it."""
     others = [(other.extent(), other.writes) for other in lent if other.extent() != array.extent()]
     for memory in (*call.reads, *call.writes):
-        if isinstance(memory, Region) and (origin := state.libraries.origin_of(memory.span())):
-            others.append(((*origin, origin[1] + memory.span_bytes), memory in call.writes))
+        if isinstance(memory, Region) and (origin := state.libraries.origin_of(memory.extent())):
+            others.append(((*origin, origin[1] + memory.extent().nbytes), memory in call.writes))
     if any(
         overlap(extent, array.extent()) and (writes or array.writes) for extent, writes in others
     ):

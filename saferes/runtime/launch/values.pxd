@@ -4,9 +4,10 @@ from saferes.runtime.host.arrays cimport as_array
 from saferes.runtime.host.numbers cimport NumberType, plain_number
 from saferes.runtime.launch.arguments cimport Argument
 from saferes.runtime.launch.call cimport KernelCall
+from saferes.runtime.launch.images cimport use_object
 from saferes.runtime.resources.base cimport require_in
 
-cdef object DeviceStruct, Loans
+cdef object DeviceStruct, ImageObject, Loans
 cdef tuple _numpy_values
 
 

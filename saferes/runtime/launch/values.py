@@ -16,9 +16,11 @@ from saferes.runtime.host.foreign_values import handle_of, tensor_map_bytes, typ
 from saferes.runtime.host.numbers import Misfit, NumberType, number_type, plain_number
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
+from saferes.runtime.launch.images import OBJECTS, use_object
 from saferes.runtime.ordering.holding import HeldArray
 from saferes.runtime.resources.base import require_in
 from saferes.runtime.resources.device_struct import DeviceStruct
+from saferes.runtime.resources.image import Image, ImageObject
 from saferes.runtime.resources.reach import Loans, reached_by
 from saferes.structs.pytorch import is_tensor
 from saferes.structs.small_floats import holds_other_floats, is_small_scalar, small_float
@@ -35,7 +37,9 @@ class NumberArgument(Argument):
     number: NumberType
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        number = plain_number(value)
+        number = (
+            use_object(self, value, call) if type(value) is ImageObject else plain_number(value)
+        )
         if number is None:
             number = _typed_number(self, value, self.number)
         if self.number.is_real:
@@ -59,7 +63,7 @@ def _typed_number(argument: Argument, value: Any, wanted: NumberType) -> Any:
     if isinstance(value, _ndarray) and not value.ndim:
         value = value[()]
     if not is_small_scalar(value):
-        raise Misfit("it takes a number")
+        raise Misfit(OBJECTS if isinstance(value, Image) else "it takes a number")
     if dtype.kind == "f" and dtype.itemsize == value.itemsize:
         _refuse_other_floats(value.dtype, dtype.name)
     return float(value)
@@ -250,7 +254,9 @@ class OpaqueArgument(Argument):
     """A value that is known only by its size, which is 0 if that is unknown too."""
 
     def bind(self, value: Any, call: KernelCall) -> None:
-        if not isinstance(value, _numpy_values):
+        if type(value) is ImageObject:
+            value = np.uint64(use_object(self, value, call))
+        elif not isinstance(value, _numpy_values):
             value = self._as_numpy(value)
         if value is None or value.ndim or value.dtype.hasobject:
             raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")

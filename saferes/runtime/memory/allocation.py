@@ -24,7 +24,7 @@ class Allocation(Region):
         margin = 0 if allocator.on_host else guards.margin(self)
         if self.nbytes:
             self.block = block = take_block(
-                state, allocator, self.nbytes + 2 * margin, False, stream
+                state, allocator, self.nbytes + 2 * margin, False, stream, self.image
             )
             self.usage = block.usage
             self.place(block.memory, block.memory.address + margin)

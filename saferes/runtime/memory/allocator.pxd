@@ -12,6 +12,7 @@ cdef long long _SMALLEST, _COARSEST, _MAX_CACHED_BLOCKS, _UNASKED_BLOCKS
 @cython.final
 cdef class Block(Ordered):
     cdef public Memory memory
+    cdef public object key
     cdef public long long made_at, freed_at
     cdef public bint orphaned
     cdef public set exports
@@ -21,6 +22,7 @@ cdef class Block(Ordered):
 cdef class Allocator(Zeroed):
     cdef public object limit
     cdef public bint on_host
+    cdef bint _is_exact
     cdef public long long reserved, leaving
     cdef Scheduler _scheduler
     cdef object _allocate
@@ -31,7 +33,7 @@ cdef class Allocator(Zeroed):
     cpdef Py_ssize_t block_size(self, long long nbytes) except -1
 
     @cython.locals(blocks=list, block=Block, position=Py_ssize_t, is_many=bint)
-    cpdef Block take(self, size, Progress stream)
+    cpdef Block take(self, size, Progress stream, image=*)
 
     cdef Block _leave_cache(self, Block block)
 

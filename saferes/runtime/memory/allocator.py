@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from saferes.backends.images import ImageFormat
 from saferes.backends.steps import Memory
 from saferes.lifetime.record import Record
 from saferes.native.zeroed import Zeroed
@@ -21,6 +22,8 @@ _SPARE_BINS = 256
 _UNASKED_BLOCKS = 32
 _UNASKED_BYTES = 4 << 20
 
+BinKey = int | ImageFormat  # Blocks with the same can stand in for each other.
+
 
 class Block(Ordered):
     """One allocation of the driver's."""
@@ -29,8 +32,9 @@ class Block(Ordered):
     freed_at: int  # Its place in the order in which blocks entered the cache.
     orphaned: bool  # Released, and only exports hold it.
 
-    def __init__(self, memory: Memory, made_at: int) -> None:
+    def __init__(self, memory: Memory, key: BinKey, made_at: int) -> None:
         self.memory = memory
+        self.key = key
         self.made_at = made_at
         self.usage = Usage()
         self.exports: set[Record] = set()
@@ -51,12 +55,15 @@ class Allocator(Zeroed):
         allocate: Callable[[int], Memory | None],
         limit: int | None,
         on_host: bool,
+        exact: bool = False,
     ) -> None:
+        """If it is `exact`, it neither rounds sizes nor reuses blocks."""
+        self._is_exact = exact
         self.limit = limit
         self.on_host = on_host
         self._scheduler = scheduler
         self._allocate = allocate
-        self._bins: dict[int, list[Block]] = {}  # By size, oldest first. Some are empty.
+        self._bins: dict[BinKey, list[Block]] = {}  # Oldest first. Some are empty.
         self._leaving: set[Block] = set()
         self._max_idle_bytes = _ALWAYS_CACHED_BYTES
         self._ceiling = max(2 * _ALWAYS_CACHED_BYTES, scheduler.backend.device.memory // 8)
@@ -66,14 +73,16 @@ class Allocator(Zeroed):
 
     def block_size(self, nbytes: int) -> int:
         """Rounds up by at most an eighth, so that similar sizes share blocks."""
-        if self.limit is not None:
+        if self.limit is not None or self._is_exact:
             return nbytes
         grain = _SMALLEST
         while grain < _COARSEST and grain * 16 <= nbytes:
             grain *= 2
         return (nbytes + grain - 1) & -grain
 
-    def take(self, size: int, stream: Progress | None) -> Block | None:
+    def take(
+        self, size: int, stream: Progress | None, image: ImageFormat | None = None
+    ) -> Block | None:
         """None if there is no room just now. `stream` will use it first, if that is known.
 
         The block never makes that stream, or any if it is unknown, wait for another.
@@ -83,7 +92,7 @@ class Allocator(Zeroed):
             stream = None
         elif len(scheduler.streams) == 1:
             stream = scheduler.default
-        blocks = self._bins.get(size)
+        blocks = self._bins.get(size if image is None else image)
         if blocks:
             position = len(blocks) - 1
             while position > 0 and len(blocks) - position <= len(scheduler.streams):
@@ -96,7 +105,7 @@ class Allocator(Zeroed):
             block = blocks[0]
             if not block.usage.holds_up(stream, is_many or self.on_host or self.limit is not None):
                 return self._leave_cache(blocks.pop(0))
-        return self._new_block(size)
+        return self._new_block(size, image)
 
     def _leave_cache(self, block: Block) -> Block:
         self._idle_bytes -= block.memory.nbytes
@@ -104,12 +113,13 @@ class Allocator(Zeroed):
         block.usage.start_anew()
         return block
 
-    def _new_block(self, size: int) -> Block | None:
-        if size > self._scheduler.backend.max_allocation:
+    def _new_block(self, size: int, image: ImageFormat | None) -> Block | None:
+        backend = self._scheduler.backend
+        if size > backend.max_allocation:
             return None
         if self.limit is not None and self.reserved + size > self.limit:
             return None
-        memory = self._allocate(size)
+        memory = self._allocate(size) if image is None else backend.allocate_image(image)
         if memory is None:
             return None
         self.reserved += size
@@ -117,21 +127,21 @@ class Allocator(Zeroed):
         in_use = self.reserved - self._idle_bytes - self.leaving
         self._max_idle_bytes = min(self._ceiling, max(self._max_idle_bytes, in_use))
         self._clock += 1
-        return Block(memory, self._clock)
+        return Block(memory, size if image is None else image, self._clock)
 
     def give_back(self, block: Block, cache: bool = True) -> None:
         block.orphaned = bool(block.exports)
         if block.orphaned or self._scheduler.root.ended is not None:  # It goes with the backend.
             return
         size = block.memory.nbytes
-        if not cache or size > self._max_idle_bytes:
+        if not cache or self._is_exact or size > self._max_idle_bytes:
             self._free_later(block)
             return
-        blocks = self._bins.get(size)
+        blocks = self._bins.get(block.key)
         if blocks is None:
             if len(self._bins) > 2 * self._idle_count + _SPARE_BINS:
                 self._sort_into_bins(self._idle())
-            blocks = self._bins[size] = []
+            blocks = self._bins[block.key] = []
         self._clock += 1
         block.freed_at = self._clock
         blocks.append(block)
@@ -155,9 +165,9 @@ class Allocator(Zeroed):
         return sorted(idle, key=operator.attrgetter("freed_at"))
 
     def _sort_into_bins(self, idle: list[Block]) -> None:
-        bins: dict[int, list[Block]] = {}
+        bins: dict[BinKey, list[Block]] = {}
         for block in idle:
-            bins.setdefault(block.memory.nbytes, []).append(block)
+            bins.setdefault(block.key, []).append(block)
         self._bins, self._idle_bytes, self._idle_count = bins, _total(idle), len(idle)
 
     def trim(self, nbytes: int = 0) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.backends import dlpack as capsules
-from saferes.backends.protocol import Module, Peer
+from saferes.backends.protocol import ArrayLayout, Module, Peer
 from saferes.backends.steps import Memory
 from saferes.errors import UnsupportedError
 from saferes.lifetime.record import PROCESS, Record, attach
@@ -162,11 +162,12 @@ class _Lease:
     """The base of an array. Unlike an array, it outlives every slice that is cut from it."""
 
     def __init__(self, region: Region) -> None:
+        extent = region.extent()
         self.__array_interface__ = {
             "version": 3,
-            "shape": (region.span_bytes,),
+            "shape": (extent.nbytes,),
             "typestr": "|u1",
-            "data": (region.address, False),
+            "data": (extent.address, False),
         }
 
 
@@ -175,7 +176,7 @@ def array_over(region: Region, on_host: bool, dtype: np.dtype[Any]) -> NDArray[A
         return np.empty(region.shape, dtype)
     lease = _Lease(region)
     hold(region, lease, on_host)
-    return np.asarray(lease).view(dtype).reshape(region.shape)
+    return np.ndarray(region.shape, dtype, np.asarray(lease), 0, region.strides)
 
 
 def device_array(region: Region) -> Any:
@@ -185,8 +186,8 @@ def device_array(region: Region) -> Any:
         raise NotExportable(f"{region.describe()} wraps read-only memory; copy() it first")
     lease = _Lease(region)
     peer = hold(region, lease)
-    dtype = region.element.dtype
-    array = region.state.backend.as_array(region.span(), region.shape, dtype, lease, peer)
+    layout = ArrayLayout(region.shape, region.element.dtype, region.strides, region.address)
+    array = region.state.backend.as_array(region.extent(), layout, lease, peer)
     hand_over(region)
     return array
 
@@ -213,6 +214,11 @@ def require_exportable(region: Region) -> tuple[int, int]:
 def dlpack(region: Region, max_version: tuple[int, int] | None) -> Any:
     """NumPy builds the capsule, since its deleter is safe on any thread and at shutdown."""
     device, dtype = require_exportable(region), region.element.dtype
+    if region.extent().address != region.address:  # PyTorch would end the process.
+        raise NotExportable(
+            f"{region.describe()} has a negative stride, which not all of DLPack's consumers "
+            "survive; copy() it first, or use as_array()"
+        )
     known = np.dtype(f"u{dtype.itemsize}") if dtype.name in capsules.SMALL_FLOAT_CODES else dtype
     array = array_over(region, False, known)  # Never to be read: the address is the device's.
     versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
@@ -237,7 +243,7 @@ def cuda_array_interface(region: Region) -> dict[str, Any]:
         "shape": region.shape,
         "typestr": dtype.str,
         "data": (region.address, region.read_only),
-        "strides": None,
+        "strides": region.strides,
         "stream": None,
     }
     return {**interface, "descr": dtype.descr} if dtype.names else interface

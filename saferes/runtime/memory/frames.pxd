@@ -43,7 +43,7 @@ cdef class FrameRecord(ScopeRecord):
     cdef public FrameRecord outer, inner
     cdef public bint is_open
     cdef SlabStack _slab_stack, _outer_stack
-    cdef long long _start_index, _start_offset, _start_used
+    cdef long long _start_index, _start_offset, _start_used, _used_apart
 
     @cython.locals(outer=FrameRecord)
     cpdef open(self, ArenaRecord arena, key, name)

@@ -8,8 +8,7 @@ from typing import Any
 from saferes.errors import ArgumentError, OutOfMemoryError
 from saferes.lifetime import sites
 from saferes.lifetime.record import Account, attach, dropped
-from saferes.lifetime.release import release_dropped
-from saferes.lifetime.stats import show_bytes
+from saferes.lifetime.release import abandon, release_dropped
 from saferes.runtime.memory import guards
 from saferes.runtime.memory.allocation import ScopeRecord
 from saferes.runtime.memory.allocator import Block
@@ -85,13 +84,13 @@ class ArenaRecord(Account):
         with self.state.lock:
             self.state.trimmers.pop(self, None)
             while self.kept:
-                self.slabs.drop(self.kept.popitem()[1])
+                self.slabs.drop_kept(self.kept.popitem()[1])
             self.slabs.trim()
 
     def forget_recording(self, recording: Recording) -> None:
         with self.state.lock:
             if (stack := self.kept.pop(recording, None)) is not None:
-                self.slabs.drop(stack)
+                self.slabs.drop_kept(stack)
 
 
 class FrameRecord(ScopeRecord):
@@ -111,6 +110,7 @@ class FrameRecord(ScopeRecord):
     _start_index: int
     _start_offset: int
     _start_used: int
+    _used_apart: int
 
     def open(self, arena: ArenaRecord, key: Hashable, name: str | None) -> None:
         self.set_up("frame")
@@ -148,19 +148,35 @@ class FrameRecord(ScopeRecord):
         elif not is_named:
             stream = None
         lines = self.arena.exporting_lines
-        if lines and step and self.recording is None and sites.caller() in lines:
+        is_apart = state.exact or region.image is not None
+        if step and (is_apart or (lines and self.recording is None and sites.caller() in lines)):
             self._give_own_block(region, step, margin, stream)
         elif not self._cut(region, step, margin, stream):
             self._grow_and_cut(region, step, margin, stream)
         region.nbytes = region.span_bytes
-        attach(region, self, name)
+        try:
+            attach(region, self, name)
+        except BaseException as error:
+            abandon(region, error)
+            region.dispose()
+            raise
         if margin:
             guards.surround(region, self.recording is not None)
 
     def _give_own_block(self, region: Any, step: int, margin: int, stream: Progress | None) -> None:
+        state, slabs, nbytes = self.state, self.arena.slabs, region.span_bytes + 2 * margin
         self._require_innermost()
-        region.block = block = take_block(self.state, self.state.device_memory, step, False, stream)
-        region.has_own_block = True
+        if state.exact and region.image is None:  # It counts as if it had been cut.
+            if slabs.limit is not None and slabs.used + step > slabs.limit:
+                raise out_of_memory(state, region.span_bytes, slabs.limit_reached())
+            with state.lock:
+                self._used_apart += step
+                slabs.add_used(step)
+        block = take_block(state, state.device_memory, nbytes, False, stream, region.image)
+        region.block, region.has_own_block = block, self.recording is None
+        if self.recording is not None:
+            with state.lock:
+                self.arena.kept[self.recording].apart.append(block)
         region.place(block.memory, block.memory.address + margin)
 
     def _cut(self, region: Region, step: int, margin: int, stream: Progress | None) -> bool:
@@ -254,9 +270,7 @@ class FrameRecord(ScopeRecord):
             if step > slabs.room():
                 slabs.trim()
             if step > slabs.room():
-                assert slabs.limit is not None
-                limit, in_use = show_bytes(slabs.limit), show_bytes(slabs.used)
-                raise _ArenaFull(f"the arena's limit is {limit}, and its frames use {in_use}")
+                raise _ArenaFull(slabs.limit_reached())
             wanted = max(stack.used // 2, 0 if following else stack.high * 5 // 4)
             size = slabs.padded(step, wanted)
             slab = spare.pop() if spare else self.state.device_memory.take(size, stack.stream)
@@ -277,6 +291,9 @@ class FrameRecord(ScopeRecord):
 
     def _leave_stack(self) -> None:
         slabs, stack = self.arena.slabs, self._slab_stack
+        if self._used_apart:
+            slabs.add_used(-self._used_apart)
+            self._used_apart = 0
         if stack is None:
             return
         if stack.frame is self:

@@ -35,7 +35,7 @@ class Guarded(NamedTuple):
 def margin(region: Region) -> int:
     """The size of each of its zones."""
     state = region.state
-    if not state.debug or not region.span_bytes:
+    if not state.has_guards or not region.span_bytes or region.image is not None:
         return 0
     is_for_others = state.recording() is None and state.capturing(state.default) is not None
     return 0 if is_for_others else max(1024, state.alignment)

@@ -2,6 +2,7 @@ cimport cython
 
 from saferes.backends.steps cimport Memory, Span
 from saferes.runtime.host.elements cimport ElementType
+from saferes.runtime.host.strides cimport bounds, dense_strides
 from saferes.runtime.memory.allocator cimport Allocator, Block
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.ordering.holding cimport HeldArray
@@ -12,10 +13,10 @@ cdef Memory NOWHERE
 
 
 cdef class Region(Ordered):
-    cdef public object kind, label, guarded, first
+    cdef public object kind, label, guarded, first, image
     cdef public SessionState state
     cdef public ElementType element
-    cdef public tuple shape
+    cdef public tuple shape, strides
     cdef public long long span_bytes
     cdef public Memory memory
     cdef public size_t address
@@ -26,7 +27,10 @@ cdef class Region(Ordered):
 
     cpdef set_up(self, SessionState state, kind, ElementType element, tuple shape)
     cpdef place(self, Memory memory, size_t address)
+    cpdef tuple byte_strides(self)
+    cpdef bint is_strided(self) except -1
     cpdef Span span(self)
+    cpdef Span extent(self)
     cpdef require_match(self, role, tuple shape, dtype)
     cpdef hand_on_usage(self)
 
@@ -50,8 +54,8 @@ cdef class Globals(Region):
 
 
 @cython.locals(view=View)
-cpdef View new_view(Region base, long long offset, ElementType element, tuple shape)
+cpdef View new_view(Region base, offset, ElementType element, tuple shape, tuple strides=*)
 
 cpdef Block take_block(
-    SessionState state, Allocator allocator, nbytes, bint exact, Progress stream
+    SessionState state, Allocator allocator, nbytes, bint exact, Progress stream, image=*
 )

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from saferes.backends.images import ImageFormat
 from saferes.backends.protocol import Module, Watched
 from saferes.backends.steps import NOWHERE, Memory, Span
 from saferes.errors import ArgumentError
 from saferes.lifetime import sites
 from saferes.lifetime.record import Record, hand_children_up
 from saferes.runtime.host.elements import ElementType
+from saferes.runtime.host.strides import Strides, bounds, dense_strides
 from saferes.runtime.memory.allocator import Allocator, Block
+from saferes.runtime.memory.image_boxes import box_in
 from saferes.runtime.memory.shortage import make_room
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.holding import HeldArray
@@ -29,8 +32,10 @@ class Region(Ordered):
     element: ElementType
     shape: tuple[int, ...]
     span_bytes: int  # `nbytes` is what it is charged, which for a view is nothing.
+    strides: Strides | None  # Only a view has any.
+    image: ImageFormat | None  # Of the whole. Addresses are then as if that lay at 0 in C order.
     memory: Memory
-    address: int
+    address: int  # Of its first element.
     read_only: bool
     label: str | None  # In place of the shape, for structs.
     first: Region | None  # Of a mirror that has moved: leak checks take the two for one.
@@ -55,8 +60,33 @@ class Region(Ordered):
     def place(self, memory: Memory, address: int) -> None:
         self.memory, self.address = memory, address
 
+    def byte_strides(self) -> Strides:
+        if self.strides is None:
+            return dense_strides(self.shape, self.element.itemsize)
+        return self.strides
+
+    def is_strided(self) -> bool:
+        """Whether it has no `span`, so that no one call of a driver can copy it."""
+        return self.strides is not None and self.image is None
+
     def span(self) -> Span:
+        if self.image is not None and self.span_bytes:
+            return box_in(self.memory, self.address, self.shape, self.byte_strides())
+        if self.strides is not None:
+            raise self.not_contiguous("this")
         return Span(self.memory, self.address, self.span_bytes)
+
+    def extent(self) -> Span:
+        """From its lowest byte to its highest."""
+        if self.strides is None:
+            return Span(self.memory, self.address, self.span_bytes)
+        low, high = bounds(self.shape, self.strides, self.element.itemsize)
+        return Span(self.memory, self.address + low, high - low)
+
+    def not_contiguous(self, what: str) -> ArgumentError:
+        return ArgumentError(
+            f"{self.describe()} is not contiguous, and {what} needs one that is; copy() gives that"
+        )
 
     def detail(self) -> str:
         return self.label or self.element.show(self.shape)
@@ -115,13 +145,20 @@ class View(Region):
         hand_children_up(self)
 
 
-def new_view(base: Region, offset: int, element: ElementType, shape: tuple[int, ...]) -> View:
+def new_view(
+    base: Region,
+    offset: int,
+    element: ElementType,
+    shape: tuple[int, ...],
+    strides: Strides | None = None,
+) -> View:
     view = View.__new__(View)
     view.set_up(base.state, "view", element, shape)
     view.whole = base.root()
     view.depth = base.depth + 1
     view.read_only = base.read_only
     view.home = base.home
+    view.image, view.strides = base.image, strides
     if view.span_bytes:
         view.place(base.memory, base.address + offset)
     return view
@@ -176,14 +213,19 @@ class Globals(Region):
 
 
 def take_block(
-    state: SessionState, allocator: Allocator, nbytes: int, exact: bool, stream: Progress | None
+    state: SessionState,
+    allocator: Allocator,
+    nbytes: int,
+    exact: bool,
+    stream: Progress | None,
+    image: ImageFormat | None = None,
 ) -> Block:
     """Waits, if that may make room. `stream` will use it first, if that is known."""
-    size = nbytes if exact else allocator.block_size(nbytes)
+    size = nbytes if exact or image is not None else allocator.block_size(nbytes)
     state.lock.enter()
     try:
         state.require_open()
-        block = allocator.take(size, stream)
+        block = allocator.take(size, stream, image)
     finally:
         state.lock.leave()
-    return make_room(state, allocator, nbytes) if block is None else block
+    return make_room(state, allocator, nbytes, image) if block is None else block

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 
+from saferes.backends.images import ImageFormat
 from saferes.errors import OutOfMemoryError
 from saferes.lifetime.ledger import records_below, summarize
 from saferes.lifetime.release import release
@@ -15,7 +16,9 @@ from saferes.runtime.ordering.usage import Ordered
 _LARGEST_HOLDERS = 5
 
 
-def make_room(state: SessionState, allocator: Allocator, nbytes: int) -> Block:
+def make_room(
+    state: SessionState, allocator: Allocator, nbytes: int, image: ImageFormat | None
+) -> Block:
     """Waits, and gives a block of exactly `nbytes`."""
     backend, limit = state.backend, allocator.limit
     if nbytes <= min(backend.max_allocation, nbytes if limit is None else limit):
@@ -23,7 +26,7 @@ def make_room(state: SessionState, allocator: Allocator, nbytes: int) -> Block:
             if last_resort:
                 gc.collect()
                 _finish_releases(state)
-            if (block := _take_after_trim(state, allocator, nbytes)) is not None:
+            if (block := _take_after_trim(state, allocator, nbytes, image)) is not None:
                 return block
     if allocator.on_host:
         raise out_of_memory(state, nbytes, "the host cannot lock that much memory", on_host=True)
@@ -35,13 +38,15 @@ def make_room(state: SessionState, allocator: Allocator, nbytes: int) -> Block:
     raise out_of_memory(state, nbytes, reason)
 
 
-def _take_after_trim(state: SessionState, allocator: Allocator, nbytes: int) -> Block | None:
+def _take_after_trim(
+    state: SessionState, allocator: Allocator, nbytes: int, image: ImageFormat | None
+) -> Block | None:
     """Other threads may fill the cache again during the wait, so it tries until it is sure."""
     while True:
         state.trim()
         with state.lock:
             state.require_open()
-            block = allocator.take(nbytes, None)
+            block = allocator.take(nbytes, None, image)
             if block is not None or allocator.limit is None or state.backend.lost:
                 return block
             if any(stream.is_captured() for stream in state.streams):  # No wait can free more.

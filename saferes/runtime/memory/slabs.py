@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from saferes.lifetime.record import Record
+from saferes.lifetime.stats import show_bytes
 from saferes.native.zeroed import Zeroed
 from saferes.runtime.memory.allocator import Block
 from saferes.runtime.memory.state import SessionState
@@ -26,6 +27,7 @@ class SlabStack(Zeroed):
 
     def __init__(self) -> None:
         self.slabs: list[Block] = []
+        self.apart: list[Block] = []  # For a graph: those of images and of exact buffers.
 
     def reserved(self) -> int:
         total = 0
@@ -68,6 +70,15 @@ class Slabs(Zeroed):
             stack.high = used
         if total > self.peak:
             self.peak = total
+
+    def add_used(self, nbytes: int) -> None:
+        """For memory that is in no slab."""
+        self.used += nbytes
+        self.peak = max(self.peak, self.used)
+
+    def limit_reached(self) -> str:
+        limit, in_use = show_bytes(self.limit or 0), show_bytes(self.used)
+        return f"the arena's limit is {limit}, and its frames use {in_use}"
 
     # Choosing a stack
 
@@ -163,6 +174,12 @@ class Slabs(Zeroed):
         """Give back the slabs from `start` on."""
         while len(stack.slabs) > start:
             self._give_back(stack.slabs.pop(), cache)
+
+    def drop_kept(self, stack: SlabStack) -> None:
+        """Its graph has gone."""
+        self.drop(stack)
+        while stack.apart:
+            self._state.device_memory.give_back(stack.apart.pop())
 
     def _give_back(self, slab: Block, cache: bool) -> None:
         self.reserved -= slab.memory.nbytes

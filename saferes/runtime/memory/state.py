@@ -19,16 +19,20 @@ from saferes.structs.ctype import Target
 class SessionState(Scheduler):
     session: Any  # What `resource.session` gives.
 
-    def __init__(self, backend: Backend, root: Record, limit: int | None, debug: bool) -> None:
+    def __init__(
+        self, backend: Backend, root: Record, limit: int | None, debug: bool, exact: bool
+    ) -> None:
         super().__init__(backend, root)
         self.debug = debug
+        self.exact = exact
+        self.has_guards = debug and not exact  # They would hide an overrun from the checkers.
         self.alignment = backend.alignment
         self.max_pattern = backend.max_pattern
         self.snapshot_limit = backend.snapshot_limit
         self.stages = backend.stages
         self.target = Target(backend.device.backend, backend.device.real_pointers)
         self.elements = ElementTypes(self.target)
-        self.device_memory = Allocator(self, backend.allocate, limit, on_host=False)
+        self.device_memory = Allocator(self, backend.allocate, limit, on_host=False, exact=exact)
         self.host_memory = Allocator(self, backend.allocate_pinned, None, on_host=True)
         self.trimmers: dict[Record, Callable[[], None]] = {}  # The arenas'.
         self.exports: OrderedDict[Any, None] = OrderedDict()
@@ -37,6 +41,7 @@ class SessionState(Scheduler):
         # Steps that use the driver's objects for too long to hold the session's lock.
         self.staging = Lock()  # Held while the host copies through a staging block.
         self.compiles: dict[object, Lock] = {}
+        self.copy_kernels: dict[int, Any] = {}  # See strided_copy.py.
         self.read_aside: list[object] = []  # See transfer.py.
 
     def busy_here(self) -> bool:

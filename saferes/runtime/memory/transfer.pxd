@@ -1,6 +1,6 @@
 cimport cython
 
-from saferes.backends.steps cimport HostCopy, Span
+from saferes.backends.steps cimport Span
 from saferes.native.raw_memory cimport address_of, bytes_at
 from saferes.native.signals cimport answer_signals
 from saferes.runtime.host.host_copy cimport host_copy

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from saferes.backends.steps import HostCopy, Span
+from saferes.backends.steps import Span
 from saferes.native.raw_memory import address_of, bytes_at
 from saferes.native.signals import answer_signals
 from saferes.runtime.host.host_copy import host_copy
@@ -38,7 +38,7 @@ def write(
     """`data` may change as soon as this returns."""
     if not span.nbytes:
         state.submit(stream, Operation([], [], uses), after)
-    elif span.nbytes <= state.snapshot_limit:
+    elif span.nbytes <= state.snapshot_limit and (type(span) is Span or not state.stages):
         snapshot = bytes_at(address_of(data), span.nbytes)
         operation = _direct(span, snapshot, True, [], uses)
         # Several streams often read what was uploaded, and must not wait for each other to do it.
@@ -79,7 +79,7 @@ def read(
 def _direct(
     span: Span, host: Any, upwards: bool, reads: list[Ordered], writes: list[Ordered]
 ) -> Operation:
-    operation = Operation([HostCopy(span, address_of(host), upwards)], reads, writes)
+    operation = Operation([span.copy_with_host(address_of(host), upwards)], reads, writes)
     operation.host, operation.host_bytes = host, span.nbytes
     return operation
 
@@ -98,7 +98,7 @@ def _read_aside(state: SessionState, span: Span, out: NDArray[Any], uses: list[O
             peer.before(stream.queue)
     state.wait_aside()
     state.read_aside.append(private)  # If Ctrl-C comes, the driver may write to it at any time.
-    stream.queue.read(span, address_of(private))
+    span.copy_with_host(address_of(private), False).run(stream.queue)
     state.wait_aside()
     state.read_aside.pop()
     host_copy(address_of(out), address_of(private), span.nbytes)
@@ -134,11 +134,11 @@ def _write_staged(
     while offset < span.nbytes:
         if len(ticks) == _CHUNKS_IN_FLIGHT:
             state.wait(stream, ticks.pop(0))
-        part = span.part(offset, min(_CHUNK, span.nbytes - offset))
+        part = span.chunk(offset, _CHUNK)
         block = take_block(state, state.host_memory, part.nbytes, False, None)
         try:
             _move(state, block.memory.address, source + offset, part.nbytes)
-            operation = Operation([HostCopy(part, block.memory.address, True)], [block], uses)
+            operation = Operation([part.copy_with_host(block.memory.address, True)], [block], uses)
             operation.marks, operation.host_bytes = True, part.nbytes
             ticks.append(state.submit(stream, operation, after))
         finally:
@@ -156,20 +156,21 @@ def _read_staged(
     after: Points,
 ) -> None:
     blocks: list[Block] = []
-    ticks: list[int] = []
+    chunks: list[tuple[int, int]] = []  # The tick and the size of each.
     queued = moved = 0
     try:
         while moved < span.nbytes:
-            while queued < span.nbytes and len(ticks) < _CHUNKS_IN_FLIGHT:
-                part = span.part(queued, min(_CHUNK, span.nbytes - queued))
+            while queued < span.nbytes and len(chunks) < _CHUNKS_IN_FLIGHT:
+                part = span.chunk(queued, _CHUNK)
                 block = take_block(state, state.host_memory, part.nbytes, False, None)
                 blocks.append(block)
-                operation = Operation([HostCopy(part, block.memory.address, False)], uses, [block])
+                step = part.copy_with_host(block.memory.address, False)
+                operation = Operation([step], uses, [block])
                 operation.marks = True
-                ticks.append(state.submit(stream, operation, after))
+                chunks.append((state.submit(stream, operation, after), part.nbytes))
                 queued += part.nbytes
-            state.wait(stream, ticks.pop(0))
-            block, nbytes = blocks[0], min(_CHUNK, span.nbytes - moved)
+            block, (tick, nbytes) = blocks[0], chunks.pop(0)
+            state.wait(stream, tick)
             _move(state, target + moved, block.memory.address, nbytes)
             _return_staging(state, blocks.pop(0))
             moved += nbytes

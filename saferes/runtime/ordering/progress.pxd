@@ -11,6 +11,7 @@ cdef long long _MAX_KEPT_BYTES
 @cython.final
 cdef class Progress(Zeroed):
     cdef public Queue queue
+    cdef public object owner
     cdef public long long tick
     cdef public long long marked, finished
     cdef public bint is_listed

@@ -8,6 +8,7 @@ Methods need the session's lock, unless they only read.
 from __future__ import annotations
 
 import collections
+from typing import Any
 
 from saferes.backends.steps import Marker, Queue
 from saferes.errors import UnsupportedError
@@ -28,7 +29,8 @@ class Progress(Zeroed):
     _kept_bytes: int
     _last_finished: Marker | None
 
-    def __init__(self, queue: Queue, depth: int) -> None:
+    def __init__(self, queue: Queue, depth: int, owner: Any) -> None:
+        self.owner = owner  # Its session's `Scheduler`.
         self.queue = queue
         self._window = depth // 4
         self._followed: dict[Progress, int] = {}  # How far it already waits for other streams.

@@ -15,6 +15,11 @@ cdef class Scheduler(StreamSet):
     cpdef bint run(self, Progress stream, Operation operation, list after) except -1
     cpdef Py_ssize_t submit(self, Progress stream, Operation operation, list after=*) except -1
     cdef Py_ssize_t _submit(self, Progress stream, Operation operation, list after) except -1
+    cpdef require_usable(self, Progress stream, Operation operation)
+
+    @cython.locals(theirs=Progress)
+    cdef list _follow_other_sessions(self, Progress stream, Operation operation, list after)
+
     cpdef Py_ssize_t enqueue(self, Progress stream, Operation operation, list after=*) except -1
 
     @cython.locals(

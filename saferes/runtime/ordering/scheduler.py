@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from saferes.backends.foreign import ForeignArray
 from saferes.backends.protocol import Backend, Peer
 from saferes.backends.steps import Queue
 from saferes.errors import DeviceError, UnsupportedError
 from saferes.lifetime.record import Record
+from saferes.native.lock import Lock
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.ordering.recording import Recording
@@ -59,15 +61,42 @@ class Scheduler(StreamSet):
     def _submit(self, stream: Progress, operation: Operation, after: Points) -> int:
         if tick := stream.must_wait_for():
             self.wait(stream, tick)
+        if after is not None:
+            after = self._follow_other_sessions(stream, operation, after)
         self.lock.enter()
         try:
-            operation.require_live()
-            self.require_open()
-            if stream.released_stream is not None:  # By another thread, a moment ago.
-                raise stream.released_stream.released_error()
+            self.require_usable(stream, operation)
             return self.enqueue(stream, operation, after)
         finally:
             self.lock.leave()
+
+    def require_usable(self, stream: Progress, operation: Operation) -> None:
+        operation.require_live()
+        self.require_open()
+        if stream.released_stream is not None:  # By another thread, a moment ago.
+            raise stream.released_stream.released_error()
+
+    def _follow_other_sessions(self, stream: Progress, operation: Operation, after: Any) -> Points:
+        """Gives this session's own points. The host waits for those that the device cannot."""
+        own = []
+        for theirs, tick in after:
+            other = theirs.owner
+            if other is self:
+                own.append((theirs, tick))
+            elif not self.backend.shares_work_with(other.backend):
+                other.wait(theirs, tick)
+            else:
+                first, second = self.locks_with(other)
+                with first, second:
+                    self.require_usable(stream, operation)
+                    self.enqueue(stream, Operation([], [], []), [(theirs, tick)])
+        return own
+
+    def locks_with(self, other: Scheduler) -> list[Lock]:
+        """In the one order in which every thread takes them."""
+        self.refuse_reentry()
+        other.refuse_reentry()
+        return sorted([self.lock, other.lock], key=id)
 
     def enqueue(self, stream: Progress, operation: Operation, after: Points = None) -> int:
         """`submit` under the lock, without its checks and its wait."""

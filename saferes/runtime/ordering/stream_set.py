@@ -74,7 +74,7 @@ class StreamSet(Tree):
         """It needs no lock. A guest is listed with its first operation."""
         stream: Progress | None = queue.progress
         if stream is None:
-            stream = queue.progress = Progress(queue, self.backend.queue_depth)
+            stream = queue.progress = Progress(queue, self.backend.queue_depth, self)
         return stream
 
     def _list(self, stream: Progress) -> None:

@@ -1,17 +1,10 @@
 cimport cython
 
-from saferes.lifetime.record cimport attach
 from saferes.native.holder cimport Holder
-from saferes.runtime.host.elements cimport ElementType, shape_of
+from saferes.runtime.host.elements cimport shape_of
 from saferes.runtime.host.indexing cimport select
-from saferes.runtime.memory.region cimport Region, new_view
-from saferes.runtime.resources cimport copies
-from saferes.runtime.resources.base cimport new_handle
+from saferes.runtime.memory.region cimport Region
+from saferes.runtime.resources.device_data cimport view_of
 
-cdef long long _MAX_KEPT_VIEWS
-
-@cython.locals(region=Region, offset=cython.longlong)
+@cython.locals(region=Region)
 cdef _part_of(Holder buffer, index)
-
-@cython.locals(region=Region, view=Holder)
-cpdef view_of(Holder base, long long offset, tuple shape, ElementType element)

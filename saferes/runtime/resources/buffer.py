@@ -2,136 +2,55 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
 from saferes.errors import ArgumentError
-from saferes.lifetime.record import attach
-from saferes.lifetime.release import abandon
-from saferes.runtime.host.elements import ElementType, shape_of
+from saferes.runtime.host.elements import shape_of, whole_numbers
 from saferes.runtime.host.indexing import select
+from saferes.runtime.host.strides import dense_strides
 from saferes.runtime.memory import exports
-from saferes.runtime.memory.allocation import scope_of
-from saferes.runtime.memory.region import Region, new_view
-from saferes.runtime.ordering.operation import ActionStep, Operation
-from saferes.runtime.resources import copies
-from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.runtime.resources.event import After, Event
-from saferes.runtime.resources.pinned import HostBuffer, Shaped
-from saferes.runtime.resources.stream import AnyStream, progress_of
+from saferes.runtime.resources.device_data import DeviceData, view_of
+from saferes.runtime.resources.event import After
+from saferes.runtime.resources.stream import AnyStream
 from saferes.structs import DeviceArray
 from saferes.structs.pytorch import TorchDType
 
 T = TypeVar("T", bound=np.generic, default=Any)
 U = TypeVar("U", bound=np.generic)
+AxisIndex = slice | SupportsIndex | EllipsisType | None
 
-_MAX_KEPT_VIEWS = 32
 
-
-class Buffer(Shaped, DeviceArray[T]):
-    """An array on the device, in C order and native byte order."""
+class Buffer(DeviceData[T], DeviceArray[T]):
+    """An array on the device, in native byte order. Only a view can be other than contiguous."""
 
     _exported = False
 
     @property
-    def dtype(self) -> np.dtype[T]:
-        return self._record.element.dtype
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as in NumPy."""
+        return self._record.byte_strides()
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether it is in C order without gaps, as a kernel's pointer expects."""
+        return self._record.strides is None
 
     @property
     def _address(self) -> int:
         return self._record.address
 
-    @overload
-    def upload(
-        self,
-        host: ArrayLike | HostBuffer[T],
-        *,
-        stream: AnyStream = None,
-        after: After = None,
-        wait: Literal[True] = True,
-    ) -> None: ...
-    @overload
-    def upload(
-        self,
-        host: HostBuffer[T],
-        *,
-        stream: AnyStream = None,
-        after: After = None,
-        wait: Literal[False],
-    ) -> Event: ...
-    def upload(
-        self, host: Any, *, stream: AnyStream = None, after: After = None, wait: bool = True
-    ) -> Event | None:
-        """Copy `host` in. It may change once this returns, or once the event is done."""
-        return copies.upload(self._record, host, stream, after, wait)
-
-    @overload
-    def download(
-        self,
-        out: NDArray[T] | HostBuffer[T] | None = None,
-        *,
-        stream: AnyStream = None,
-        after: After = None,
-        wait: Literal[True] = True,
-    ) -> NDArray[T]: ...
-    @overload
-    def download(
-        self,
-        out: HostBuffer[T],
-        *,
-        stream: AnyStream = None,
-        after: After = None,
-        wait: Literal[False],
-    ) -> Event: ...
-    def download(
-        self,
-        out: Any = None,
-        *,
-        stream: AnyStream = None,
-        after: After = None,
-        wait: bool = True,
-    ) -> Any:
-        """The finished data, in `out` or in a new array. With `wait=False`, an event for it."""
-        return copies.download(self._record, out, stream, after, wait)
-
-    def copy_from(
-        self, buffer: Buffer[T], *, stream: AnyStream = None, after: After = None
-    ) -> None:
-        """Copy on the device. The two may overlap."""
-        if not isinstance(buffer, Buffer):
-            raise ArgumentError(
-                f"copy_from() takes a Buffer, not {type(buffer).__name__}; upload() takes host data"
-            )
-        copies.copy(self._record, buffer._record, stream, after)
-
-    def fill(self, value: Any, *, stream: AnyStream = None, after: After = None) -> None:
-        """Set every element to `value`, or every row to a `value` of the rows' shape."""
-        copies.fill(self._record, value, stream, after)
-
     def copy(
         self, *, stream: AnyStream = None, after: After = None, name: str | None = None
     ) -> Buffer[T]:
-        """A new buffer of the same scope, with the same contents."""
-        record = self._record
-        record.require_live()
-        scope = scope_of(record)
-        region = scope.new_region()
-        region.set_up(scope.state, "buffer", record.element, record.shape)
-        scope.provide(
-            region, name, progress_of(scope.state, stream, record.home), stream is not None
-        )
-        try:
-            twin: Buffer[T] = new_handle(Buffer, region, not scope.keeps_dropped)
-            copies.copy(region, record, stream, after)
-        except BaseException as error:
-            abandon(region, error)
-            raise
+        """A new, contiguous buffer of the same scope, with the same contents."""
+        twin: Buffer[T] = self._copy_as(Buffer, None, stream, after, name)
         return twin
 
     def item(self, *, stream: AnyStream = None, after: After = None) -> Any:
@@ -147,17 +66,21 @@ class Buffer(Shaped, DeviceArray[T]):
         """The same memory as a CuPy array on CUDA, or a `pyopencl.array.Array` on OpenCL."""
         return exports.device_array(self._record)
 
-    def __getitem__(self, index: slice | int | tuple[slice | int, ...]) -> Buffer[T]:
-        """A view of a contiguous part: `b[2:6]`, `b[3]`, `b[3, 2:6]`."""
-        return _part_of(self, index)
+    def __getitem__(self, index: AxisIndex | tuple[AxisIndex, ...]) -> Buffer[T]:
+        """A view, as in NumPy: `b[2:6]`, `b[:, 3]`, `b[1:-1, ::2]`."""
+        view: Buffer[T] = _part_of(self, index)
+        return view
 
-    if not TYPE_CHECKING:
-
-        def __setitem__(self, index, value):
-            raise ArgumentError(
-                f"{self._record.describe()} takes no assignment; "
-                "call upload(), fill() or copy_from() on buffer[index]"
-            )
+    def transpose(self, *axes: SupportsIndex | Sequence[SupportsIndex]) -> Buffer[T]:
+        """A view with its axes in this order, or else reversed."""
+        record, usual = self._record, list(range(self.ndim))
+        given = whole_numbers(axes[0] if len(axes) == 1 else axes) if axes else usual[::-1]
+        order = [axis + self.ndim if axis < 0 else axis for axis in given or ()]
+        if sorted(order) != usual:
+            raise ArgumentError(f"transpose() takes each of the axes {usual} once, not {axes}")
+        shape, strides = (tuple([each[n] for n in order]) for each in (self.shape, self.strides))
+        view: Buffer[T] = view_of(Buffer, self, 0, record.element, shape, strides)
+        return view
 
     def reshape(self, *shape: Any) -> Buffer[T]:
         """A view with another shape. One length may be -1."""
@@ -166,7 +89,10 @@ class Buffer(Shaped, DeviceArray[T]):
             sizes = tuple([size // known if n == -1 else n for n in sizes])
         if -1 in sizes or math.prod(sizes) != size:
             raise ArgumentError(f"{self._record.describe()} cannot have the shape {shape}")
-        return view_of(self, 0, sizes, self._record.element)
+        if not self.contiguous:
+            raise self._record.not_contiguous("reshape()")
+        view: Buffer[T] = view_of(Buffer, self, 0, self._record.element, sizes, None)
+        return view
 
     @overload
     def view(self, dtype: type[U] | np.dtype[U]) -> Buffer[U]: ...
@@ -176,25 +102,23 @@ class Buffer(Shaped, DeviceArray[T]):
         """A view of the same bytes as another dtype. The last axis changes, as in NumPy."""
         record = self._record
         element = record.state.elements.get(dtype)
-        size, shape = element.whole_size, self.shape
+        size, shape, strides = element.whole_size, self.shape, record.strides
         if size != self.dtype.itemsize:
             row = shape[-1] * self.dtype.itemsize if shape else 1
             if not shape or not size or row % size:
                 raise ArgumentError(
                     f"the last axis of {record.describe()} is not a whole number of {element.dtype}"
                 )
-            shape = (*shape[:-1], row // size)
-        if record.address % element.dtype.alignment:
+            if strides is not None and shape[-1] > 1 and strides[-1] != self.dtype.itemsize:
+                raise record.not_contiguous("a dtype of another size")
+            shape, strides = (*shape[:-1], row // size), strides and (*strides[:-1], size)
+        if math.gcd(record.address, *strides or ()) % element.dtype.alignment:
             raise ArgumentError(
                 f"{record.describe()} does not start where {element.dtype} is aligned"
             )
-        return view_of(self, 0, shape + element.inner, element)
-
-    @contextlib.contextmanager
-    def native(self, *, stream: AnyStream = None) -> Iterator[Any]:
-        """Lend a `pyopencl.Buffer` or a `CUdeviceptr`, for work that is queued on `stream`."""
-        with lend(self._record, stream) as raw:
-            yield raw
+        strides = strides and strides + dense_strides(element.inner, element.itemsize)
+        view: Buffer[Any] = view_of(Buffer, self, 0, element, shape + element.inner, strides)
+        return view
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return exports.require_exportable(self._record)
@@ -220,53 +144,13 @@ class Buffer(Shaped, DeviceArray[T]):
             self._exported = True
         return exports.cuda_array_interface(self._record)
 
-    def __array__(self, *arguments: object, **options: object) -> NoReturn:
-        raise ArgumentError(f"{self._record.describe()} is on the device; use .download()")
-
-    def __iter__(self) -> NoReturn:
-        self.__array__()
-
-
-@contextlib.contextmanager
-def lend(region: Region, stream: AnyStream) -> Iterator[Any]:
-    state = region.state
-    if state.recording() is not None:
-        state.refuse_while_recording("native()")
-    progress = progress_of(state, stream, None)
-    # Without a stream, raw CUDA calls will most likely use the context's default one.
-    others = state.backend.consumers if stream is None else None
-    if state.capturing(progress) is not None:
-        others = None
-    out = Operation([ActionStep(others.after)] if others else [], [], [region])
-    is_captured = state.run(progress, out, None)
-    with contextlib.ExitStack() as lending:
-        with state.lock:
-            region.require_live()
-            raw = lending.enter_context(state.backend.lend(region.span()))
-        try:
-            yield raw
-        finally:
-            back = Operation([ActionStep(others.before)] if others else [], [], [region])
-            with state.lock:
-                is_open = progress.is_listed or progress.queue.is_guest
-                if is_open and not (is_captured or state.closed or state.backend.lost):
-                    state.enqueue(progress, back)
+    @property
+    def T(self) -> Buffer[T]:  # It comes last, since it hides the type variable.
+        """The transposed view."""
+        return self.transpose()
 
 
-def _part_of(buffer: Buffer[Any], index: Any) -> Buffer[Any]:
+def _part_of(buffer: Buffer[Any], index: Any) -> Any:
     region = buffer._record
-    offset, shape = select(index, region.shape, region)
-    return view_of(buffer, offset * region.element.itemsize, shape, region.element)
-
-
-def view_of(
-    base: SessionResource, offset: int, shape: tuple[int, ...], element: ElementType
-) -> Buffer[Any]:
-    region: Any = base._record
-    region.state.tidy()
-    record = new_view(region, offset, element, shape)
-    attach(record, region)
-    view: Buffer[Any] = new_handle(Buffer, record, True)
-    # `x = x[1:]` in a loop must build no long chain. A view that goes hands its own views up.
-    view._parent = base if region.depth <= _MAX_KEPT_VIEWS else base._parent
-    return view
+    offset, shape, strides = select(index, region.shape, region.byte_strides(), region)
+    return view_of(Buffer, buffer, offset, region.element, shape, strides)

@@ -13,13 +13,14 @@ from typing_extensions import TypeVar
 from saferes.backends.steps import Span
 from saferes.errors import ArgumentError, UnsupportedError
 from saferes.lifetime.record import attach
-from saferes.runtime.host.indexing import select
+from saferes.runtime.host.indexing import refusal, select
 from saferes.runtime.memory import guards, transfer
 from saferes.runtime.memory.allocation import ScopeRecord
 from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.runtime.resources.buffer import Buffer, lend, view_of
+from saferes.runtime.resources.buffer import Buffer
+from saferes.runtime.resources.device_data import lend, view_of
 from saferes.runtime.resources.event import After, points_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.structs import Packed, StructImage
@@ -72,7 +73,9 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
         record.require_live()
         if image.count is None:
             raise ArgumentError(f"{record.describe()} is no list, so it takes no index")
-        first, shape = select(index, (image.count,), record)
+        first, shape, steps = select(index, (image.count,), (1,), record)
+        if steps not in ((), (1,)):
+            raise refusal(record, index, "a part of a list must be contiguous, with a step of 1")
         count, size = shape[0] if shape else None, image.struct.size
         start, nbytes = image.start + first * size, size * (1 if count is None else count)
         if image.has_pointers and not record.state.target.real_pointers:
@@ -125,7 +128,10 @@ class DeviceStruct(SessionResource, UploadedStruct, Generic[S]):
         offset, shape, dtype = self._image.locate(path, read, record.address)
         if offset < self._image.struct.size:
             self._pristine_root = None
-        return view_of(whole, offset, tuple(shape), state.elements.get(dtype))
+        view: Buffer[Any] = view_of(
+            Buffer, whole, offset, state.elements.get(dtype), tuple(shape), None
+        )
+        return view
 
     @contextlib.contextmanager
     def native(self, *, stream: AnyStream = None) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from saferes.runtime.memory.allocation cimport ScopeRecord
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.ordering.operation cimport Operation
 from saferes.runtime.ordering.progress cimport Progress
-from saferes.runtime.resources.base cimport new_handle, require_in
+from saferes.runtime.resources.base cimport new_handle
 from saferes.runtime.resources.stream cimport progress_of
 
 

@@ -17,7 +17,7 @@ from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.ordering.waiting import nap
-from saferes.runtime.resources.base import SessionResource, new_handle, require_in
+from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.runtime.resources.stream import AnyStream, progress_of
 
 _SHORTEST_NAP = 1e-4
@@ -101,7 +101,7 @@ def event_now(owner: ScopeRecord, stream: AnyStream, name: str | None) -> Event:
 
 
 def points_of(state: SessionState, after: After) -> Points:
-    """The `after=` of an operation."""
+    """The `after=` of an operation. Its events may be another session's."""
     if after is None:
         return None
     points = []
@@ -112,7 +112,7 @@ def points_of(state: SessionState, after: After) -> Points:
                 "none, so make one with s.event(stream)"
             )
         record = event._record
-        require_in(record, state)
+        record.require_live()
         points.append((record.stream, record.tick))
     if points:
         state.refuse_while_recording("after=")

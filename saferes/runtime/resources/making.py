@@ -1,4 +1,4 @@
-"""New buffers and structs, in a scope or a frame."""
+"""New buffers, images and structs, in a scope or a frame."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
+from saferes.backends.images import Pixel
 from saferes.errors import ArgumentError
+from saferes.lifetime.owner import whole_number
 from saferes.lifetime.release import abandon
 from saferes.runtime.host.arrays import as_array, element_bytes, listed
-from saferes.runtime.host.elements import ElementType, shape_of
+from saferes.runtime.host.elements import ElementType, shape_of, whole_numbers
 from saferes.runtime.memory import transfer
 from saferes.runtime.memory.allocation import Allocation, ScopeRecord
 from saferes.runtime.memory.region import Region
@@ -18,14 +20,19 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.base import new_handle, require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.copies import copy_pinned, fill_with
+from saferes.runtime.resources.device_data import DeviceData
 from saferes.runtime.resources.device_struct import DeviceStruct, new_block, write_struct
 from saferes.runtime.resources.event import After, points_of
+from saferes.runtime.resources.image import Image
+from saferes.runtime.resources.image_formats import checked_format
 from saferes.runtime.resources.pinned import HostBuffer
 from saferes.runtime.resources.reach import Loans, reached_by
 from saferes.runtime.resources.stream import AnyStream, progress_of
 
 ZERO_BYTES = object()  # A value for `full`.
 _ndarray = np.ndarray
+_TRUTHS = (bool, np.bool_)
+_SHAPES = (int, np.integer, tuple, list)
 
 
 def _described(scope: ScopeRecord, element: ElementType, shape: tuple[int, ...]) -> Region:
@@ -95,16 +102,58 @@ def upload(
             return _upload_structs(scope, value, cls, lengths, progress, is_named, points, name)
     region, source = _read_source(scope, value, dtype, lengths)
     scope.provide(region, name, progress, stream is not None)
+    return _holding(Buffer, region, source, not scope.keeps_dropped, progress, points)
+
+
+def _holding(
+    cls: Any, region: Region, source: Any, drops: bool, stream: Progress, after: Points
+) -> Any:
+    """The handle of a new region, with `source` on its way there."""
     try:
-        made: Any = new_handle(Buffer, region, not scope.keeps_dropped)
+        made = new_handle(cls, region, drops)
         if type(source) is HostBuffer:
-            copy_pinned(region, source, True, progress, points, True)
-        else:
-            transfer.write(state, progress, region.span(), source, [region], points)
+            copy_pinned(region, source, True, stream, after, True)
+        elif source is not None:
+            transfer.write(region.state, stream, region.span(), source, [region], after)
     except BaseException as error:
         abandon(region, error)
         raise
     return made
+
+
+def image(
+    scope: ScopeRecord,
+    value: Any,
+    dtype: Any,
+    channels: Any,
+    normalized: Any,
+    stream: AnyStream,
+    after: After,
+    name: str | None,
+) -> Any:
+    state, source = scope.state, None
+    scope.require_live()
+    channels = whole_number("channels", channels)
+    if not isinstance(normalized, _TRUTHS):
+        raise ArgumentError(f"normalized= is True or False, not {normalized!r}")
+    progress, points = progress_of(state, stream, scope.home), points_of(state, after)
+    if isinstance(value, DeviceData):
+        raise ArgumentError(
+            f"{value._record.describe()} is on the device; make s.image(shape, dtype), "
+            "and copy_from() it"
+        )
+    if isinstance(value, _SHAPES) and whole_numbers(value) is not None:
+        element = state.elements.get(dtype)
+        region = _described(scope, element, _shape_with(value, element))
+    else:
+        state.refuse_while_recording("an upload")
+        region, source = _read_source(scope, listed(value), dtype, None)
+    if channels == 1 and region.element.inner:  # Of a vector type.
+        channels = region.element.inner[-1]
+    pixel = Pixel(region.element.dtype, channels, bool(normalized))
+    region.kind, region.image = "image", checked_format(state, region.shape, pixel)
+    scope.provide(region, name, progress, stream is not None)
+    return _holding(Image, region, source, not scope.keeps_dropped, progress, points)
 
 
 def _upload_structs(

@@ -23,9 +23,9 @@ from saferes.runtime.memory.allocation import ScopeRecord, scope_of
 from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Points, Progress
-from saferes.runtime.resources.copies import spare_with, write_parts
 from saferes.runtime.resources.device_struct import DeviceStruct, new_block
 from saferes.runtime.resources.event import After, points_of
+from saferes.runtime.resources.patches import spare_with, write_parts
 from saferes.runtime.resources.reach import Loans, reached_by, regions_of
 from saferes.runtime.resources.stream import AnyStream, progress_of
 from saferes.structs.block import Bytes

@@ -32,7 +32,7 @@ class Loans:
 
     def setting(self, *, has_block: bool = True) -> Setting:
         state = self.state
-        gap = guards.ARRAY_ZONE if state.debug and has_block else 0
+        gap = guards.ARRAY_ZONE if state.has_guards and has_block else 0
         return Setting(state.target, gap, self.wrap, self._buffer_at)
 
     def wrap(self, array: object) -> Buffer[Any]:

@@ -131,7 +131,7 @@ def new_arena(
         with state.lock:
             attach(record, owner, name)
             state.trimmers[record] = record.slabs.trim
-        if capacity:
+        if capacity and not state.exact:
             slab = take_block(state, state.device_memory, capacity, True, None)
             with state.lock:
                 record.slabs.start_with(slab)

@@ -25,6 +25,7 @@ from saferes.runtime.resources.base import new_handle
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.runtime.resources.event import After, Event, event_now
+from saferes.runtime.resources.image import Image
 from saferes.runtime.resources.mirror import Mirror, new_mirror
 from saferes.runtime.resources.param import Param, new_param
 from saferes.runtime.resources.pinned import HostBuffer
@@ -51,6 +52,11 @@ class Placement(TypedDict, total=False):
     stream: AnyStream
     after: After
     name: str | None
+
+
+class ImageOptions(Placement, total=False):
+    channels: int
+    normalized: bool
 
 
 class Scope(Owner):
@@ -215,6 +221,39 @@ class Scope(Owner):
     ) -> Any:
         """Upload structs and keep the host objects, for `push` and `pull` of single ones."""
         return new_mirror(self._record, value, dtype, stream, after, name)
+
+    @overload
+    def image(
+        self, value: NDArray[T] | HostBuffer[T], dtype: None = None, **options: Unpack[ImageOptions]
+    ) -> Image[T]: ...
+    @overload
+    def image(
+        self, value: Shape | ArrayLike, dtype: Typed[T], **options: Unpack[ImageOptions]
+    ) -> Image[T]: ...
+    @overload
+    def image(
+        self,
+        value: Shape | ArrayLike,
+        dtype: Untyped | None = None,
+        **options: Unpack[ImageOptions],
+    ) -> Image[Any]: ...
+    def image(
+        self,
+        value: Any,
+        dtype: Any = None,
+        *,
+        channels: int = 1,
+        normalized: bool = False,
+        stream: AnyStream = None,
+        after: After = None,
+        name: str | None = None,
+    ) -> Any:
+        """An image with the data of an array, or of a shape and with unspecified contents.
+
+        With several `channels`, those are the last axis. With `normalized`, kernels see integers
+        of 8 or 16 bits as floats.
+        """
+        return making.image(self._record, value, dtype, channels, normalized, stream, after, name)
 
     @overload
     def pinned(

@@ -93,20 +93,24 @@ def session(
     memory_limit: int | None = None,
     debug: bool = False,
     name: str | None = None,
+    exact: bool = False,
 ) -> Session:
     """Open a session: on CUDA if there is such a device, else on OpenCL.
 
     `device` is a `Device`, an index into `devices()`, part of a name, a backend or a kind.
-    `SAFERES_DEVICE`, `SAFERES_BACKEND` and `SAFERES_DEBUG` give the defaults. `borrow` is someone
-    else's context, queue or stream, which is never destroyed. `memory_limit` is in bytes. `debug`
-    adds guard zones and poison, keeps whole stacks, and waits after every launch.
+    `borrow` is someone else's context, queue or stream, which is never destroyed. `memory_limit`
+    is in bytes. `debug` adds guard zones and poison, keeps whole stacks, and waits after every
+    launch. `exact` gives each buffer an allocation of just its size, for compute-sanitizer and
+    Oclgrind. `SAFERES_DEVICE`, `SAFERES_BACKEND`, `SAFERES_DEBUG` and `SAFERES_EXACT` give the
+    defaults.
     """
     if memory_limit is not None:
         memory_limit = whole_number("memory_limit", memory_limit)
     debug = bool(debug) or switches.is_on("SAFERES_DEBUG")
+    exact = bool(exact) or switches.is_on("SAFERES_EXACT")
     release_awaited()
     record = SessionRecord("session")
-    state = SessionState(find_backend(device, backend, borrow), record, memory_limit, debug)
+    state = SessionState(find_backend(device, backend, borrow), record, memory_limit, debug, exact)
     record.tree = record.state = state
     record.script = reruns.script_stack()
     reruns.warn_of_rerun(record.script, _scripts_with_session_on(state.backend.device))
@@ -119,7 +123,7 @@ def session(
         attach(_Closer(state), record)
         attach(stream, record, "default stream")
         with state.lock:
-            stream.progress = state.add_stream(state.backend.open())
+            stream.progress = state.add_stream(state.backend.open(exact))
     except BaseException as error:
         abandon(record, error)
         raise

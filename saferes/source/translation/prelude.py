@@ -15,7 +15,7 @@ typedef unsigned short ushort;
 typedef unsigned int uint, cl_mem_fence_flags;
 typedef unsigned long ulong, uintptr_t;
 typedef long ptrdiff_t, intptr_t;
-struct saferes_sizes { ulong x, y, z, dimensions; };
+struct saferes_sizes { ulong x, y, z, dimensions; struct { ulong x, y, z; } offset; };
 extern __shared__ __align__(32) char saferes_local_memory[];
 template <class V> inline ulong saferes_axis(const V &v, uint d, ulong beyond) {
   return d == 0 ? v.x : d == 1 ? v.y : d == 2 ? v.z : beyond;

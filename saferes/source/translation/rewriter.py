@@ -43,7 +43,7 @@ _FOREIGN_TYPE = re.compile(
     rf"(?:{'|'.join(ELEMENTS)})(?:8|16)|half(?:2|3|4|8|16)?|image\dd\w*_t|sampler_t|event_t"
 )
 _BEFORE_EXPRESSION = frozenset({"return", "else", "do", "case"})
-_NEED_SIZES = ("get_global_size", "get_work_dim")
+_NEED_SIZES = ("get_global_id", "get_global_offset", "get_global_size", "get_work_dim")
 _SIZES = "saferes_global_size"
 _ENDS_ASSIGNMENT = CLOSING | {",", ";"}
 _ENDS_SHIFT = _ENDS_ASSIGNMENT | {"<<", ">>", "<", ">", "<=", ">=", "==", "!=", "^", "|", "?", ":"}

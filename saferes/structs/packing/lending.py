@@ -42,6 +42,8 @@ class Lender(Pointee):
             raise values.expected(f"a gpu.DeviceStruct of {name}, such as upload() gives", value)
         else:
             memory = _wrapped(plan, value)
+            if isinstance(memory, kinds.DeviceArray) and not memory.contiguous:
+                raise values.BadValueError("the view is not contiguous. Give view.copy().")
             if self.array:
                 _require_buffer(self.array.item, memory, self.dialect)
         plan.add_lent(lent_from(value, memory, memory._address), _bytes_in(memory) // self.size)

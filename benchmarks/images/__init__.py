@@ -1,0 +1,1 @@
+"""Images and strided views, against the raw bindings and CuPy."""

@@ -1,0 +1,170 @@
+"""The kernel that copies between any two strided layouts, in one launch.
+
+Drivers copy only rectangles, slowly if the rows are short, and never backwards or transposed.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from saferes.backends.protocol import Function
+from saferes.backends.steps import Launch
+from saferes.runtime.host.strides import Strides
+from saferes.runtime.memory.code import CodeRecord
+from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.state import SessionState
+from saferes.runtime.ordering.operation import Operation
+from saferes.source.signature import Request
+
+# A row is the first axis, in words. Four loads go before their stores, to hide their latency.
+_SOURCE = """
+typedef struct { long length, to, from; } Axis;
+typedef struct { long word, rows, rows_each; Axis axes[AXES]; } Layout;
+
+#define AT(type, row, step, k) (*(__global type *)(row + (i + k * width) * step))
+#define COPY_ROW(type) { \\
+    for (; i + 3 * width < x.length; i += 4 * width) { \\
+        type a = AT(type, from, x.from, 0), b = AT(type, from, x.from, 1); \\
+        type c = AT(type, from, x.from, 2), d = AT(type, from, x.from, 3); \\
+        AT(type, to, x.to, 0) = a; AT(type, to, x.to, 1) = b; \\
+        AT(type, to, x.to, 2) = c; AT(type, to, x.to, 3) = d; \\
+    } \\
+    for (; i < x.length; i += width) AT(type, to, x.to, 0) = AT(type, from, x.from, 0); \\
+}
+
+__kernel void saferes_strided_copy(
+    __global char *target, long to_first, __global char *source, long from_first, Layout layout
+) {
+    long row = get_global_id(1) * layout.rows_each, width = get_global_size(0);
+    Axis x = layout.axes[0];
+    for (long end = min(layout.rows, row + layout.rows_each); row < end; row++) {
+        __global char *to = target + to_first, *from = source + from_first;
+        long rest = row, i = get_global_id(0);
+        #pragma unroll
+        for (int axis = 1; axis < AXES; axis++) {
+            Axis y = layout.axes[axis];
+            long above = rest < y.length ? 0 : rest / y.length, at = rest - above * y.length;
+            to += at * y.to, from += at * y.from, rest = above;
+        }
+        if (layout.word == 16) COPY_ROW(uint4)
+        else if (layout.word == 8) COPY_ROW(uint2)
+        else if (layout.word == 4) COPY_ROW(uint)
+        else if (layout.word == 2) COPY_ROW(ushort)
+        else COPY_ROW(uchar)
+    }
+}
+"""
+_WIDEST_WORD = 16
+_AXES_AT_A_TIME = 4  # The kernel is compiled once for each multiple that a session needs.
+_GPU_BLOCK = 256
+_MAX_BLOCKS_DOWN = 65535
+
+
+class _CopyPlan(NamedTuple):
+    axes: int
+    layout: bytes
+    threads: tuple[int, int]
+    block: tuple[int, int]
+
+
+class _CopyKernel(CodeRecord):
+    """It lasts as long as its session."""
+
+    function: Function
+
+    def __init__(self, state: SessionState, axes: int) -> None:
+        super().__init__(state)
+        request = Request(_SOURCE, "opencl", "<strided copy>", options=(f"-DAXES={axes}",))
+        self.build(partial(state.backend.compile, request), state.root, None)
+        self.with_compiler(self._find_function)
+
+    def _find_function(self) -> None:
+        self.require_live()
+        assert self.module is not None
+        self.function = self.module.function("saferes_strided_copy")
+
+
+def add_strided_copy(
+    operation: Operation,
+    shape: tuple[int, ...],
+    target: Region,
+    to: Strides,
+    source: Region,
+    origin: Strides,
+) -> None:
+    """Copy the elements of `shape`, by these strides. It may compile, so no lock is held."""
+    state, misalignment = target.state, (target.address | source.address) % _WIDEST_WORD
+    device = state.backend.device
+    cores = 0 if device.kind == "gpu" else max(1, device.compute_units)
+    plan = _plan(shape, to, origin, target.element.itemsize, misalignment, cores, device.max_block)
+    kernel = state.copy_kernels.get(plan.axes)
+    if kernel is None:
+        kernel = state.copy_kernels.setdefault(plan.axes, _CopyKernel(state, plan.axes))
+    launch = kernel.function.new_launch()
+    _set_start(launch, 0, target)
+    _set_start(launch, 2, source)
+    launch.set_bytes(4, plan.layout)
+    launch.threads.axes = launch.block.axes = 2
+    launch.threads.z = launch.block.z = 1
+    launch.threads.x, launch.threads.y = plan.threads
+    launch.block.x, launch.block.y = plan.block
+    launch.shape_grid(False, None)
+    operation.steps.append(launch)
+    operation.code = kernel.globals
+
+
+def _set_start(launch: Launch, index: int, region: Region) -> None:
+    """As the whole allocation and an offset, since a buffer object cannot start just anywhere."""
+    memory = region.memory
+    launch.set_place(index, memory, memory.address, memory.nbytes)
+    launch.set_bytes(index + 1, (region.address - memory.address).to_bytes(8, "little"))
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    shape: tuple[int, ...],
+    to: Strides,
+    origin: Strides,
+    itemsize: int,
+    misalignment: int,
+    cores: int,
+    max_block: int,
+) -> _CopyPlan:
+    """`cores` is 0 for a GPU."""
+    (run, _, _), *outer = _merged(shape, to, origin, itemsize)
+    word = math.gcd(_WIDEST_WORD, misalignment, run, *[n for axis in outer for n in axis[1:]])
+    axes = outer if run == word and outer else [(run // word, word, word), *outer]
+    length, rows = axes[0][0], math.prod([axis[0] for axis in axes[1:]])
+    if cores:  # Each work-item takes whole rows.
+        block, across, most_down = (1, 1), 1, cores
+    else:
+        room, across = min(_GPU_BLOCK, max_block), _how_many(length, 4)
+        width = min(room, 1 << (across - 1).bit_length())
+        block, most_down = (width, room // width), _MAX_BLOCKS_DOWN * (room // width)
+    rows_each = _how_many(rows, most_down)
+    down = _how_many(rows, rows_each)
+    threads = _how_many(across, block[0]) * block[0], _how_many(down, block[1]) * block[1]
+    axes += [(1, 0, 0)] * (-len(axes) % _AXES_AT_A_TIME)
+    numbers = [word, rows, rows_each, *[n for axis in axes for n in axis]]
+    return _CopyPlan(len(axes), struct.pack(f"<{len(numbers)}q", *numbers), threads, block)
+
+
+def _merged(
+    shape: tuple[int, ...], to: Strides, origin: Strides, itemsize: int
+) -> list[tuple[int, int, int]]:
+    """The fewest axes that say the same, in the target's order. The first is a run of bytes."""
+    axes = [(itemsize, 1, 1)]
+    for axis in sorted(zip(shape, to, origin, strict=True), key=lambda axis: abs(axis[1])):
+        length, to_step, from_step = axes[-1]
+        if axis[1:] == (length * to_step, length * from_step):
+            axes[-1] = (length * axis[0], to_step, from_step)
+        elif axis[0] > 1:
+            axes.append(axis)
+    return axes
+
+
+def _how_many(total: int, each: int) -> int:
+    return -(-total // each)
