@@ -1,5 +1,7 @@
 """Strided views of buffers, against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -109,6 +111,18 @@ def test_long_axes_are_copied_whole(s, shape):
     x = s.upload(host)
     for index in np.s_[1:, 1:], np.s_[::-1, ::2]:
         assert np.array_equal(x[index].download(), host[index])
+
+
+def test_rows_of_bytes_are_copied_from_and_to_any_alignment(device):
+    host = noise((9, 141), "u1")
+    with gpu.session(device, exact=True) as s:  # So that Oclgrind sees a load past either end.
+        x = s.upload(host)
+        for to, origin, length in itertools.product((0, 3, 6), (0, 1, 4), (128, 131, 135)):
+            y, expected = s.zeros((9, 142), np.uint8), np.zeros((9, 142), np.uint8)
+            for source in np.s_[:, origin : origin + length], np.s_[::-1, -length:]:
+                y[:, to : to + length].copy_from(x[source])
+                expected[:, to : to + length] = host[source]
+                assert np.array_equal(y.download(), expected)
 
 
 def test_host_arrays_may_be_strided_too(s):

@@ -17,6 +17,7 @@ from saferes.backends.cuda.launch import CudaLaunch
 from saferes.backends.images import ImageCopy
 from saferes.backends.owned import Owned
 from saferes.backends.steps import Copy, Fill, Launch, Replay, Step
+from saferes.native.raw_memory import address_of
 
 
 class CudaReplay(Replay):
@@ -47,7 +48,8 @@ class CudaReplay(Replay):
     def _add(self, step: Step, position: tuple[Any, ...]) -> Any:
         api = self._api
         if isinstance(step, Copy | ImageCopy):
-            params = copy_parameters(step.target, step.source)
+            packed = copy_parameters(step.target, step.source)
+            params = driver.CUDA_MEMCPY3D(address_of(packed))
             return api.call("cuGraphAddMemcpyNode", *position, params, api.context)
         if isinstance(step, Fill):
             return api.call("cuGraphAddMemsetNode", *position, _fill_node(step), api.context)

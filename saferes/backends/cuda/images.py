@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import struct
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -40,6 +41,8 @@ _PIXELS = [
     for normalized in (False, True)
     if not normalized or code in ("u1", "u2", "i1", "i2")
 ]
+_COPY = struct.Struct("<25Q")
+_HOST, _ARRAY, _UNIFIED = 1, 3, 4
 _USES = ("TEXTURE", "SURFACE")
 _ADDRESS_MODES = {
     "clamp_to_edge": "CLAMP",
@@ -68,7 +71,7 @@ class CudaImage(ImageMemory):
         wanted.Format = getattr(driver.CUarray_format, f"CU_AD_FORMAT_{name}")
         wanted.NumChannels, wanted.Flags = pixel.channels, driver.CUDA_ARRAY3D_SURFACE_LDST
         super().__init__(image_format, api.create("cuArray3DCreate", "cuArrayDestroy", wanted))
-        self.array = self.handle.slot[0][1]
+        self.array = int(self.handle.slot[0][1])
         self._api = api
         self._objects: dict[Sampler | None, Owned] = {}
 
@@ -84,7 +87,7 @@ class CudaImage(ImageMemory):
     def _new_object(self, sampler: Sampler | None) -> Owned:
         resource = driver.CUDA_RESOURCE_DESC()
         resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
-        resource.res.array.hArray = self.array
+        resource.res.array.hArray = driver.CUarray(self.array)
         if sampler is None:
             return self._api.create("cuSurfObjectCreate", "cuSurfObjectDestroy", resource)
         reading = driver.CUDA_TEXTURE_DESC()
@@ -96,29 +99,25 @@ class CudaImage(ImageMemory):
         return self._api.create("cuTexObjectCreate", "cuTexObjectDestroy", resource, reading, None)
 
     def lend(self) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext(driver.CUarray(int(self.array)))
+        return contextlib.nullcontext(driver.CUarray(self.array))
 
 
-def copy_parameters(target: Span | int, source: Span | int) -> Any:
-    """For an image copy, or for any copy in a graph."""
-    params, kinds = driver.CUDA_MEMCPY3D(), driver.CUmemorytype
+def copy_parameters(target: Span | int, source: Span | int) -> bytes:
+    """A `CUDA_MEMCPY3D`, for an image copy or for any copy in a graph."""
     if type(target) is Span and type(source) is Span:
-        width, height, depth = target.nbytes, 1, 1
+        sizes = target.nbytes, 1, 1
     else:
         box = box_of(target, source)
-        width, height, depth = box.row_bytes, *box.sizes[1:]
-    params.WidthInBytes, params.Height, params.Depth = width, height, depth
-    for side, place in (("dst", target), ("src", source)):
-        fields: dict[str, Any] = {"Pitch": width, "Height": height}
-        if isinstance(place, ImageSpan):
-            image: Any = place.memory
-            x, y, z = place.origin
-            fields = {"MemoryType": kinds.CU_MEMORYTYPE_ARRAY, "Array": image.array}
-            fields |= {"XInBytes": x * image.format.pixel.nbytes, "Y": y, "Z": z}
-        elif isinstance(place, Span):
-            fields |= {"MemoryType": kinds.CU_MEMORYTYPE_UNIFIED, "Device": place.address}
-        else:
-            fields |= {"MemoryType": kinds.CU_MEMORYTYPE_HOST, "Host": place}
-        for name, value in fields.items():
-            setattr(params, side + name, value)
-    return params
+        sizes = box.row_bytes, box.sizes[1], box.sizes[2]
+    return _COPY.pack(*_side(source), *sizes[:2], *_side(target), *sizes[:2], *sizes)
+
+
+def _side(place: Any) -> tuple[int, ...]:
+    """Its x, y, z and level, its kind, and then its address as each kind has it."""
+    if isinstance(place, ImageSpan):
+        x, y, z = place.origin
+        image: Any = place.memory
+        return x * image.format.pixel.nbytes, y, z, 0, _ARRAY, 0, 0, image.array, 0
+    if isinstance(place, Span):
+        return 0, 0, 0, 0, _UNIFIED, 0, place.address, 0, 0
+    return 0, 0, 0, 0, _HOST, place, 0, 0, 0

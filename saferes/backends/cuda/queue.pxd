@@ -3,7 +3,7 @@ cimport cython
 from saferes.backends.owned cimport Owned, Spent
 from saferes.backends.steps cimport Marker, Queue, Span
 from saferes.native.driver_function cimport DriverFunction
-from saferes.native.raw_memory cimport Words
+from saferes.native.raw_memory cimport Words, address_of
 from saferes.native.zeroed cimport Zeroed
 
 cdef int NOT_READY
@@ -19,7 +19,7 @@ cdef class CudaCalls(Zeroed):
     cdef public size_t context
     cdef Words _current, _answers
     cdef public CudaMarker allocated
-    cdef public DriverFunction launch, launch_graph, copy, write, read
+    cdef public DriverFunction launch, launch_graph, copy, copy_box, write, read
     cdef DriverFunction _get_context, _set_context, _swap_mode, _ask_capture, _ask_identity
     cdef public DriverFunction record_context, context_wait
     cdef public DriverFunction record_event, query_event, wait_for_event

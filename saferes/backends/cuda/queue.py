@@ -13,7 +13,7 @@ from saferes.backends.owned import Owned, Spent
 from saferes.backends.steps import Marker, Queue, Span
 from saferes.backends.suspects import LaunchLog
 from saferes.native.driver_function import DriverFunction
-from saferes.native.raw_memory import Words
+from saferes.native.raw_memory import Words, address_of
 from saferes.native.zeroed import Zeroed
 
 _LEGACY_STREAM = 1  # Or 0.
@@ -43,6 +43,7 @@ class CudaCalls(Zeroed):
         self.launch = _look_up("cuLaunchKernelEx")
         self.launch_graph = _look_up("cuGraphLaunch")
         self.copy = _look_up("cuMemcpyAsync")
+        self.copy_box = _look_up("cuMemcpy3DAsync")
         self.write = _look_up("cuMemcpyHtoDAsync")
         self.read = _look_up("cuMemcpyDtoHAsync")
         self.fills = {width: _look_up(f"cuMemsetD{8 * width}Async") for width in (1, 2, 4)}
@@ -183,7 +184,8 @@ class CudaQueue(Queue):
         calls.call(calls.read, host_address, source.address, source.nbytes, self.handle)
 
     def copy_image(self, target: Span | int, source: Span | int) -> None:
-        self._calls.api.call("cuMemcpy3DAsync", copy_parameters(target, source), self.handle)
+        calls, parameters = self._calls, copy_parameters(target, source)
+        calls.call(calls.copy_box, address_of(parameters), self.handle, 0, 0)
 
     def launch_graph(self, executable: int, label: str) -> None:
         calls = self._calls

@@ -22,17 +22,30 @@ from saferes.source.signature import Request
 # A row is the first axis, in words. Four loads go before their stores, to hide their latency.
 _SOURCE = """
 typedef struct { long length, to, from; } Axis;
-typedef struct { long word, rows, rows_each; Axis axes[AXES]; } Layout;
+typedef struct { long word, is_shifted, rows, rows_each; Axis axes[AXES]; } Layout;
 
-#define AT(type, row, step, k) (*(__global type *)(row + (i + k * width) * step))
-#define COPY_ROW(type) { \\
+#define AT(type, row, k) (*(__global type *)(row + (i + k * width) * x.row))
+#define PLAIN(type, k) AT(type, from, k)
+#define SHIFTED(type, k) (AT(type, from, k) >> bits | (&AT(type, from, k))[1] << 1 << (63 - bits))
+#define COPY_ROW(type, LOAD) { \\
     for (; i + 3 * width < x.length; i += 4 * width) { \\
-        type a = AT(type, from, x.from, 0), b = AT(type, from, x.from, 1); \\
-        type c = AT(type, from, x.from, 2), d = AT(type, from, x.from, 3); \\
-        AT(type, to, x.to, 0) = a; AT(type, to, x.to, 1) = b; \\
-        AT(type, to, x.to, 2) = c; AT(type, to, x.to, 3) = d; \\
+        type a = LOAD(type, 0), b = LOAD(type, 1), c = LOAD(type, 2), d = LOAD(type, 3); \\
+        AT(type, to, 0) = a, AT(type, to, 1) = b, AT(type, to, 2) = c, AT(type, to, 3) = d; \\
     } \\
-    for (; i < x.length; i += width) AT(type, to, x.to, 0) = AT(type, from, x.from, 0); \\
+    for (; i < x.length; i += width) AT(type, to, 0) = LOAD(type, 0); \\
+}
+
+// Each aligned word of the target is made of two of the source. The ends go byte by byte, and
+// are long enough that no load leaves the row.
+void copy_shifted(__global char *to, __global char *from, long bytes, long i, long width) {
+    long head = 8 + (-(size_t)to & 7), skew = (size_t)(from + head) & 7, bits = 8 * skew;
+    Axis x = {(bytes - head) / 8 - 1, 8, 8};
+    for (long end = i; end < bytes - 8 * x.length; end += width) {
+        long at = end < head ? end : end + 8 * x.length;
+        to[at] = from[at];
+    }
+    to += head, from += head - skew;
+    COPY_ROW(ulong, SHIFTED)
 }
 
 __kernel void saferes_strided_copy(
@@ -49,15 +62,17 @@ __kernel void saferes_strided_copy(
             long above = rest < y.length ? 0 : rest / y.length, at = rest - above * y.length;
             to += at * y.to, from += at * y.from, rest = above;
         }
-        if (layout.word == 16) COPY_ROW(uint4)
-        else if (layout.word == 8) COPY_ROW(uint2)
-        else if (layout.word == 4) COPY_ROW(uint)
-        else if (layout.word == 2) COPY_ROW(ushort)
-        else COPY_ROW(uchar)
+        if (layout.is_shifted) copy_shifted(to, from, x.length * layout.word, i, width);
+        else if (layout.word == 16) COPY_ROW(uint4, PLAIN)
+        else if (layout.word == 8) COPY_ROW(uint2, PLAIN)
+        else if (layout.word == 4) COPY_ROW(uint, PLAIN)
+        else if (layout.word == 2) COPY_ROW(ushort, PLAIN)
+        else COPY_ROW(uchar, PLAIN)
     }
 }
 """
 _WIDEST_WORD = 16
+_SHORTEST_SHIFTED = 128
 _AXES_AT_A_TIME = 4  # The kernel is compiled once for each multiple that a session needs.
 _GPU_BLOCK = 256
 _MAX_BLOCKS_DOWN = 65535
@@ -137,7 +152,8 @@ def _plan(
     (run, _, _), *outer = _merged(shape, to, origin, itemsize)
     word = math.gcd(_WIDEST_WORD, misalignment, run, *[n for axis in outer for n in axis[1:]])
     axes = outer if run == word and outer else [(run // word, word, word), *outer]
-    length, rows = axes[0][0], math.prod([axis[0] for axis in axes[1:]])
+    is_shifted = word < 4 and run >= _SHORTEST_SHIFTED
+    length, rows = run // 8 if is_shifted else axes[0][0], math.prod([axis[0] for axis in axes[1:]])
     if cores:  # Each work-item takes whole rows.
         block, across, most_down = (1, 1), 1, cores
     else:
@@ -148,7 +164,7 @@ def _plan(
     down = _how_many(rows, rows_each)
     threads = _how_many(across, block[0]) * block[0], _how_many(down, block[1]) * block[1]
     axes += [(1, 0, 0)] * (-len(axes) % _AXES_AT_A_TIME)
-    numbers = [word, rows, rows_each, *[n for axis in axes for n in axis]]
+    numbers = [word, is_shifted, rows, rows_each, *[n for axis in axes for n in axis]]
     return _CopyPlan(len(axes), struct.pack(f"<{len(numbers)}q", *numbers), threads, block)
 
 
