@@ -56,10 +56,9 @@ def rotate(s: gpu.Session, picture: Picture, degrees: float, zoom: float) -> Pic
     with s.scope() as job:
         resample = job.kernel(SOURCE, cuda=CUDA_SOURCE)
         image = job.image(picture, channels=4, normalized=True)  # Only floats can be blended.
-        sampler = gpu.sampler(filter="linear", address="clamp")
-        texture = [image.texture(sampler)] if s.backend == "cuda" else [image, sampler]
+        texture = image.texture(gpu.sampler(filter="linear", address="clamp"))
         out = job.empty((height, width, 4), np.uint8)
-        resample(out, width, height, turn, centre, *texture, threads=(width, height))
+        resample(out, width, height, turn, centre, texture, threads=(width, height))
         return out.download()
 
 

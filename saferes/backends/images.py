@@ -104,12 +104,8 @@ class ImageMemory(Memory):
         super().__init__(0, image_format.nbytes, handle)
         self.format = image_format
 
-    def as_argument(self) -> int:
-        """For an `image2d_t` or the like."""
-        raise NotImplementedError
-
-    def as_object(self, sampler: Sampler | None) -> int:
-        """A CUDA texture object, or without a sampler a surface object."""
+    def as_argument(self, sampler: Sampler | None = None) -> int:
+        """On CUDA a texture object, or without a sampler a surface object. On OpenCL, itself."""
         raise NotImplementedError
 
     def lend(self) -> AbstractContextManager[Any]:

@@ -22,6 +22,7 @@ NEEDS_BLOCK = re.compile(
     r"|(?:reduce|scan)_\w+)|sub_group_(?:barrier|all|any|broadcast|(?:reduce|scan|shuffle)\w*)"
     r"|get_(?:local_(?:id|size|linear_id)|group_id|num_groups|enqueued_local_size|\w*sub_group\w*)"
 )
+_IMAGE_CALL = re.compile(r"(?:(?:read|write)_image(f|h|i|ui)|get_image_\w+)\(")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,17 @@ class Outline:
 
     def needs_block(self, kernel: str) -> bool:
         return kernel in self._grouped
+
+    def takes_floats(self, kernel: str, image: str) -> bool | None:
+        """Whether that image is read or written as floats. None if it is both, or is passed on."""
+        answers, tokens = set(), self._tokens
+        for index in self.kernels[kernel].body:
+            if tokens[index].text == image:
+                call = _IMAGE_CALL.fullmatch(tokens[index - 2].text + tokens[index - 1].text)
+                if call is None:
+                    return None
+                answers |= {call[1] in "fh"} if call[1] else set()
+        return answers.pop() if len(answers) == 1 else None
 
     def reaching(self, names: Iterable[str]) -> set[str]:
         """The functions and typedefs that use any of `names`, directly or through others."""

@@ -44,6 +44,7 @@ class Parameter:
     kind: Literal["pointer", "local", "value", "image", "sampler", "unknown"]
     type: CType
     read_only: bool = False
+    takes_floats: bool | None = None  # Of an image, if its kernel shows that.
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,8 @@ def sample(program, image, sampler, points):
     s, at = image.session, np.zeros((len(points), 4), np.float32)
     at[:, : points.shape[1]] = points
     out = s.empty(at.shape, lane_type(image))
-    how = [image.texture(sampler)] if s.backend == "cuda" else [image, sampler]
-    program[f"sample_{axes_of(image)}{kind_of(image)}"](*how, s.upload(at), out, threads=len(at))
+    kernel = program[f"sample_{axes_of(image)}{kind_of(image)}"]
+    kernel(image.texture(sampler), s.upload(at), out, threads=len(at))
     return out.download()[:, : image.channels]
 
 

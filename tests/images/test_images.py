@@ -37,8 +37,7 @@ def doubler(s):
     kernel = s.kernel(DOUBLE, cuda=DOUBLE_CUDA)
 
     def twice(source, target, **options):
-        pair = (source.texture(), target.surface()) if s.backend == "cuda" else (source, target)
-        kernel(*pair, threads=source.shape[::-1], **options)
+        kernel(source.texture(), target.surface(), threads=source.shape[::-1], **options)
 
     return twice
 
@@ -279,6 +278,7 @@ BAD = {
     "shape": (lambda s, x: x.upload(GREY.T), r"\(8, 6\).*\(6, 8\)"),
     "other shape": (lambda s, x: x.copy_from(s.image(GREY.T)), r"\(8, 6\).*\(6, 8\)"),
     "dtype": (lambda s, x: x.upload(GREY.astype("i4")), "int32.*float32"),
+    "white": (lambda s, x: s.image(GREY, "u1", normalized=True).fill(1.0), "give 255"),
     "filter": (lambda s, x: gpu.sampler("cubic"), '"nearest" or "linear"'),
     "address": (lambda s, x: gpu.sampler(address="wrap"), '"repeat" for'),
     "repeat": (lambda s, x: gpu.sampler(address="repeat"), "normalized=True"),
@@ -327,7 +327,15 @@ def test_opencl_kernels_check_their_images(opencl_s):
     s, twice = opencl_s, opencl_s.kernel(DOUBLE)
     image = s.image(GREY)
     for arguments, message in [
-        ((s.image(PICTURE), image), "takes a 2D image.*image3d_t.*channels="),
+        ((s.image(PICTURE), image), "takes a 2D image.*3 axes.*channels="),
+        ((s.image(GREY[..., None]), image), "3 axes.*take one away"),
+        ((s.image(GREY[0]), image), r"1 axes.*array\[None\]"),
+        ((image[1:], s.image(GREY)), "whole image"),
+        ((s.image(GREY, "u1"), image), "as floats.*normalized=True"),
+        ((s.image(GREY), s.image(GREY, "i4")), "argument 2.*as floats.*float32$"),
+        ((image.surface(), s.image(GREY)), r"only read.*image\.texture\(\)"),
+        ((image.texture(gpu.sampler("linear")), s.image(GREY)), "next parameter is a sampler_t"),
+        ((s.image(GREY), image.texture()), r"is written.*image\.surface\(\)"),
         ((image, s.upload(GREY)), r"__write_only image2d_t to.*s\.image\(\)"),
         ((image, image), r"__read_only.*image\.copy\(\)"),
     ]:
@@ -335,10 +343,42 @@ def test_opencl_kernels_check_their_images(opencl_s):
             twice(*arguments, threads=(8, 6))
     twice(image.copy(), image, threads=(8, 6))
     assert np.array_equal(image.download(), 2 * GREY)
-    with pytest.raises(gpu.UnsupportedError, match="takes the image itself"):
-        image.texture()
-    with pytest.raises(gpu.ArgumentError, match=r"gpu\.sampler"):
-        s.program(sampling.OPENCL)["sample_2f"](image, 0, None, None, threads=1)
+
+
+def test_opencl_kernels_check_their_samplers(opencl_s):
+    s, program = opencl_s, opencl_s.program(sampling.OPENCL)
+    image, at, out = s.image(GREY, "u4"), s.full((1, 4), 1.5, "f4"), s.zeros((1, 4), "u4")
+    for arguments, message in [
+        ((image, 0), r"gpu\.sampler"),
+        ((image, gpu.sampler("linear")), "cannot blend"),
+        ((s.image(GREY), gpu.sampler()), "as integers"),
+    ]:
+        with pytest.raises(gpu.ArgumentError, match=message):
+            program["sample_2ui"](*arguments, at, out, threads=1)
+    program["sample_2ui"](image, gpu.sampler(), at, out, threads=1)
+    assert out.download()[0, 0] == GREY[1, 1]
+
+
+def test_an_image_that_is_passed_on_may_have_any_pixels(opencl_s):
+    s, out = opencl_s, opencl_s.zeros(1, np.uint32)
+    first = s.kernel("""
+        uint helper(image2d_t image) { return read_imageui(image, (int2)(1, 0)).x; }
+        __kernel void first(image2d_t image, int is_float, __global uint *out) {
+            *out = is_float ? read_imagef(image, (int2)(1, 0)).x : helper(image);
+        }""")
+    first(s.image(GREY, "u1"), 0, out, threads=1)
+    assert out.item() == GREY[0, 1]
+
+
+def test_an_image_behind_a_typedef_is_taken_where_it_works(opencl_s):
+    s, source = opencl_s, DOUBLE.replace("__read_only image2d_t", "Picture")
+    program = s.program("typedef image2d_t Picture;" + source)
+    if devices.label(s.device) == "pocl":
+        with pytest.raises(gpu.UnsupportedError, match="write image2d_t itself"):
+            program["twice"]
+    else:
+        program["twice"](s.image(GREY), target := s.image(GREY), threads=(8, 6))
+        assert np.array_equal(target.download(), 2 * GREY)
 
 
 def test_a_loaded_binary_takes_images(s):

@@ -57,7 +57,7 @@ def pytest_generate_tests(metafunc):
 def test_a_checker_sees_a_read_past_the_end_and_its_line(checked_device, where):
     output = checker_output(checked_device, where, "1")
     assert re.search("Invalid (__global__ )?read of size 4", output), output
-    assert re.search(r"At line 3 |<source>:3\b", output), output
+    assert re.search(r"At line 3 .*\s+// y\[0\] = x\[at\];|<source>:3\b", output), output
 
 
 def test_a_checker_finds_nothing_in_a_right_program(checked_device):

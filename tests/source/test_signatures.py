@@ -251,9 +251,9 @@ def test_typedefs_that_only_the_compiler_can_work_out(opencl):
     ]
 
 
-def test_images_and_samplers_are_read_through_typedefs(opencl):
+def test_images_and_samplers_are_read_through_macros(opencl):
     build = opencl("""
-        typedef sampler_t Reader;
+        #define Reader sampler_t
         #define Volume __write_only image3d_t
         __kernel void k(image2d_t plain, __read_only image1d_t row, Volume out, Reader how) {}""")
     assert [(p.name, p.kind, p.spelling, p.read_only) for p in build.signature("k").parameters] == [

@@ -79,7 +79,7 @@ class CudaImage(ImageMemory):
         """In the order in which they must go."""
         return [*self._objects.values(), self.handle]
 
-    def as_object(self, sampler: Sampler | None) -> int:
+    def as_argument(self, sampler: Sampler | None = None) -> int:
         if sampler not in self._objects:
             self._objects[sampler] = self._new_object(sampler)
         return int(self._objects[sampler].slot[0][1])

@@ -76,6 +76,7 @@ _PROTOTYPES = {
     "clGetEventProfilingInfo": "i puzpp",
     "clGetKernelWorkGroupInfo": "i ppuzpp",
 }
+POCL, OCLGRIND = "Portable Computing Language", "Oclgrind"
 NO_ROOM = (-4, -5, -6, -61)
 
 
@@ -121,6 +122,13 @@ def own_errors() -> Iterator[None]:
         yield
     except pyopencl.Error as error:
         raise DeviceError(str(error), error.routine, error.code) from None
+
+
+@cache
+@own_errors()
+def platform_of(device: int) -> str:
+    name: str = pyopencl.Device.from_int_ptr(device).platform.name
+    return name
 
 
 class OpenCLApi:

@@ -14,8 +14,10 @@ from functools import cache, partial
 from hashlib import sha256
 from uuid import uuid4
 
+from saferes.backends.opencl.api import OCLGRIND, platform_of
 from saferes.backends.opencl.declared_types import ConfirmedTypes
 from saferes.backends.opencl.device_macros import device_macro
+from saferes.backends.opencl.image_parameters import object_parameter
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
 from saferes.backends.opencl.questions import Questions
 from saferes.errors import CompileError, LayoutError, UnsupportedError
@@ -39,9 +41,6 @@ _QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
 _RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in function's.
 # PoCL crashes on a damaged binary of its own, so those get a checksum in front.
 _POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
-_OBJECT_TYPE = re.compile(r"\b(?:image\dd\w*|sampler|queue|clk_event)_t\b|\bpipe\b")
-_TAKEN_OBJECT = re.compile(r"\b(?:image[123]d|sampler)_t$")
-_WRITING = re.compile(r"\b(?:__)?(write_only|read_write)\b")
 
 
 class OpenCLBuild(TypeSource):
@@ -88,6 +87,7 @@ class OpenCLBuild(TypeSource):
 
     def _start(self, context: int, device: int, real_pointers: bool) -> None:
         self._program = NativeProgram(context, device)
+        self._platform = platform_of(device)
         self._real_pointers = real_pointers
         self._questions: Questions | None = None  # Where there is source.
         self._outline: Outline | None = None
@@ -108,11 +108,13 @@ class OpenCLBuild(TypeSource):
         # Headers are pasted in already, unless the compiler takes another branch than foreseen.
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
         quiet = "" if "-Werror" in options.flags else _QUIET
-        text, checks, advice = quiet + head + joined(*request.sources), "", ""
+        echo = _as_comments(request.text) if self._platform == OCLGRIND else ""
+        start = echo + quiet + head
+        text, checks, advice = start + joined(*request.sources), "", ""
         try:
             preprocessor.feed(head, "<structs>")
             pasted = ((name, preprocessor.feed(source, name)) for name, source in request.sources)
-            text = quiet + head + joined(*pasted)
+            text = start + joined(*pasted)
             self._outline = _read(preprocessor.tokens, Questions(context, device, text, flags))
             words = {token.text for token in preprocessor.tokens}
             checks = assertions(self._outline, preprocessor.macros.defined)
@@ -132,7 +134,7 @@ class OpenCLBuild(TypeSource):
             log = self._attempt(text, flags)
         if log is not None:
             raise compile_error(request, log, text, advice)
-        aloud = text.removeprefix(quiet)
+        aloud = text.removeprefix(echo + quiet)
         self._warnings = cache(partial(_warnings, context, device, request, aloud, flags))
 
     def _attempt(self, text: str, flags: str) -> str | None:
@@ -210,14 +212,12 @@ class OpenCLBuild(TypeSource):
     ) -> Parameter:
         parameter = _from_driver(index, told)
         spelling = read.spelling if read else parameter.spelling
-        about = f"parameter '{read.name if read else parameter.name}' of kernel '{kernel}'"
-        if image_or_sampler := _object_parameter(told, read):
-            return image_or_sampler
-        if _OBJECT_TYPE.search(f"{spelling} {read.type.ctype if read else ''}"):
-            raise UnsupportedError(
-                f"{about} is of type {spelling}. saferes.gpu passes buffers, numbers, structs, "
-                "samplers, and image1d_t, image2d_t and image3d_t; for others use saferes.cl."
-            )
+        name = read.name if read else parameter.name
+        about = f"parameter '{name}' of kernel '{kernel}'"
+        if found := object_parameter(about, name, told, read, self._platform):
+            if read and self._outline and found.kind == "image":
+                return replace(found, takes_floats=self._outline.takes_floats(kernel, name))
+            return found
         if read and not _is_unknown(parameter.type):
             return replace(parameter, name=read.name, spelling=spelling)
         if not (self._questions and _is_unknown(parameter.type)):
@@ -260,6 +260,11 @@ def _warnings(context: int, device: int, request: Request, text: str, flags: str
         program.close()
 
 
+def _as_comments(source: str) -> str:
+    """Oclgrind takes a line's number from `#line`, but quotes that line of the whole text."""
+    return "".join(f"// {' '.join(line.split())}\n" for line in source.split("\n")) + "\n"
+
+
 def _read(tokens: Sequence[Token], questions: Questions) -> Outline:
     """A first reading finds the constants that only the compiler can work out. Few have any."""
     hard: dict[str, int] = {}
@@ -297,24 +302,6 @@ def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:
     return Parameter(
         name, spelling, "local" if told.space == "local" else "pointer", ctype, read_only
     )
-
-
-def _object_parameter(
-    told: ArgumentInfo | None, read: DeclaredParameter | None
-) -> Parameter | None:
-    """That of an image or a sampler."""
-    written = told.type_name if told else ""
-    behind_typedefs = getattr(read.type.ctype, "name", "") if read else ""
-    match = _TAKEN_OBJECT.search(written) or _TAKEN_OBJECT.search(behind_typedefs)
-    if match is None:
-        return None
-    name = read.name if read else told.name.removeprefix(_RENAMED) if told else ""
-    if match[0] == "sampler_t":
-        return Parameter(name, match[0], "sampler", Opaque(match[0]))
-    writing = _WRITING.search(read.spelling if read else "")
-    access = (told and told.access) or (writing[1] if writing else "read_only")
-    spelling = f"__{access} {match[0]}"
-    return Parameter(name, spelling, "image", Opaque(match[0]), access == "read_only")
 
 
 def _is_unread(ctype: CType) -> bool:

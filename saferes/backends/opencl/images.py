@@ -19,11 +19,10 @@ from saferes.backends.images import (
     Sampler,
     box_of,
 )
-from saferes.backends.opencl.api import OpenCLApi, own_errors
+from saferes.backends.opencl.api import POCL, OpenCLApi, own_errors, platform_of
 from saferes.backends.opencl.memory import Memories, Objects, lent
 from saferes.backends.owned import Owned
 from saferes.backends.steps import Span
-from saferes.errors import UnsupportedError
 
 _ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
 _TYPES = {
@@ -55,15 +54,9 @@ class _ImageDescription(ctypes.Structure):
 
 
 class OpenCLImage(ImageMemory):
-    def as_argument(self) -> int:
+    def as_argument(self, sampler: Sampler | None = None) -> int:
         handle: int = self.handle.main.slot[0]
         return handle
-
-    def as_object(self, sampler: Sampler | None) -> int:
-        raise UnsupportedError(
-            "textures and surfaces are CUDA's; an OpenCL kernel takes the image itself, and "
-            "gpu.sampler() for a sampler_t"
-        )
 
     def lend(self) -> AbstractContextManager[Any]:
         return lent(self.as_argument())
@@ -83,7 +76,6 @@ class OpenCLImages:
             self._limits[axes] = ImageLimits(self._pixels(axes), self._largest(axes))
         return self._limits[axes]
 
-    @own_errors()
     def _pixels(self, axes: int) -> list[Pixel]:
         question = ("clGetSupportedImageFormats", self._api.context, _ACCESS, _KINDS[axes])
         count = c_uint()
@@ -92,7 +84,7 @@ class OpenCLImages:
         if count.value:
             self._api.call(*question, count, formats, None)
         offered = set(map(tuple, formats))
-        if cl.Device.from_int_ptr(self._device).platform.name == "Portable Computing Language":
+        if platform_of(self._device) == POCL:
             # PoCL lists it, but its kernels read every such pixel as 234 and write none.
             offered.discard((cl.channel_order.R, cl.channel_type.HALF_FLOAT))
         return [pixel for pixel, code in _CODES.items() if code in offered]

@@ -59,8 +59,9 @@ class UnknownArgument(Argument):
 
 
 def _image_argument(common: tuple[SessionState, ParameterRules, SizeRules], axes: int) -> Argument:
-    image = ImageArgument(*common)
-    image.axes, image.writes = axes, not common[1].parameter.read_only
+    image, parameter = ImageArgument(*common), common[1].parameter
+    image.axes, image.writes = axes, not parameter.read_only
+    image.takes_floats = parameter.takes_floats
     return image
 
 

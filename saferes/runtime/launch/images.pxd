@@ -5,12 +5,13 @@ from saferes.runtime.launch.call cimport KernelCall
 from saferes.runtime.memory.region cimport Region
 from saferes.runtime.resources.base cimport record_of, require_in
 
-cdef object Image, Sampler
+cdef object Image, ImageObject, Sampler
 
 
 cdef class ImageArgument(Argument):
     cdef public Py_ssize_t axes
     cdef public bint writes
+    cdef public object takes_floats
 
     @cython.locals(region=Region)
     cpdef bind(self, value, KernelCall call)

@@ -10,7 +10,16 @@ from saferes.runtime.host.numbers import Misfit
 from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.resources.base import record_of, require_in
-from saferes.runtime.resources.image import ONLY_WHOLE, Image, cannot_blend, is_whole, pixel_of
+from saferes.runtime.resources.image import (
+    DEFAULT_SAMPLER,
+    ONLY_WHOLE,
+    Image,
+    ImageObject,
+    as_floats,
+    cannot_blend,
+    is_whole,
+    pixel_of,
+)
 
 OBJECTS = (
     "a cudaTextureObject_t takes image.texture(sampler), and a cudaSurfaceObject_t takes "
@@ -21,23 +30,46 @@ OBJECTS = (
 class ImageArgument(Argument):
     axes: int  # 0 if that is unknown.
     writes: bool
+    takes_floats: bool | None
 
     def bind(self, value: Any, call: KernelCall) -> None:
+        if type(value) is ImageObject:  # One that `spread_objects` found no use for.
+            raise Misfit(
+                "it is written, so it takes the image or image.surface()"
+                if self.writes
+                else "it is only read, so it takes the image or image.texture(). A texture can "
+                "have a sampler only if the next parameter is a sampler_t"
+            )
         if not isinstance(value, Image):
             raise Misfit("it takes an image; make one with s.image(), which copy_from() can fill")
         region = record_of(value)
         require_in(region, self.state)
-        if not is_whole(region):
-            raise Misfit(ONLY_WHOLE)
-        axes = len(region.image.shape)
-        if self.axes and axes != self.axes:
-            hint = ". If its last axis is the channels, make it with channels="
-            raise Misfit(
-                f"it takes a {self.axes}D image, and that is for an image{axes}d_t"
-                + (hint if axes == self.axes + 1 and value.channels == 1 else "")
-            )
+        if region.image is not self._last_dtype or region.whole is not None:
+            self._require_fit(region)
+            self._last_dtype = region.image
         call.use(region, self.writes)
         call.launch.set_bytes(self.index, _word(region.memory.as_argument()))
+
+    def _require_fit(self, region: Any) -> None:
+        if not is_whole(region):
+            raise Misfit(ONLY_WHOLE)
+        pixel, shape = region.image
+        if self.axes and len(shape) != self.axes:
+            advice = "add an axis of one, as in array[None]"
+            if len(shape) > self.axes:
+                has_channels = shape[-1] in (2, 3, 4) and pixel.channels == 1
+                advice = "give channels= for the last" if has_channels else "take one away"
+            raise Misfit(
+                f"it takes a {self.axes}D image, and that one has {len(shape)} axes of pixels; "
+                f"{advice} when you make it"
+            )
+        if self.takes_floats and not pixel.can_blend:
+            raise Misfit(f"the kernel takes its pixels as floats; {as_floats(region)}")
+        if self.takes_floats is False and pixel.can_blend:
+            raise Misfit(
+                "the kernel takes its pixels as integers; make the image of integers, without "
+                "normalized=True"
+            )
 
 
 class SamplerArgument(Argument):
@@ -73,6 +105,22 @@ def use_object(argument: Argument, value: Any, call: KernelCall) -> Any:
     return value._handle
 
 
+def spread_objects(arguments: list[Argument], values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What textures and surfaces stand for in OpenCL C, so that one call suits both backends."""
+    spread: list[Any] = []
+    for value in values:
+        here: Any = arguments[len(spread) : len(spread) + 2]
+        if type(value) is not ImageObject or not here or type(here[0]) is not ImageArgument:
+            spread.append(value)
+        elif here[0].writes:
+            spread.append(value._image if value._sampler is None else value)
+        elif value._sampler is not None and type(here[-1]) is SamplerArgument:
+            spread += [value._image, value._sampler]
+        else:
+            spread.append(value._image if value._sampler == DEFAULT_SAMPLER else value)
+    return tuple(spread)
+
+
 def require_defined(kernel: str, arguments: list[Argument], values: tuple[Any, ...]) -> None:
     """Refuses what OpenCL leaves undefined, although each argument fits its parameter."""
     read: list[Any] = []
@@ -88,7 +136,8 @@ def require_defined(kernel: str, arguments: list[Argument], values: tuple[Any, .
             if other.memory is image.memory:
                 raise ArgumentError(
                     f"kernel {kernel!r} would read {image.describe()} through a __read_only "
-                    "parameter while it writes it through another; pass image.copy() to the first"
+                    "parameter while it writes it through another; pass image.copy() to the first, "
+                    "or use one __read_write parameter"
                 )
     # Which sampler reads which image is not known, so only what can have no right use is refused.
     if read and "linear" in samplers:

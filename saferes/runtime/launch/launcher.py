@@ -14,7 +14,7 @@ from saferes.runtime.launch.arguments import Argument
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.launch.choice import argument_for
 from saferes.runtime.launch.fits import ParameterRules, declaration
-from saferes.runtime.launch.images import require_defined
+from saferes.runtime.launch.images import require_defined, spread_objects
 from saferes.runtime.launch.sizes import SizeRules
 from saferes.runtime.launch.staging import stage
 from saferes.runtime.memory import guards
@@ -122,6 +122,8 @@ class Launcher(Zeroed):
         return call
 
     def _bind_all(self, values: tuple[Any, ...], call: KernelCall) -> None:
+        if self._has_images:
+            values = spread_objects(self._arguments, values)
         if len(values) != len(self._arguments):
             listed = ", ".join(map(declaration, self.function.signature.parameters))
             raise ArgumentError(

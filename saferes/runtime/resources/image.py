@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from saferes.backends.images import Pixel, Sampler
 from saferes.errors import ArgumentError
+from saferes.runtime.host.arrays import as_array
 from saferes.runtime.host.indexing import refusal, select
 from saferes.runtime.memory.image_boxes import is_box
 from saferes.runtime.memory.region import Region
@@ -21,7 +22,7 @@ from saferes.runtime.resources.stream import AnyStream
 T = TypeVar("T", bound=np.generic, default=Any)
 PixelIndex = slice | SupportsIndex | EllipsisType
 
-_DEFAULT_SAMPLER = Sampler()
+DEFAULT_SAMPLER = Sampler()
 ONLY_WHOLE = "only a whole image will do; pass that and the part's origin, or copy() the part"
 
 
@@ -48,6 +49,15 @@ class Image(DeviceData[T]):
         view: Image[T] = view_of(Image, self, offset, region.element, shape, strides)
         return view
 
+    def fill(self, value: Any, *, stream: AnyStream = None, after: After = None) -> None:
+        """Set every pixel to `value`: one number, or one for each channel, as they are stored."""
+        if self.normalized and (given := as_array(value)).dtype.kind == "f" and given.any():
+            raise ArgumentError(
+                f"fill() takes the integers that {self._record.describe()} stores, not what "
+                f"kernels see; for 1.0, give {np.iinfo(self.dtype).max}"  # type: ignore[type-var]
+            )
+        super().fill(value, stream=stream, after=after)
+
     def copy(
         self, *, stream: AnyStream = None, after: After = None, name: str | None = None
     ) -> Image[T]:
@@ -58,8 +68,11 @@ class Image(DeviceData[T]):
         twin: Image[T] = self._copy_as(Image, image, stream, after, name)
         return twin
 
-    def texture(self, sampler: Sampler = _DEFAULT_SAMPLER) -> ImageObject:
-        """The argument for a `cudaTextureObject_t`. It keeps the image, and goes with it."""
+    def texture(self, sampler: Sampler = DEFAULT_SAMPLER) -> ImageObject:
+        """The argument for a `cudaTextureObject_t`. It keeps the image, and goes with it.
+
+        On OpenCL it stands for a `__read_only` image, and for the `sampler_t` right after that.
+        """
         if not isinstance(sampler, Sampler):
             raise ArgumentError(f"texture() takes a gpu.sampler(), not {type(sampler).__name__}")
         if sampler.filter == "linear" and not pixel_of(self._record).can_blend:
@@ -67,7 +80,7 @@ class Image(DeviceData[T]):
         return self._object(sampler)
 
     def surface(self) -> ImageObject:
-        """The argument for a `cudaSurfaceObject_t`. It keeps the image, and goes with it."""
+        """As `texture`, for a `cudaSurfaceObject_t`, or an OpenCL image that is written."""
         return self._object(None)
 
     def _object(self, sampler: Sampler | None) -> ImageObject:
@@ -78,7 +91,7 @@ class Image(DeviceData[T]):
             region.require_live()
             if not is_whole(region):
                 raise ArgumentError(f"{region.describe()} is a part, and {ONLY_WHOLE}")
-            return ImageObject(self, sampler, memory.as_object(sampler))
+            return ImageObject(self, sampler, memory.as_argument(sampler))
 
     def native(self, *, stream: AnyStream = None) -> Any:
         """Lend a `pyopencl.Image` or a `CUarray`, for work that is queued on `stream`."""
@@ -115,10 +128,14 @@ def is_whole(region: Region) -> bool:
     return bool(region.shape == root.shape)
 
 
+def as_floats(region: Region) -> str:
+    """Advice for an image of plain integers."""
+    is_short = region.element.itemsize <= 2
+    return "make the image of float32" + ", or with normalized=True" * is_short
+
+
 def cannot_blend(region: Region) -> str:
-    dtype = region.element.dtype
-    as_floats = ", or with normalized=True" if dtype.itemsize <= 2 else ""
     return (
         f'{region.describe()} holds integers, which filter="linear" cannot blend; use '
-        f'filter="nearest", or make the image of float32 or float16{as_floats}'
+        f'filter="nearest", or {as_floats(region)}'
     )
