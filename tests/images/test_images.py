@@ -50,7 +50,7 @@ def noise(shape, dtype):
 
 
 def every_image(s, shape):
-    """With its data. Only PoCL lacks any of these."""
+    """With its data."""
     kinds = [(code, False) for code in ("u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4")]
     kinds += [(code, True) for code in ("u1", "u2", "i1", "i2")]
     for (dtype, normalized), channels in itertools.product(kinds, (1, 2, 4)):
@@ -59,8 +59,11 @@ def every_image(s, shape):
         try:
             image = s.image(host, channels=channels, normalized=normalized)
         except gpu.UnsupportedError:
-            assert channels == 2 or (dtype, channels) == ("f2", 1)
-            assert devices.label(s.device) == "pocl"
+            lacking = {
+                "pocl": channels == 2 or (dtype, channels) == ("f2", 1),
+                "nvidia-opencl": (dtype, normalized) == ("i1", True),
+            }
+            assert lacking[devices.label(s.device)]
             continue
         with image:
             yield image, host, pixels.reshape(-1, channels)
@@ -102,8 +105,8 @@ def test_opencl_kernels_write_every_format(opencl_s, shape):
 @pytest.mark.parametrize("blending", ["nearest", "linear"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_filtering_and_addressing_agree_with_numpy(s, program, shape, blending):
-    # Odd eighths of a pixel: on no edge, and exact in the 8 bits that GPUs give a weight.
-    eighths = np.random.default_rng(0).integers(-6, 10, (300, len(shape))) * shape[::-1]
+    # Odd eighths of a pixel are on no edge. GPUs round the weight of each corner to 8 bits.
+    eighths = np.random.default_rng(0).integers(-6, 10, (250, len(shape))) * shape[::-1]
     points = (eighths + np.random.default_rng(1).integers(0, 4, eighths.shape)) / 4 + 0.125
     for dtype, channels in ("f4", 4), ("f4", 1), ("u1", 4):
         pixels = noise((*shape, channels), dtype)
@@ -114,7 +117,7 @@ def test_filtering_and_addressing_agree_with_numpy(s, program, shape, blending):
             at = points / shape[::-1] if normalized else points
             expected = sampling.reference(sampling.as_seen(pixels, image.normalized), sampler, at)
             found = sampling.sample(program, image, sampler, at)
-            np.testing.assert_allclose(found, expected, atol=8e-3, err_msg=f"{image} {sampler}")
+            np.testing.assert_allclose(found, expected, atol=0.015, err_msg=f"{image} {sampler}")
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_exact_memory_is_counted_limited_and_given_back(device, monkeypatch):
                 s.empty(5000 - x.nbytes, np.uint8).release()
                 assert (x.download() == 7).all()
         s.synchronize()
-        assert (arena.used, arena.peak, s.stats().cached_bytes) == (0, 2048, 0)
+        assert (arena.used, arena.peak, s._state.device_memory.reserved) == (0, 2048, 0)
 
 
 def test_only_unfinished_kernels_are_suspects(s, stall):

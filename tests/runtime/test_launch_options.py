@@ -5,6 +5,7 @@ import pytest
 
 from saferes import gpu
 from tests.runtime.kernels import ADD
+from tests.support import devices
 from tests.support.devices import checked, unwatched_driver
 
 GROUPS = """
@@ -136,7 +137,7 @@ __kernel void where(__global int *out) {
 }"""
 
 
-@pytest.mark.parametrize("offset", [(5, 100), 7, [np.int8(0), 2]], ids=str)
+@pytest.mark.parametrize("offset", [(5, 100), (3, 2**31 - 4), 7, [np.int8(0), 2]], ids=str)
 def test_an_offset_shifts_the_global_ids(s, offset):
     where, out = s.kernel(WHERE), s.zeros((3, 37, 4), np.int32)
     plain = np.stack([*np.indices((3, 37))[::-1], *np.zeros((2, 3, 37))], -1)
@@ -159,3 +160,14 @@ def test_a_bad_offset_is_refused(s, offset):
 def test_cuda_cpp_has_no_offset(cuda_s):
     with pytest.raises(gpu.ArgumentError, match="offset= is for OpenCL C"):
         cuda_s.kernel("__global__ void k() {}")(threads=4, offset=1)
+
+
+def test_a_raw_launch_of_opencl_c_passes_four_words(cuda_s):
+    where, out = cuda_s.kernel(WHERE), cuda_s.zeros((2, 4), np.int32)
+    with where.native() as function, out.native() as address, cuda_s.activate():
+        driver, words = devices.unwatched_driver(), np.array([int(address), 2, 1, 1, 1], np.uint64)
+        assert devices.checked(driver.cuFuncGetParamInfo(function, 1)) == (8, 32)
+        pointers = np.array([0, 8], np.uint64) + words.ctypes.data
+        sizes = (1, 1, 1, 32, 1, 1, 0)
+        devices.checked(driver.cuLaunchKernel(function, *sizes, 0, pointers.ctypes.data, 0))
+    assert out.download().tolist() == [[0, 0, 0, 0], [1, 0, 0, 0]]

@@ -34,8 +34,8 @@ class CudaLaunch(Launch):
         self._has_own_cluster = limits.cluster is not None
         self._usual_block = min(_USUAL_BLOCK, limits.max_threads)
         self.config = Words(7)  # CUlaunchConfig. Grid, block and shared take half a word each.
-        # OpenCL C has one more parameter: the global size, its dimensions, and the offset.
-        self._range = Words(7)
+        # OpenCL C has one more parameter: the prelude's `saferes_sizes`.
+        self._range = Words(4)
         self.arguments.pointers.set(self.count, self._range.address)
 
     def set_local(self, index: int, nbytes: int) -> None:
@@ -97,12 +97,10 @@ class CudaLaunch(Launch):
         self.config.set(2, by | bz << 32)
         self.config.set(3, self.local_bytes or self.shared)
         self._range.set(0, x)
-        self._range.set(1, y)
-        self._range.set(2, z)
-        self._range.set(3, self.threads.axes)
-        self._range.set(4, self.offset.x)
-        self._range.set(5, self.offset.y)
-        self._range.set(6, self.offset.z)
+        first_x, first_y, first_z = self.offset.x, self.offset.y, self.offset.z
+        self._range.set(1, y | first_y << 32)
+        self._range.set(2, z | first_z << 32)
+        self._range.set(3, self.threads.axes | first_x << 8)
 
     def run(self, queue: Queue) -> None:
         calls = self._calls

@@ -63,12 +63,13 @@ class SizeRules(Zeroed):
                 "offset= is for OpenCL C; give a CUDA C++ kernel a parameter for it"
             )
         self._read(offset, "offset", given, 0)
-        if offset.axes > launch.threads.axes or max(offset.sizes()) > _MAX_THREADS:
-            raise self._refusal(
-                f"offset={given!r} must have at most the launch's {launch.threads.axes} axes, "
-                f"and be at most {_MAX_THREADS:,}"
-            )
         offset.y, offset.z = offset.y if offset.axes > 1 else 0, offset.z if offset.axes > 2 else 0
+        is_far = offset.x > _MAX_THREADS or max(offset.y, offset.z) >= 1 << 31
+        if is_far or offset.axes > launch.threads.axes:
+            raise self._refusal(
+                f"offset={given!r} must have no more axes than the launch, and be at most 2**48 "
+                "along x and below 2**31 along y and z"
+            )
 
     def cluster(self, given: Any) -> tuple[int, ...]:
         extent = Extent()

@@ -152,7 +152,7 @@ def _plan(
     (run, _, _), *outer = _merged(shape, to, origin, itemsize)
     word = math.gcd(_WIDEST_WORD, misalignment, run, *[n for axis in outer for n in axis[1:]])
     axes = outer if run == word and outer else [(run // word, word, word), *outer]
-    is_shifted = word < 4 and run >= _SHORTEST_SHIFTED
+    is_shifted = word < 8 and run >= _SHORTEST_SHIFTED
     length, rows = run // 8 if is_shifted else axes[0][0], math.prod([axis[0] for axis in axes[1:]])
     if cores:  # Each work-item takes whole rows.
         block, across, most_down = (1, 1), 1, cores

@@ -139,15 +139,14 @@ _ATOMICS = """
     T atomic_max|atom_max(volatile T *p, T v) ::atomicMax((ORDERED *)p, (ORDERED)v)
 """
 _WORK_ITEMS = """
-    T get_global_id(const saferes_sizes &sizes, uint d) \
-saferes_axis(sizes.offset, d, 0) + saferes_global_id(d)
+    T get_global_id(const saferes_sizes &s, uint d) saferes_offset(s, d) + saferes_global_id(d)
     T get_local_id(uint d) saferes_axis(threadIdx, d, 0)
     T get_group_id(uint d) saferes_axis(blockIdx, d, 0)
     T get_local_size(uint d) saferes_axis(blockDim, d, 1)
     T get_num_groups(uint d) saferes_axis(gridDim, d, 1)
-    T get_global_offset(const saferes_sizes &sizes, uint d) saferes_axis(sizes.offset, d, 0)
+    T get_global_offset(const saferes_sizes &sizes, uint d) saferes_offset(sizes, d)
     T get_global_size(const saferes_sizes &sizes, uint d) saferes_axis(sizes, d, 1)
-    uint get_work_dim(const saferes_sizes &sizes) sizes.dimensions
+    uint get_work_dim(const saferes_sizes &sizes) sizes.dimensions_and_offset_x & 255
     void barrier|work_group_barrier(uint) ::__syncthreads()
     void mem_fence|read_mem_fence|write_mem_fence(uint) ::__threadfence()
 """

@@ -15,7 +15,11 @@ typedef unsigned short ushort;
 typedef unsigned int uint, cl_mem_fence_flags;
 typedef unsigned long ulong, uintptr_t;
 typedef long ptrdiff_t, intptr_t;
-struct saferes_sizes { ulong x, y, z, dimensions; struct { ulong x, y, z; } offset; };
+// Raw launches pass four words: the sizes and their number. The offset is in their unused bits.
+struct saferes_sizes { ulong x; uint y, offset_y, z, offset_z; ulong dimensions_and_offset_x; };
+inline ulong saferes_offset(const saferes_sizes &s, uint d) {
+  return d == 0 ? s.dimensions_and_offset_x >> 8 : d == 1 ? s.offset_y : d == 2 ? s.offset_z : 0;
+}
 extern __shared__ __align__(32) char saferes_local_memory[];
 template <class V> inline ulong saferes_axis(const V &v, uint d, ulong beyond) {
   return d == 0 ? v.x : d == 1 ? v.y : d == 2 ? v.z : beyond;
