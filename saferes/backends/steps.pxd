@@ -8,7 +8,7 @@ cdef long long _LOCAL_ALIGNMENT
 
 
 cdef class Memory(Zeroed):
-    cdef public size_t address
+    cdef public size_t address, backing
     cdef public long long nbytes
     cdef public object handle
 

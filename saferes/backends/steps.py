@@ -16,6 +16,8 @@ _LOCAL_ALIGNMENT = 16
 class Memory(Zeroed):
     """One allocation. `address` is 0 where the device has no addresses."""
 
+    backing: int  # The host memory that a user's buffer object lies in. It may be misaligned.
+
     def __init__(self, address: int, nbytes: int, handle: Any = None) -> None:
         self.address = address
         self.nbytes = nbytes

@@ -190,6 +190,9 @@ def test_a_large_image_goes_whole(s, shape):
     host = np.arange(np.prod(shape), dtype=np.uint32).reshape(shape)
     image = s.image(host)
     assert np.array_equal(image[1:, 3:].download(), host[1:, 3:])
+    host[1:, 2:] = 7
+    image[1:, 2:].fill(7)
+    assert np.array_equal(image.download(), host)
 
 
 def test_images_are_counted_limited_and_reused(device):
@@ -240,6 +243,30 @@ def test_images_work_in_graphs_and_their_frames(s, capture):
     image.release()
     with pytest.raises(gpu.ReleasedError, match="cannot replay: image"):
         graph()
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_graph_reuses_and_counts_the_memory_that_it_keeps(device, exact):
+    with gpu.session(device, exact=exact) as s:
+        arena, x = s.arena(), s.upload(GREY)
+
+        def steps():
+            for _ in range(20):
+                with arena.frame() as frame:
+                    first, second = (frame.image(GREY.shape, np.float32) for _ in range(2))
+                    first.copy_from(x[::-1])
+                    second.fill(0)
+                    x.copy_from(first)
+            x.copy_from(x[:, ::-1])
+
+        graph = s.graph(steps)
+        graph()
+        s.trim()
+        assert s.stats().cached_bytes == 3 * GREY.nbytes
+        assert np.array_equal(x.download(), GREY[:, ::-1])
+        graph.release()
+        s.trim()
+        assert s.stats().cached_bytes == 0
 
 
 def test_an_image_outlives_its_session_in_another_librarys_graph(cuda_device):
@@ -337,7 +364,7 @@ def test_opencl_kernels_check_their_images(opencl_s):
         ((s.image(GREY, "u1"), image), "as floats.*normalized=True"),
         ((s.image(GREY), s.image(GREY, "i4")), "argument 2.*as floats.*float32$"),
         ((image.surface(), s.image(GREY)), r"only read.*image\.texture\(\)"),
-        ((image.texture(gpu.sampler("linear")), s.image(GREY)), "next parameter is a sampler_t"),
+        ((image.texture(gpu.sampler("linear")), s.image(GREY)), "next parameter, a sampler_t"),
         ((s.image(GREY), image.texture()), r"is written.*image\.surface\(\)"),
         ((image, s.upload(GREY)), r"__write_only image2d_t to.*s\.image\(\)"),
         ((image, image), r"__read_only.*image\.copy\(\)"),
@@ -359,7 +386,10 @@ def test_opencl_kernels_check_their_samplers(opencl_s):
         with pytest.raises(gpu.ArgumentError, match=message):
             program["sample_2ui"](*arguments, at, out, threads=1)
     program["sample_2ui"](image, gpu.sampler(), at, out, threads=1)
+    program["sample_2ui"](image.texture(), gpu.sampler(), at, out, threads=1)
     assert out.download()[0, 0] == GREY[1, 1]
+    with pytest.raises(gpu.ArgumentError, match="given 1, where a texture counts"):
+        program["sample_2ui"](image.texture(), threads=1)
 
 
 def test_an_image_that_is_passed_on_may_have_any_pixels(opencl_s):

@@ -153,13 +153,51 @@ def test_a_large_view_goes_in_parts(s, monkeypatch, most):
 
 
 def test_a_large_view_needs_little_scratch_memory(device):
-    if "Oclgrind" in device.name:
-        device = gpu.devices()[0]
-    with gpu.session(device, memory_limit=230 << 20) as s:
-        x = s.full((4096, 10240), 1, np.float32)
+    with gpu.session(device, memory_limit=360 << 10) as s:
+        x = s.full((256, 256), 1, np.float32)
         x[-1, -1:].fill(5)
         found = x[:, 1:].download()
-        assert found[-1, -1] == 5 and found.sum(dtype=np.float64) == found.size + 4
+        assert found[-1, -1] == 5 and found.sum() == found.size + 4
+        with pytest.raises(gpu.OutOfMemoryError, match=r"needs scratch memory.*memory_limit"):
+            x.copy_from(x.T)
+
+
+def test_two_wrappings_of_one_array_may_overlap(s):
+    x = s.upload(GRID[:, :6])
+    array = x.as_array()
+    s.wrap(array).copy_from(s.wrap(array).T)
+    assert np.array_equal(x.download(), GRID[:, :6].T)
+    x.copy_from(s.wrap(array).T)
+    s.wrap(array[1:]).copy_from(s.wrap(array[:-1]))
+    assert np.array_equal(x.download(), GRID[[0, 0, 1, 2, 3, 4], :6])
+
+
+def test_a_buffer_object_may_lie_in_misaligned_host_memory(opencl_device):
+    import pyopencl as cl
+    from pyopencl.array import Array
+
+    host = np.arange(1 + 8 * 8, dtype=np.float32)[1:].reshape(8, 8)
+    queue = cl.CommandQueue(cl.Context([cl.Device.from_int_ptr(opencl_device.handle)]))
+    data = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    with gpu.session(borrow=queue) as s:
+        wrapped = s.wrap(Array(queue, host.shape, host.dtype, data=data))
+        assert np.array_equal(wrapped[::2].download(), host[::2])
+
+
+def test_views_work_while_their_session_ends(device):
+    saved = []
+
+    def save(_):
+        saved.append(column.download())
+        flat.copy_from(column)
+        saved.append(flat.download())
+
+    with gpu.session(device) as s:
+        x, flat = s.upload(GRID), s.zeros(6, np.float32)
+        column = x[:, 2]
+        s.adopt(None, save, kind="saver")
+        x[:, 0].fill(0)
+    assert np.array_equal(saved[0], GRID[:, 2]) and np.array_equal(saved[1], GRID[:, 2])
 
 
 def test_views_are_recorded_in_graphs(s):

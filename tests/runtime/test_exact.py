@@ -75,7 +75,8 @@ def test_exact_memory_is_counted_limited_and_given_back(device, monkeypatch):
                 assert arena.used == 2048
                 with pytest.raises(gpu.OutOfMemoryError, match="arena's limit"):
                     frame.empty(3000, np.uint8)
-                s.empty(5000 - x.nbytes, np.uint8).release()
+                with s.empty(5000 - x.nbytes, np.uint8), pytest.raises(gpu.OutOfMemoryError):
+                    frame.empty(1000, np.uint8)
                 assert (x.download() == 7).all()
         s.synchronize()
         assert (arena.used, arena.peak, s._state.device_memory.reserved) == (0, 2048, 0)

@@ -102,3 +102,16 @@ def test_long_functions_are_compiled_whole_and_described(translated):
 def test_an_option_that_changes_results_is_refused(translated):
     with pytest.raises(CompileError, match="single-precision-constant is not translated"):
         translated("__kernel void k() {}", options=("-cl-single-precision-constant",))
+
+
+def test_the_global_id_is_found_however_it_is_called(translated):
+    source = """
+    typedef __typeof__(get_global_id(0)) Id;
+    int later(void);
+    __kernel void k(__global int *out) {
+        int later(void);
+        Id i = (get_global_id)(0) + sizeof get_global_id(0);
+        out[later()] = i;
+    }
+    int later(void) { return get_global_id(0); }"""
+    assert translated(source).names() == ["k"]

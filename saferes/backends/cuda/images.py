@@ -105,11 +105,12 @@ class CudaImage(ImageMemory):
 def copy_parameters(target: Span | int, source: Span | int) -> bytes:
     """A `CUDA_MEMCPY3D`, for an image copy or for any copy in a graph."""
     if type(target) is Span and type(source) is Span:
-        sizes = target.nbytes, 1, 1
+        sizes, pitches = (target.nbytes, 1, 1), (0, 0)  # A pitch could not be over 2 GiB.
     else:
         box = box_of(target, source)
         sizes = box.row_bytes, box.sizes[1], box.sizes[2]
-    return _COPY.pack(*_side(source), *sizes[:2], *_side(target), *sizes[:2], *sizes)
+        pitches = sizes[:2]
+    return _COPY.pack(*_side(source), *pitches, *_side(target), *pitches, *sizes)
 
 
 def _side(place: Any) -> tuple[int, ...]:

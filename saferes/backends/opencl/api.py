@@ -72,6 +72,7 @@ _PROTOTYPES = {
     "clGetProgramBuildInfo": "i ppuzpp",
     "clGetKernelInfo": "i puzpp",
     "clGetKernelArgInfo": "i puuzpp",
+    "clGetMemObjectInfo": "i puzpp",
     "clGetEventInfo": "i puzpp",
     "clGetEventProfilingInfo": "i puzpp",
     "clGetKernelWorkGroupInfo": "i ppuzpp",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from ctypes import byref, c_void_p, sizeof
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,10 @@ class OpenCLLibraries(Libraries):
         if array.is_for_wrap:
             owned = self._api.retain("MemObject", data.int_ptr)
             array.memory, array.address = Memory(0, data.size, Objects(owned, owned)), offset
+            backing = c_void_p()
+            question = (data.int_ptr, cl.mem_info.HOST_PTR, sizeof(backing), byref(backing), None)
+            self._api.call("clGetMemObjectInfo", *question)
+            array.memory.backing = backing.value or 0
         elif offset % self._alignment:
             array.memory, array.address, array.needs_copy = _lent(data, data.size), offset, True
         else:

@@ -72,6 +72,10 @@ class GraphRecord(Record):
         self.state = state
         self.recording = Recording()
 
+    def spare_bytes(self) -> tuple[int, int, int]:
+        """Its scratch memory, which has no kind to be counted by."""
+        return 0, sum(each.nbytes for each in list(self.recording.needs) if not each.kind), 0
+
     def _label(self, steps: list[Step]) -> str:
         graph = f"graph {self.name!r}" if self.name else f"the graph of {sites.show(self.made)}"
         kernels = dict.fromkeys(step.name for step in steps if isinstance(step, Launch))
@@ -170,7 +174,7 @@ class GraphRecord(Record):
         self.recording = Recording()
         # Its frames and their buffers still refer to the recording, and may outlast it.
         recording.needs, recording.operations, recording.arrays, recording.peers = {}, [], [], {}
-        recording.watched = []
+        recording.watched, recording.scratch = [], None
 
 
 def _close(replay: Replay, arrays: list[object]) -> None:

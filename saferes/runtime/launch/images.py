@@ -38,7 +38,7 @@ class ImageArgument(Argument):
                 "it is written, so it takes the image or image.surface()"
                 if self.writes
                 else "it is only read, so it takes the image or image.texture(). A texture can "
-                "have a sampler only if the next parameter is a sampler_t"
+                "have a sampler only if that fills the next parameter, a sampler_t"
             )
         if not isinstance(value, Image):
             raise Misfit("it takes an image; make one with s.image(), which copy_from() can fill")
@@ -108,13 +108,15 @@ def use_object(argument: Argument, value: Any, call: KernelCall) -> Any:
 def spread_objects(arguments: list[Argument], values: tuple[Any, ...]) -> tuple[Any, ...]:
     """What textures and surfaces stand for in OpenCL C, so that one call suits both backends."""
     spread: list[Any] = []
-    for value in values:
+    for value, following in zip(values, (*values[1:], None), strict=False):
         here: Any = arguments[len(spread) : len(spread) + 2]
         if type(value) is not ImageObject or not here or type(here[0]) is not ImageArgument:
             spread.append(value)
         elif here[0].writes:
             spread.append(value._image if value._sampler is None else value)
-        elif value._sampler is not None and type(here[-1]) is SamplerArgument:
+        elif (
+            value._sampler and type(here[-1]) is SamplerArgument and type(following) is not Sampler
+        ):
             spread += [value._image, value._sampler]
         else:
             spread.append(value._image if value._sampler == DEFAULT_SAMPLER else value)

@@ -122,13 +122,15 @@ class Launcher(Zeroed):
         return call
 
     def _bind_all(self, values: tuple[Any, ...], call: KernelCall) -> None:
+        given = len(values)
         if self._has_images:
             values = spread_objects(self._arguments, values)
         if len(values) != len(self._arguments):
             listed = ", ".join(map(declaration, self.function.signature.parameters))
             raise ArgumentError(
                 f"kernel {self.name!r} takes {len(self._arguments)} arguments ({listed}), "
-                f"and was given {len(values)}"
+                f"and was given {given}"
+                + (", where a texture counts for its sampler too" if given < len(values) else "")
             )
         try:
             for index in range(len(values)):

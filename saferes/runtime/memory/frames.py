@@ -58,7 +58,10 @@ class FrameRegion(Region):
                 return
             if self.has_own_block:
                 self.has_own_block = False
-                self.state.device_memory.give_back(block)
+                if self.recording is None:
+                    self.state.device_memory.give_back(block)
+                elif (kept := self.arena.kept.get(self.recording)) is not None:
+                    kept.apart[block] = False
             elif self.export_count and 2 * self.span_bytes <= block.memory.nbytes:
                 self.arena.exporting_lines.add(self.made)
         finally:
@@ -78,7 +81,9 @@ class ArenaRecord(Account):
         self.exporting_lines: set[sites.Site] = set()
 
     def spare_bytes(self) -> tuple[int, int, int]:
-        return 0, max(0, self.slabs.reserved - self.slabs.used), 0
+        apart = [block for stack in list(self.kept.values()) for block in list(stack.apart)]
+        unused = max(0, self.slabs.reserved - self.slabs.used)
+        return 0, unused + sum(block.memory.nbytes for block in apart), 0
 
     def dispose(self) -> None:
         with self.state.lock:
@@ -166,17 +171,20 @@ class FrameRecord(ScopeRecord):
     def _give_own_block(self, region: Any, step: int, margin: int, stream: Progress | None) -> None:
         state, slabs, nbytes = self.state, self.arena.slabs, region.span_bytes + 2 * margin
         self._require_innermost()
-        if state.exact and region.image is None:  # It counts as if it had been cut.
-            if slabs.limit is not None and slabs.used + step > slabs.limit:
-                raise out_of_memory(state, region.span_bytes, slabs.limit_reached())
-            with state.lock:
-                self._used_apart += step
-                slabs.add_used(step)
-        block = take_block(state, state.device_memory, nbytes, False, stream, region.image)
-        region.block, region.has_own_block = block, self.recording is None
-        if self.recording is not None:
-            with state.lock:
-                self.arena.kept[self.recording].apart.append(block)
+        counted = step if state.exact and region.image is None else 0  # As if it had been cut.
+        if slabs.limit is not None and counted and slabs.used + counted > slabs.limit:
+            raise out_of_memory(state, region.span_bytes, slabs.limit_reached())
+        kept = None if self.recording is None else self.arena.kept[self.recording]
+        with state.lock:
+            block = None if kept is None else kept.take_apart(region.image or nbytes)
+        if block is None:
+            block = take_block(state, state.device_memory, nbytes, False, stream, region.image)
+        with state.lock:
+            region.block, region.has_own_block = block, True
+            if kept is not None:
+                kept.apart[block] = True
+            self._used_apart += counted
+            slabs.add_used(counted)
         region.place(block.memory, block.memory.address + margin)
 
     def _cut(self, region: Region, step: int, margin: int, stream: Progress | None) -> bool:
@@ -206,7 +214,8 @@ class FrameRecord(ScopeRecord):
             raise ArgumentError(
                 f"only the innermost frame can allocate: {self.describe()}, made at "
                 f"{sites.show(self.made)}, has an open frame inside it, made at "
-                f"{sites.show(self.inner.made)}"
+                f"{sites.show(self.inner.made)}. Allocate from that one; in place of copy(), use "
+                "its empty() and then copy_from()"
             )
 
     def _choose_stack(self, stream: Progress | None) -> SlabStack:

@@ -9,7 +9,8 @@ from saferes.runtime.ordering.progress cimport Progress
 
 @cython.final
 cdef class SlabStack(Zeroed):
-    cdef public list slabs, apart
+    cdef public list slabs
+    cdef public dict apart
     cdef public Record frame
     cdef public Progress stream
     cdef public long long index, offset, used, high

@@ -27,7 +27,8 @@ class SlabStack(Zeroed):
 
     def __init__(self) -> None:
         self.slabs: list[Block] = []
-        self.apart: list[Block] = []  # For a graph: those of images and of exact buffers.
+        # For a graph: the blocks of images and of exact buffers, and whether a frame has each.
+        self.apart: dict[Block, bool] = {}
 
     def reserved(self) -> int:
         total = 0
@@ -46,6 +47,12 @@ class SlabStack(Zeroed):
             if slab.usage.holds_up(stream, asks_driver):
                 return True
         return False
+
+    def take_apart(self, key: object) -> Block | None:
+        for block, is_taken in self.apart.items():
+            if block.key == key and not is_taken:
+                return block
+        return None
 
     def is_exported(self) -> bool:
         return any(slab.exports for slab in self.slabs)
@@ -179,7 +186,7 @@ class Slabs(Zeroed):
         """Its graph has gone."""
         self.drop(stack)
         while stack.apart:
-            self._state.device_memory.give_back(stack.apart.pop())
+            self._state.device_memory.give_back(stack.apart.popitem()[0])
 
     def _give_back(self, slab: Block, cache: bool) -> None:
         self.reserved -= slab.memory.nbytes

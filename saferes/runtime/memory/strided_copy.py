@@ -86,7 +86,7 @@ class _CopyPlan(NamedTuple):
 
 
 class _CopyKernel(CodeRecord):
-    """It lasts as long as its session."""
+    """It goes with the backend, since whatever is released before that may still copy."""
 
     function: Function
 
@@ -101,6 +101,10 @@ class _CopyKernel(CodeRecord):
         assert self.module is not None
         self.function = self.module.function("saferes_strided_copy")
 
+    def dispose(self) -> None:
+        if not hasattr(self, "function"):
+            super().dispose()
+
 
 def add_strided_copy(
     operation: Operation,
@@ -111,8 +115,9 @@ def add_strided_copy(
     origin: Strides,
 ) -> None:
     """Copy the elements of `shape`, by these strides. It may compile, so no lock is held."""
-    state, misalignment = target.state, (target.address | source.address) % _WIDEST_WORD
-    device = state.backend.device
+    state, device = target.state, target.state.backend.device
+    starts = target.address | source.address | target.memory.backing | source.memory.backing
+    misalignment = starts % _WIDEST_WORD
     cores = 0 if device.kind == "gpu" else max(1, device.compute_units)
     plan = _plan(shape, to, origin, target.element.itemsize, misalignment, cores, device.max_block)
     kernel = state.copy_kernels.get(plan.axes)

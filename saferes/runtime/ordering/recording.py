@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from saferes.backends.foreign import ForeignArray
 from saferes.backends.protocol import GraphCapture, Lookout, Peer, Watched
@@ -40,6 +41,7 @@ class Recording:
     arrays: list[object] = field(default_factory=list)  # What keeps those of other libraries.
     peers: dict[Peer, None] = field(default_factory=dict)  # Each replay is ordered with them.
     watched: list[Watched] = field(default_factory=list)  # Where those arrays are.
+    scratch: Any = None  # For its copies and fills, with what keeps it.
     capture: OwnCapture | None = None  # One of these two, while it records.
     lookout: Lookout | None = None
     is_captured: bool = False  # Then `operations` are not all that it holds.

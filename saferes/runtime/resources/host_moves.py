@@ -14,6 +14,7 @@ from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.moves import new_moves
 
 _MAX_PACKED_BYTES = 64 << 20
+_FEW_BYTES = 64 << 10
 
 
 def write_array(region: Region, array: NDArray[Any], stream: Progress, after: Points) -> None:
@@ -34,7 +35,7 @@ def read_array(region: Region, array: NDArray[Any], stream: Progress, after: Poi
     state = region.state
     if not region.is_strided():
         transfer.read(state, stream, region.span(), array, [region], after)
-    elif state.busy_here():
+    elif state.busy_here() or state.root.ended is not None:
         _read_with_gaps(region, array.reshape(region.shape), stream, after)
     else:
         for part, data in _in_parts(region, array.reshape(region.shape)):
@@ -46,7 +47,7 @@ def read_array(region: Region, array: NDArray[Any], stream: Progress, after: Poi
 
 
 def _read_with_gaps(region: Region, array: NDArray[Any], stream: Progress, after: Points) -> None:
-    """For a signal handler in the middle of another call, where nothing can be allocated."""
+    """For where nothing can be allocated: in a signal handler, or while the session ends."""
     extent = region.extent()
     data, first = np.empty(extent.nbytes, np.uint8), region.address - extent.address
     transfer.read(region.state, stream, extent, data, [region], after)
@@ -55,10 +56,14 @@ def _read_with_gaps(region: Region, array: NDArray[Any], stream: Progress, after
 
 def _in_parts(region: Region, array: NDArray[Any]) -> list[tuple[Region, NDArray[Any]]]:
     """So that a large view needs little scratch memory."""
-    if region.span_bytes <= _MAX_PACKED_BYTES or array.size == 1:
+    limit = region.state.device_memory.limit
+    most = (
+        _MAX_PACKED_BYTES if limit is None else min(_MAX_PACKED_BYTES, max(limit // 16, _FEW_BYTES))
+    )
+    if region.span_bytes <= most or array.size == 1:
         return [(region, array)]
     strides, element, parts = region.byte_strides(), region.element, []
-    rows = _MAX_PACKED_BYTES // (region.span_bytes // len(array))
+    rows = most // (region.span_bytes // len(array))
     for start in range(0, len(array), rows or 1):
         data = array[start : start + rows] if rows else array[start, ...]
         steps = unless_dense(data.shape, strides if rows else strides[1:], element.itemsize)

@@ -3,7 +3,7 @@ cimport cython
 from saferes.backends.steps cimport Copy
 from saferes.runtime.memory.allocation cimport Allocation
 from saferes.runtime.memory.fills cimport fill_steps
-from saferes.runtime.memory.region cimport Region
+from saferes.runtime.memory.region cimport Region, new_view
 from saferes.runtime.memory.state cimport SessionState
 from saferes.runtime.memory.strided_copy cimport add_strided_copy
 from saferes.runtime.ordering.operation cimport Operation
@@ -23,6 +23,8 @@ cdef class Moves(Operation):
     cdef Region _spare(self, SessionState state, nbytes)
     cpdef copy(self, Region target, Region source)
     cdef _copy_at_once(self, Region target, Region source)
+
+    @cython.locals(done=cython.longlong)
     cpdef fill(self, Region target, bytes element)
 
 
@@ -31,6 +33,6 @@ cpdef Moves new_moves(Progress stream, Region source, Region target)
 
 cdef bint _needs_spare(Region target, Region source) except -1
 
-@cython.locals(distance=cython.longlong)
+@cython.locals(distance=cython.longlong, one=size_t, other=size_t)
 cdef bint _overlap(Region target, Region source) except -1
 cdef tuple _on_common_axes(Region target, Region source)

@@ -6,22 +6,28 @@ from typing import cast
 
 from saferes.backends.images import ImageCopy, ImageSpan
 from saferes.backends.steps import Copy
+from saferes.errors import OutOfMemoryError
 from saferes.runtime.host.strides import Strides, dense_strides
 from saferes.runtime.memory.allocation import Allocation
 from saferes.runtime.memory.fills import fill_steps
-from saferes.runtime.memory.region import Region
+from saferes.runtime.memory.region import Region, new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.memory.strided_copy import add_strided_copy
 from saferes.runtime.ordering.operation import Operation
 from saferes.runtime.ordering.progress import Progress
 from saferes.runtime.resources.base import SessionResource, new_handle
 
+_FILLED_BAND = 4 << 20
+
 
 def new_spare(state: SessionState, nbytes: int, stream: Progress) -> tuple[Region, object]:
     """Scratch memory, and what keeps it: the caller for its call, and a graph for longer."""
     spare = Allocation.__new__(Allocation)
     spare.set_up(state, "", state.elements.bytes, (nbytes,))
-    spare.allocate(state.device_memory, state.root, None, stream)
+    try:
+        spare.allocate(state.device_memory, state.root, None, stream)
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(f"this call needs scratch memory, and there is {error}") from None
     return spare, new_handle(SessionResource, spare, True)
 
 
@@ -38,10 +44,16 @@ class Moves(Operation):
         return spare
 
     def _spare(self, state: SessionState, nbytes: int) -> Region:
-        spare, keeper = new_spare(state, nbytes, self.stream)
-        self._keeper = (keeper, self._keeper)
-        self.writes.append(spare)
-        return spare
+        # A graph's operations run one after another, and none needs two, so they share one.
+        recording = state.recording()
+        made = None if recording is None else recording.scratch
+        if made is None or made[0].span_bytes < nbytes:
+            made = new_spare(state, nbytes, self.stream)
+        if recording is not None:
+            recording.scratch = made
+        self._keeper = (made, self._keeper)
+        self.writes.append(made[0])
+        return new_view(made[0], 0, state.elements.bytes, (nbytes,))
 
     def copy(self, target: Region, source: Region) -> None:
         """They hold the same, as `require_match` has it, and may overlap."""
@@ -68,9 +80,13 @@ class Moves(Operation):
         if not target.span_bytes:
             return
         if target.image is not None:  # CUDA cannot fill one, and OpenCL would convert the value.
-            spare = self.spare_like(target)
+            box, done = target.span(), 0
+            spare = self._spare(state, box.chunk(0, _FILLED_BAND).nbytes)
             self.fill(spare, element)
-            self._copy_at_once(target, spare)
+            while done < box.nbytes:
+                band = box.chunk(done, _FILLED_BAND)
+                self.steps.append(ImageCopy(band, spare.span()))
+                done += band.nbytes
         elif target.strides is None:
             self.steps += fill_steps(target.span(), element, state.max_pattern)
         else:
@@ -105,14 +121,17 @@ def _are_alike(first: Region, second: Region) -> bool:
 
 
 def _overlap(target: Region, source: Region) -> bool:
-    # Wrapping can give one range two `Memory` objects, but never two addresses.
-    if target.memory is not source.memory and not (target.memory.address and source.memory.address):
-        return False
+    """Wrapping can give one range two `Memory` objects, but no other address or buffer object."""
     first, second = target.extent(), source.extent()
-    if second.address < first.address:
-        first, second = second, first
-    distance = second.address - first.address
-    return distance < first.nbytes
+    one, other = first.address, second.address
+    if first.memory is not second.memory and not (first.memory.address and second.memory.address):
+        libraries = target.state.libraries
+        here, there = libraries.origin_of(first), libraries.origin_of(second)
+        if here is None or there is None or here[0] != there[0]:
+            return False
+        one, other = here[1], there[1]
+    distance = max(one, other) - min(one, other)
+    return distance < (first.nbytes if one <= other else second.nbytes)
 
 
 def _on_common_axes(target: Region, source: Region) -> tuple[tuple[int, ...], Strides, Strides]:

@@ -17,6 +17,7 @@ typedef unsigned long ulong, uintptr_t;
 typedef long ptrdiff_t, intptr_t;
 // Raw launches pass four words: the sizes and their number. The offset is in their unused bits.
 struct saferes_sizes { ulong x; uint y, offset_y, z, offset_z; ulong dimensions_and_offset_x; };
+extern const saferes_sizes saferes_global_size;  // For `sizeof` and the like, outside a function.
 inline ulong saferes_offset(const saferes_sizes &s, uint d) {
   return d == 0 ? s.dimensions_and_offset_x >> 8 : d == 1 ? s.offset_y : d == 2 ? s.offset_z : 0;
 }

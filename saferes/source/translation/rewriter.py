@@ -134,9 +134,17 @@ class Rewriter:
             raise self._tokens[index].error(f"{word}() is not translated")
         elif called and word == "printf" and "v" in _conversions(words[index + 2]):
             raise self._tokens[index].error("printf() of vectors is not translated")
-        if called and word in self._sized:
-            declaring = index + 1 in self._declared
-            self._lead_with(index + 1, f"const saferes_sizes &{_SIZES}" if declaring else _SIZES)
+        if word in self._sized:
+            self._pass_sizes(index)
+
+    def _pass_sizes(self, index: int) -> None:
+        words, before = self._words, self._words[index - 1]
+        is_bracketed = before == "(" and words[index + 1] == ")"  # As in `(get_global_id)(0)`.
+        opening = index + 1 + (is_bracketed and not words[index - 2].isidentifier())
+        if words[opening] == "(":
+            follows_type = before.isidentifier() and before not in {"sizeof", *_BEFORE_EXPRESSION}
+            declaring = opening in self._declared or follows_type
+            self._lead_with(opening, f"const saferes_sizes &{_SIZES}" if declaring else _SIZES)
 
     def _is_undeclared_type(self, index: int) -> bool:
         """Whether a declaration starts here. NVRTC's own words for that would blame others."""
