@@ -64,6 +64,7 @@ enum role { PLAIN, CREATE, RETAIN, RELEASE, CREATE_KERNELS, RELEASE_SVM_LIST };
     QUEUES(X, 139, SVMMigrateMem, 7) \
     OTHER(X, 1, clGetPlatformInfo) OTHER(X, 2, clGetDeviceIDs) OTHER(X, 3, clGetDeviceInfo) \
     OTHER(X, 8, clGetContextInfo) OTHER(X, 12, clGetCommandQueueInfo) \
+    OTHER(X, 19, clGetSupportedImageFormats) \
     OTHER(X, 20, clGetMemObjectInfo) OTHER(X, 30, clBuildProgram) OTHER(X, 32, clGetProgramInfo) \
     OTHER(X, 33, clGetProgramBuildInfo) OTHER(X, 38, clSetKernelArg) OTHER(X, 39, clGetKernelInfo) \
     OTHER(X, 40, clGetKernelWorkGroupInfo) OTHER(X, 41, clWaitForEvents) \

@@ -11,6 +11,7 @@ from saferes import gpu
 from saferes.lifetime.resource import Resource
 from tests.support.programs import run
 from tests.witness import cuda, watch
+from tests.witness.features import FEATURES, make_contexts, session_for
 from tests.witness.uses import DATA, USES
 
 # Events and timers share the session's events, and trim() empties an arena with no open frame.
@@ -102,6 +103,21 @@ def test_the_last_reference_releases(watched, name, no_cycle_collection):
     USES[name](session)
     assert held(session, seen) == before
     assert not session.stats().live
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature_leaves_nothing_past_its_scope(device, name):
+    make_contexts(device)
+    with watch(device) as seen, session_for(name, device) as session:
+        rounds = []
+        for _ in range(2):  # The session keeps its samplers, and its kernel for strided copies.
+            with session.scope() as scope:
+                FEATURES[name](scope)
+            rounds.append(held(session, seen))
+            assert (session.stats().live, seen.live_bytes) == ({}, 0)
+        assert rounds[0] == rounds[1]
+        assert not {"mem", "array", "texture", "surface"} & set(rounds[0])
+    seen.assert_clean()
 
 
 def test_an_arena_takes_its_slabs_along(watched):

@@ -7,6 +7,7 @@ from saferes import gpu
 
 BUMP = "__kernel void bump(__global int *x, int by) { x[get_global_id(0)] += by; }"
 DATA = np.arange(64, dtype=np.int32)
+GRID = DATA.reshape(8, 8)
 
 
 @gpu.struct
@@ -28,7 +29,7 @@ def use_buffer(scope):
 
 
 def use_image(scope):
-    image = scope.image(DATA.reshape(8, 8))
+    image = scope.image(GRID)
     if scope.backend == "cuda":
         assert int(image.texture()) and int(image.surface())
     with scope.upload(DATA[::-1]) as x:
