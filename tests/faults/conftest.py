@@ -1,6 +1,7 @@
 import pytest
 
 from saferes import gpu
+from tests.faults.intruders import ImagingProgram
 from tests.witness import watch
 
 
@@ -12,6 +13,12 @@ def s(device):
             yield session
         gpu.stats()  # Releases the exports that have been dropped.
     seen.assert_clean()
+
+
+@pytest.fixture
+def imaging(device):
+    with ImagingProgram.watched(device) as program:
+        yield program
 
 
 @pytest.fixture

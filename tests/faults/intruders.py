@@ -1,14 +1,16 @@
 """Ordinary work, and the calls that a finalizer or a signal handler may make in its middle."""
 
 import collections
+import contextlib
 
 import numpy as np
 
 from saferes import gpu
-from tests.witness.uses import BUMP, DATA, Node, check
+from tests.witness import features, watch
+from tests.witness.uses import BUMP, DATA, GRID, Node, check
 
 QUEUE_NOTHING = ("stats", "release", "drop")
-ALWAYS_WORK = (*QUEUE_NOTHING, "download", "synchronize")
+ALWAYS_WORK = (*QUEUE_NOTHING, "download", "download_strided", "download_part", "synchronize")
 
 
 class Program:
@@ -113,4 +115,81 @@ class Program:
         self.arena.trim()
 
 
-INTRUDERS = [name[1:] for name in vars(Program) if name[0] == "_" and name[1] != "_"]
+class ImagingProgram(Program):
+    """With images, strided views, and two other sessions."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def watched(cls, device):
+        """The driver must hold nothing afterwards."""
+        features.make_contexts(device)
+        with (
+            watch(device) as seen,
+            features.near_session(device) as s,
+            features.near_session(device) as near,
+            features.far_session(device) as far,
+        ):
+            yield cls(s, near, far)
+        seen.assert_clean()
+
+    def __init__(self, s, near, far):
+        super().__init__(s)
+        self.others, self.scale = (near, far), features.image_program(s)["scale_image"]
+        self.strided, self.part = s.upload(GRID)[::-2, 1::3], s.image(GRID)[2:5, 1:]
+        self.images = [s.image(features.PIXELS) for _ in range(2)]
+        self.canvas, self.abroad = s.upload(GRID), [other.upload(GRID) for other in self.others]
+        self.events = [other.event() for other in self.others]
+        self.columns = self.canvas[:, 1], self.canvas[::-1, 1]
+
+    def work(self):
+        with self.s.scope() as scope:
+            features.use_image_copies(scope)
+            features.use_images_in_frames(scope)
+            features.use_sampling(scope, self.scale)
+            features.use_strided_views(scope)
+            for other in self.others:
+                with other.scope() as abroad:
+                    features.exchange(scope, abroad)
+        self.s.trim()
+
+    def restock(self, count):
+        self.spare += [self.s.image(GRID) for _ in range(count - len(self.spare))]
+
+    def _download_strided(self):
+        check(self.strided, GRID[::-2, 1::3])
+
+    def _download_part(self):
+        check(self.part, GRID[2:5, 1:])
+
+    def _copy_strided(self):
+        forwards, backwards = self.columns
+        forwards.upload(DATA[:8])
+        backwards.copy_from(forwards)
+        check(forwards, DATA[7::-1])
+
+    def _image(self):
+        with self.s.image(GRID.T) as image:
+            image[0].fill(-1)
+            check(image, [[-1] * 8, *GRID.T[1:]])
+
+    def _sample(self):
+        a = self.outcomes.total()
+        features.scale_image(self.scale, *self.images, a, stream=self.side)
+        check(self.images[1], 3 * features.PIXELS + a)
+
+    def _cross(self):
+        """Both ways, so that either session may be the one that it came into."""
+        turn = self.outcomes.total()
+        there = self.abroad[turn % 2]
+        target, source = (self.canvas, there) if turn % 4 < 2 else (there, self.canvas)
+        target.copy_from(source, after=self.events[turn % 2])
+        check(target, source.download())
+        target.fill(turn)
+
+
+def _intruders(cls):
+    return [name[1:] for name in vars(cls) if name[0] == "_" and name[1] != "_"]
+
+
+INTRUDERS = _intruders(Program)
+IMAGING_INTRUDERS = _intruders(ImagingProgram)

@@ -16,7 +16,9 @@ _FOLDERS = tuple(os.path.join(_PACKAGE, name) for name in ("lifetime", "runtime"
 
 # Python runs no signal handler just before leaving a lock. Nor does it at a line that does nothing,
 # such as `try:`, where an exception would skip the `finally`.
-_LOCK_EDGE = re.compile(r"\s*([\w.]+\.leave\(\)|with [\w., ]*(lock|staging|compiling):)$")
+_LOCK_EDGE = re.compile(
+    r"\s*([\w.]+\.leave\(\)|with [\w., ]*(lock|staging|compiling|first, second):)$"
+)
 _NOTHING = dis.opmap["NOP"]
 
 

@@ -1,4 +1,8 @@
-"""Each driver call fails in turn, through the life of each type of resource."""
+"""Each driver call fails in turn, through the life of each type of resource and each feature.
+
+Of the features that compile, whose runs are slow, only the last call of each function does, unless
+with --thorough.
+"""
 
 import warnings
 
@@ -6,30 +10,43 @@ import pytest
 
 from saferes import gpu
 from tests.witness import watch
-from tests.witness.uses import DATA, USES, check
+from tests.witness.features import COMPILING_FEATURES, SWEPT, session_for
+from tests.witness.uses import DATA, GRID, USES, check
 
 POLLS = {"clGetEventInfo", "cuEventQuery"}  # How often they are called depends on timing.
 CANNOT_FAIL = {"clSVMFree"}
 # These may be about another device than ours. If not, ours is missing from the list.
 LISTING = {"clGetPlatformInfo", "clGetDeviceIDs", "clGetDeviceInfo"}
 RETRIED = {"clSVMAlloc"}  # Its only failure means "no room", so it is tried again after a trim.
+IMAGING = {  # The kinds of object, and the calls.
+    "cuda": (
+        "array texture surface",
+        "cuArray3DCreate cuTexObjectCreate cuSurfObjectCreate cuMemcpy3DAsync",
+    ),
+    "opencl": (
+        "mem sampler",
+        "clGetSupportedImageFormats clCreateImage clCreateSampler clEnqueueWriteImage "
+        "clEnqueueReadImage clEnqueueCopyImage clEnqueueCopyImageToBuffer "
+        "clEnqueueCopyBufferToImage",
+    ),
+}
 
 
-def live_through(device, use):
-    with gpu.session(device) as session:
+def live_through(device, name):
+    with session_for(name, device) as session:
         with session.scope() as scope:
-            use(scope)
+            SWEPT[name](scope)
         session.trim()
 
 
-def fault_after_failure(device, use, call, n):
+def fault_after_failure(device, name, call, n):
     """What went wrong, if anything."""
     error = None
     with watch(device, by_address=True) as seen, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         seen.fail(n, only=call)
         try:
-            live_through(device, use)
+            live_through(device, name)
         except Exception as caught:
             error = caught
         gpu.stats()
@@ -43,24 +60,61 @@ def fault_after_failure(device, use, call, n):
     return None if isinstance(error, gpu.DeviceError) and error.call == call else repr(error)
 
 
-@pytest.mark.parametrize("name", USES)
-def test_any_call_may_fail(device, name, affordable):
-    live_through(device, USES[name])
+@pytest.mark.parametrize("name", SWEPT)
+def test_any_call_may_fail(device, name, affordable, pytestconfig):
+    live_through(device, name)
     with watch(device, by_address=True) as clean:
-        live_through(device, USES[name])
+        live_through(device, name)
     runs = [
         (call, n)
         for call, count in clean.calls.items()
         if call not in CANNOT_FAIL
         for n in range(1, 1 + (min(count, 8) if call in POLLS else count))
     ]
+    if name in COMPILING_FEATURES and not pytestconfig.getoption("thorough"):
+        runs = list(dict(runs).items())
     faults = [
         f"{call} #{n}: {fault}"
         for call, n in affordable(runs)
-        if (fault := fault_after_failure(device, USES[name], call, n))
+        if (fault := fault_after_failure(device, name, call, n))
     ]
     assert len(runs) > 10
     assert not faults, "\n".join(faults)
+
+
+def test_the_sweep_reaches_each_object_and_call_of_images(device):
+    with watch(device, by_address=True) as seen:
+        for name in ("Image", "image copies", "sampling"):
+            live_through(device, name)
+    seen.assert_clean()
+    kinds, calls = IMAGING[device.backend]
+    assert set(kinds.split()) <= set(seen.created)
+    assert set(calls.split()) <= set(seen.calls)
+
+
+def test_the_session_goes_on_after_a_failed_image(device):
+    allocation, no_room = (
+        ("cuArray3DCreate", 2) if device.backend == "cuda" else ("clCreateImage", -4)
+    )
+    with watch(device) as seen, gpu.session(device) as session:
+        seen.fail(1, only=allocation, code=no_room, sticky=True)
+        for scope in session, session.arena().frame():
+            with pytest.raises(gpu.OutOfMemoryError, match="256 bytes"):
+                scope.image(GRID)
+        seen.fail(0)
+        assert session.stats().live == {"arena": 1, "frame": 1}
+        check(scope.image(GRID), GRID)
+    seen.assert_clean()
+
+
+def test_a_failed_allocation_takes_nothing_from_an_exact_frame(device):
+    with gpu.session(device, exact=True, memory_limit=4096) as session:
+        arena = session.arena(limit=8192)
+        with arena.frame() as frame:
+            with pytest.raises(gpu.OutOfMemoryError):
+                frame.empty(8192, "u1")
+            assert (arena.used, arena.peak) == (0, 0)
+            check(frame.upload(DATA), DATA)
 
 
 def test_the_session_goes_on_after_a_failed_allocation(device):

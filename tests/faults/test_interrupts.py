@@ -1,8 +1,8 @@
 """KeyboardInterrupt at every line of acquiring, using and releasing.
 
 In a session of its own, each line is interrupted at its first visit, under the first type of
-resource that runs it; of the types that compile, whose runs are slow, only every fifth line is.
-With --thorough, every line of every type is, at its first, middle and last visit.
+resource or feature that runs it; of those that compile, whose runs are slow, only every fifth
+line is. With --thorough, every line of each is, at its first, middle and last visit.
 """
 
 import collections
@@ -17,19 +17,21 @@ import pytest
 from saferes import gpu
 from saferes.lifetime.record import PROCESS, Account
 from saferes.lifetime.release import release
+from tests.faults.intruders import ImagingProgram
 from tests.faults.lines import at_line, lines_of, show
 from tests.witness import watch
-from tests.witness.uses import BUMP, DATA, USES, check
+from tests.witness.features import COMPILING_FEATURES, SWEPT, session_for
+from tests.witness.uses import BUMP, DATA, check
 
 pytestmark = pytest.mark.interpreted
 
-COMPILING = ("Program", "Kernel", "Graph")
-ORDER = ("Session", *(name for name in USES if name not in COMPILING), *COMPILING)
+COMPILING = ("Program", "Kernel", "Graph", *COMPILING_FEATURES)
+ORDER = ("Session", *(name for name in SWEPT if name not in COMPILING), *COMPILING)
 
 
 def live_through(device, name):
-    with gpu.session(device) as session:
-        USES.get(name, id)(session)
+    with session_for(name, device) as session:
+        SWEPT.get(name, id)(session)
     gpu.stats()  # Releases the exports that outlived the session.
 
 
@@ -113,11 +115,35 @@ def test_an_interrupt_at_any_line_loses_nothing(device, name, affordable, pytest
 @on_its_own_thread
 def test_the_session_stays_usable_after_an_interrupt_at_any_line(device):
     with watch(device) as seen, gpu.session(device) as s:
-        interrupt_each_line_then_work(s)
+        interrupt_each_line_then_work(plain_work(s))
     seen.assert_clean()
 
 
-def interrupt_each_line_then_work(s):
+@on_its_own_thread
+def test_images_views_and_two_sessions_stay_usable_too(device, pytestconfig):
+    with ImagingProgram.watched(device) as program:
+        every = 1 if pytestconfig.getoption("thorough") else 131
+        interrupt_each_line_then_work(program.work, every)
+
+
+@on_its_own_thread
+def test_an_exact_frame_gives_its_bytes_back_after_an_interrupt_at_any_line(device):
+    with watch(device) as seen, gpu.session(device, exact=True) as s:
+        arena = s.arena()
+        with arena.frame() as frame:
+            places = dict.fromkeys(lines_of(lambda: frame.empty(8, "i4")))
+        for place in places:
+            with (
+                arena.frame() as frame,
+                contextlib.suppress(KeyboardInterrupt),
+                at_line(place, 1, Interrupter()),
+            ):
+                frame.empty(8, "i4")
+            assert arena.used == 0, show(place)
+    seen.assert_clean()
+
+
+def plain_work(s):
     bump, arena = s.kernel(BUMP), s.arena()
 
     def work():
@@ -129,8 +155,12 @@ def interrupt_each_line_then_work(s):
             check(y, DATA + 3)
         s.synchronize()
 
+    return work
+
+
+def interrupt_each_line_then_work(work, every=1):
     work()
-    for place, count in collections.Counter(lines_of(work)).items():
+    for place, count in list(collections.Counter(lines_of(work)).items())[::every]:
         for visit in {1, count}:
             with contextlib.suppress(KeyboardInterrupt), at_line(place, visit, Interrupter()):
                 work()

@@ -34,19 +34,26 @@ def alarm_within(seconds):
     signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, seconds))
 
 
-def warmed_up(s):
-    """A program, and how long its work takes."""
+def warm_up(program):
+    """Gives how long its work takes."""
     gc.collect()  # A finalizer of what other tests left would swallow an interrupt.
-    program = Program(s)
     program.work()
     began = time.monotonic()
     program.work()
-    return program, time.monotonic() - began
+    return time.monotonic() - began
 
 
 @pytest.mark.parametrize("name", INTRUDERS)
 def test_a_call_from_a_signal_handler_is_right_or_refused(s, name):
-    program, seconds = warmed_up(s)
+    intrude_from_handlers(Program(s), name)
+
+
+def test_a_strided_view_is_downloaded_from_a_signal_handler(imaging):
+    intrude_from_handlers(imaging, "download_strided")
+
+
+def intrude_from_handlers(program, name):
+    s, seconds = program.s, warm_up(program)
     before = s.stats().live
     program.restock(INTRUSIONS)
 
@@ -75,7 +82,8 @@ def test_ctrl_c_at_any_moment_loses_nothing_and_the_session_goes_on(s, pytestcon
         else:
             raise KeyboardInterrupt
 
-    program, seconds = warmed_up(s)
+    program = Program(s)
+    seconds = warm_up(program)
     for _ in range(INTERRUPTS * (20 if pytestconfig.getoption("thorough") else 1)):
         with s.scope() as program.s:
             program.arena = program.s.arena()  # The interrupt may skip a frame's `__exit__`.
