@@ -18,12 +18,31 @@ from tests.model.driver import (
 )
 from tests.model.ownership import UNKNOWN, unknown_cells
 
-ARRAYS = ("buffer", "view")
+ARRAYS = ("buffer", "view")  # Their cells are flat.
+DATA = (*ARRAYS, "image", "part")
 _SPIN = 40_000  # About a fifth of a millisecond on a GPU.
 
 
-def _set(cells, values):
-    return lambda: cells.__setitem__(slice(None), values)
+def setter(cells, values):
+    """`values` is one number, or one for each cell.
+
+    It is copied first, since NumPy misses an overlap of flat views with different steps.
+    """
+    shape = cells.shape if np.ndim(values) else ()
+    return lambda: np.copyto(cells, np.array(values).reshape(shape))
+
+
+def with_scratch(d, text, function, effect, uses, placement, refusals=()):
+    """`d.work` for a copy or a fill, which may go through memory of its own."""
+    target, source = uses[0], uses[-1]
+    overlap = len(uses) > 1 and np.may_share_memory(target.cells, source.cells)
+    is_plain = all(thing.kind not in ("image", "part") for thing in uses)
+    scratch = 4 * target.cells.size * (overlap or not is_plain)
+    room = scratch and (d.world.session, 0, scratch)
+    result = d.work(text, function, effect, uses, placement, refusals=refusals, room=room)
+    if d.recording and scratch:
+        d.recording.scratch_bytes += scratch + PADDING
+    return result
 
 
 @action(weight=5, recordable=True, makes="buffer")
@@ -55,9 +74,9 @@ def new_buffer(d, scope, how, count, name=None):
     if data is not None:
         data.fill(0)  # An upload has taken its data when it returns.
     if how != "empty":
-        d.queued(_set(buffer.cells, values), [buffer], placement)
+        d.queued(setter(buffer.cells, values), [buffer], placement)
     elif scope.recording:  # What an earlier replay left in it is gone.
-        d.recording.effects.append(_set(buffer.cells, UNKNOWN))
+        d.recording.effects.append(setter(buffer.cells, UNKNOWN))
     return buffer
 
 
@@ -88,64 +107,65 @@ def view(d):
 
 @action(weight=2, recordable=True)
 def fill(d):
-    buffer, value = d.pick(*ARRAYS), d.random.getrandbits(31)
+    buffer, value = d.pick(*DATA), d.random.getrandbits(31)
     function = functools.partial(buffer.handle.fill, value)
-    d.work("fill", function, _set(buffer.cells, value), [buffer], d.pick_placement())
+    with_scratch(d, "fill", function, setter(buffer.cells, value), [buffer], d.pick_placement())
 
 
 def mismatch(first, second):
-    return (len(first.cells), first.dtype) != (
-        len(second.cells),
-        second.dtype,
-    ) and gpu.ArgumentError
+    """Axes of length 1 do not count, and a flat side fits any shape of its size."""
+    shapes = [tuple(n for n in thing.shape if n != 1) for thing in (first, second)]
+    fits = shapes[0] == shapes[1] or min(map(len, shapes)) < 2
+    is_alike = (first.cells.size, first.dtype) == (second.cells.size, second.dtype)
+    return not (fits and is_alike) and gpu.ArgumentError
 
 
 def pick_match(d, other):
     if d.chance(0.1):
-        return d.pick(*ARRAYS)
-    return d.pick(*ARRAYS, where=lambda thing: not mismatch(thing, other))
+        return d.pick(*DATA)
+    return d.pick(*DATA, where=lambda thing: not mismatch(thing, other))
 
 
 @action(weight=3, recordable=True)
 def copy(d):
-    target = d.pick(*ARRAYS)
-    source = pick_match(d, target)
-    # An overlapping copy may go through memory of its own.
-    scratch = 4 * len(target.cells) * np.shares_memory(target.cells, source.cells)
-    d.work(
+    target = d.pick(*DATA)
+    copy_between(d, target, pick_match(d, target))
+
+
+def copy_between(d, target, source):
+    with_scratch(
+        d,
         "copy_from",
         functools.partial(target.handle.copy_from, source.handle),
-        _set(target.cells, source.cells),
+        setter(target.cells, source.cells),
         [target, source],
         d.pick_placement(),
         refusals=[mismatch(target, source)],
-        room=scratch and (d.world.session, 0, scratch),
     )
-    if d.recording and scratch:
-        d.recording.scratch_bytes += scratch + PADDING
 
 
 @action()
 def upload(d):
-    buffer = d.pick(*ARRAYS)
-    values = d.cells(len(buffer.cells))
+    buffer = d.pick(*DATA)
+    values = d.cells(buffer.cells.size)
     data = host_data(values, buffer.shape, buffer.dtype)
     function = functools.partial(buffer.handle.upload, data)
-    d.work("upload", function, _set(buffer.cells, values), [buffer], d.pick_placement())
+    with_scratch(d, "upload", function, setter(buffer.cells, values), [buffer], d.pick_placement())
     data.fill(0)
 
 
 @action(weight=3)
 def download(d, among=None):
-    buffer, placement = d.pick(*ARRAYS, where=among), d.pick_placement()
+    buffer, placement = d.pick(*DATA, where=among), d.pick_placement()
     d.before_waiting()
-    array = d.work("download", buffer.handle.download, lambda: None, [buffer], placement)
+    array = with_scratch(d, "download", buffer.handle.download, lambda: None, [buffer], placement)
     assert (array.shape, array.dtype) == (buffer.shape, buffer.dtype)
     assert_holds(array, buffer.cells)
 
 
-def kernel_named(d, name):
-    handle = d.program.handle[name]
+def kernel_named(d, name, program=None):
+    program = program or d.program
+    handle = program.handle[name]
     for kernel in d.world.of_kind("kernel"):
         if kernel.name == name:
             if kernel.handle is None:
@@ -153,7 +173,7 @@ def kernel_named(d, name):
                 d.world.held.append(kernel)
             assert kernel.handle is handle
             return kernel
-    return d.world.add("kernel", handle, None, base=d.program, name=name)
+    return d.world.add("kernel", handle, None, base=program, name=name)
 
 
 @functools.cache

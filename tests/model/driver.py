@@ -56,6 +56,7 @@ class Driver:
         self.world = World(self.session)
         self.random = random.Random()
         self.recording = None
+        self.image_program = None  # Only the sessions that need it compile it.
         self.omitted = set()  # Actions that this session never takes.
         self.depth = 0  # Of actions inside actions.
         self.log = collections.deque(maxlen=60)
@@ -192,6 +193,7 @@ class Driver:
         """What the device must hold. Padded, it is the most that saferes may hold on to."""
         world = self.world
         own = [t for t in world.of_kind("buffer", "struct") if not t.in_frame]
+        own += world.of_kind("image")  # In a frame too, it has a block of its own.
         total = sum(thing.nbytes for thing in own)
         if not padded:
             return total + sum(map(world.arena_used, world.of_kind("arena")))
@@ -214,12 +216,13 @@ class Driver:
         return bool(self.limit) and self.device_bytes(padded=True) + nbytes + PADDING > self.limit
 
     def allocate(self, kind, text, scope, make, sizes, *uses, refusals=(), **more):
-        """A buffer or a struct of between `sizes[0]` and `sizes[1]` bytes."""
+        """A buffer, an image or a struct of between `sizes[0]` and `sizes[1]` bytes."""
         world, in_frame = self.world, scope.kind == "frame"
         refusals = [*refusals, world.has_inner_frame(scope) and gpu.ArgumentError]
-        handle = self.call(text, make, scope, *uses, refusals=refusals, room=(scope, *sizes))
+        payer = world.session if kind == "image" else scope  # No arena's limit counts images.
+        handle = self.call(text, make, scope, *uses, refusals=refusals, room=(payer, *sizes))
         assert sizes[0] <= handle.nbytes <= sizes[1]
-        if in_frame:
+        if in_frame and kind != "image":
             arena = scope.arena
             taken = arena.handle.used - world.arena_used(arena)
             assert handle.nbytes <= taken <= handle.nbytes + PADDING
@@ -262,7 +265,7 @@ def host_data(cells, shape, dtype):
 
 
 def assert_holds(array, cells):
-    found = array.reshape(-1).view(np.uint32)
+    found, cells = array.reshape(-1).view(np.uint32), cells.reshape(-1)
     assert found.shape == cells.shape
     wrong = np.flatnonzero((cells != UNKNOWN) & (cells != found))
     assert not wrong.size, f"cells {wrong[:4]} hold {found[wrong[:4]]}, not {cells[wrong[:4]]}"

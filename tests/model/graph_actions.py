@@ -78,5 +78,5 @@ def replay(d):
     d.work("replay", graph.handle, run_all, [graph, *needs], d.pick_placement())
     if d.recording:
         d.recording.scratch_bytes += graph.recorded.scratch_bytes
-    elif "buffer" in held and d.chance(0.4):
+    elif held & {"buffer", "image"} and d.chance(0.4):
         download(d, among=needs.__contains__)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from tests.model import (  # noqa: F401 (they register their actions)
     buffer_actions,
     graph_actions,
+    image_actions,
     scope_actions,
     stream_actions,
     struct_actions,
@@ -111,7 +112,8 @@ class Machine(stateful.RuleBasedStateMachine):
         driver, world = self.driver, self.driver.world
         if driver.chance(0.7):
             for thing in world.held:
-                if thing.live and thing.kind in buffer_actions.ARRAYS:
+                # A part may need scratch memory, for which there may be no room.
+                if thing.live and thing.kind in (*buffer_actions.ARRAYS, "image"):
                     driver.log.append(f"check {thing}")
                     assert_holds(thing.handle.download(), thing.cells)
         driver.session.release()

@@ -7,7 +7,7 @@ import numpy as np
 SCOPES = ("session", "scope", "frame")
 UNKNOWN = -1  # A cell whose contents are unspecified.
 _GO_WHEN_DROPPED = ("buffer", "view", "struct", "pinned", "kernel", "event", "stream")
-_GO_WHEN_DROPPED += ("graph", "param")
+_GO_WHEN_DROPPED += ("graph", "param", "image", "part")
 
 
 def unknown_cells(count):
@@ -31,6 +31,11 @@ class Thing:
 
     def __repr__(self):
         return f"{self.kind}{self.number}" + ("" if self.live else " (released)")
+
+    @property
+    def counted_as(self):
+        """A part is a view that no pointer takes: a strided one, or a box of an image."""
+        return "view" if self.kind == "part" else self.kind
 
     @property
     def root(self):
@@ -57,8 +62,9 @@ class World:
         self.peak_bytes = 0
 
     def add(self, kind, handle, owner, **more):
-        self.created[kind] += 1
-        thing = Thing(kind, handle, owner, number=self.created[kind], **more)
+        thing = Thing(kind, handle, owner, **more)
+        self.created[thing.counted_as] += 1
+        thing.number = self.created[thing.counted_as]
         self.live.append(thing)
         self.held.append(thing)
         if thing.nbytes:

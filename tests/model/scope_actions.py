@@ -3,11 +3,11 @@
 from collections import Counter
 
 from saferes import gpu
-from tests.model.buffer_actions import launch_scale, new_buffer, pick_argument
+from tests.model.buffer_actions import DATA, launch_scale, new_buffer, pick_argument
 from tests.model.driver import SIZES, action
 from tests.model.ownership import SCOPES
 
-_MEMBERS = ("buffer", "view", "struct", "pinned", "stream", "event", "graph", "param", "kernel")
+_MEMBERS = (*DATA, "struct", "pinned", "stream", "event", "graph", "param", "kernel")
 _ENDABLE = (*_MEMBERS, "scope", "arena", "frame")
 
 
@@ -138,12 +138,13 @@ def count(d):
     world = d.world
     scope = d.pick(*SCOPES) if d.chance(0.5) else world.session
     stats, things = d.call(f"stats of {scope}", scope.handle.stats), world.below(scope)
-    expected = Counter(thing.kind for thing in things)
+    expected = Counter(thing.counted_as for thing in things)
     assert stats.live == expected, (stats.live, expected, things)
     assert stats.bytes == sum(thing.nbytes for thing in things)
     assert sum(site.count for site in stats.sites) == expected.total()
     assert all(
-        site.file.endswith(("_actions.py", "driver.py", "kernels.py")) for site in stats.sites
+        site.file.endswith(("_actions.py", "driver.py", "kernels.py", "features.py"))
+        for site in stats.sites
     )
     if scope is world.session:
         assert stats.created == world.created, (stats.created, world.created)

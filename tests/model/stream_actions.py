@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tests.model.buffer_actions import mismatch, pick_match
+from tests.model.buffer_actions import mismatch, pick_match, setter, with_scratch
 from tests.model.driver import SIZES, NothingToActOn, action, assert_holds, host_data
 from tests.model.ownership import unknown_cells
 
@@ -61,7 +61,9 @@ def pin(d):
     scope, count = d.pick_scope(), d.choose(SIZES)
     handle = d.call(f"pinned({count})", lambda: scope.handle.pinned(count, np.uint32), scope)
     cells = unknown_cells(count)
-    d.world.add("pinned", handle, scope, nbytes=4 * count, cells=cells, dtype=np.uint32)
+    d.world.add(
+        "pinned", handle, scope, nbytes=4 * count, cells=cells, shape=(count,), dtype=np.uint32
+    )
 
 
 @action(weight=2)
@@ -98,10 +100,11 @@ def copy_pinned(d):
     source, target = (host, buffer) if how == "upload" else (buffer, host)
     if wait:
         d.before_waiting()
-    result = d.work(
+    result = with_scratch(
+        d,
         f"{how}(wait={wait})",
         functools.partial(getattr(buffer.handle, how), host.handle, wait=wait),
-        lambda: np.copyto(target.cells, source.cells),
+        setter(target.cells, source.cells),
         [buffer, host],
         placement,
         refusals=[mismatch(buffer, host)],

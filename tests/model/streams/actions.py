@@ -23,6 +23,12 @@ def _pick(rig):
     return rig.choose(rig.buffers) if rig.buffers else _make(rig, rig.stream())
 
 
+def _pick_buffer(rig):
+    """No image, so that a pointer takes it."""
+    buffers = [buffer for buffer in rig.buffers if not buffer.is_image]
+    return rig.choose(buffers) if buffers else _make(rig, rig.stream(), is_image=False)
+
+
 def _gated(rig, besides=None):
     stream = rig.stream(besides)
     if rig.chance(0.8):
@@ -52,8 +58,12 @@ def use(rig):
 @action(3)
 def combine(rig):
     stream = rig.stream()
-    x, y = rig.window(_pick(rig), stream), rig.window(_pick(rig), stream)
-    operation = rig.choose((operations.mix, operations.copy))
+    if rig.chance(0.3):
+        x, y = rig.part(_pick(rig), stream), rig.part(_pick(rig), stream)
+        operation = operations.copy
+    else:
+        x, y = rig.window(_pick_buffer(rig), stream), rig.window(_pick_buffer(rig), stream)
+        operation = rig.choose((operations.mix, operations.copy))
     rig.note(f"{operation.__name__} {x} into {y} on {stream}")
     operation(rig, x, y, **rig.on(stream))()
 
@@ -96,7 +106,7 @@ def long_run(rig):
     """Markers that bound the queue come and go between a use and its hand-over."""
     if not rig.chance(0.3):
         return
-    buffer, stream = _pick(rig), _gated(rig)
+    buffer, stream = _pick_buffer(rig), _gated(rig)
     touch(rig, buffer, stream)
     x, y = rig.choose((stream.digest, rig.window(buffer))), stream.digest
     x, y = (y, x) if rig.chance(0.5) else (x, y)
@@ -114,12 +124,14 @@ def long_run(rig):
 # Memory
 
 
-def _make(rig, stream, rows=None, frame=None):
+def _make(rig, stream, rows=None, frame=None, is_image=None):
     if frame is None and len(_own(rig)) >= _MAX_BUFFERS:
         _free(rig, _own(rig)[0])
     scope, count = frame or rig.session, WIDTH * (rows or rig.choose((1, 1, 1, 2)))
     how = rig.choose(("empty", "empty", "zeros", "full", "upload"))
-    buffer = Thing(rig.name("buffer"), None, rig.new_cells(count), frame, stream.name)
+    is_image = rig.chance(0.25) if is_image is None else is_image
+    how, kind = ("image", "image") if is_image else (how, "buffer")
+    buffer = Thing(rig.name(kind), None, rig.new_cells(count), frame, stream.name, is_image)
     rig.note(f"{buffer} = {'frame' if frame else 's'}.{how}({count}) on {stream}")
     placement = {} if frame and rig.chance(0.3) else rig.on(stream)
     if how == "empty":
@@ -128,6 +140,8 @@ def _make(rig, stream, rows=None, frame=None):
             handle = buffer.handle if count == WIDTH else buffer.handle[start : start + WIDTH]
             row = Thing("row", handle, buffer.cells[start : start + WIDTH])
             operations.count(rig, row, **rig.on(stream))()
+    elif how == "image":
+        buffer.handle = scope.image(buffer.cells.reshape(-1, WIDTH), **placement)
     elif how == "zeros":
         buffer.cells[:] = 0
         buffer.handle = scope.zeros(count, np.uint32, **placement)
@@ -177,7 +191,7 @@ def reuse_a_block(rig):
     _free(rig, buffer)
     for _ in range(rig.choose((1, 2, 3))):  # Whichever end of the cache is taken first.
         stream = stream if rig.chance(0.3) else rig.stream()
-        _make(rig, stream, len(buffer.cells) // WIDTH)
+        _make(rig, stream, len(buffer.cells) // WIDTH, is_image=buffer.is_image)
         if rig.chance(0.3):  # It passes through a second owner, who adds nothing to its notes.
             rig.session.empty(len(buffer.cells), np.uint32).release()
 
@@ -239,9 +253,10 @@ def reuse_a_slab(rig):
 
 
 def _record(rig):
-    needs = [_pick(rig), _pick(rig)]
-    x, y = map(rig.window, needs)
-    shape = rig.choose(("launch", "copy", "fill", "temporary"))
+    shape = rig.choose(("launch", "copy", "fill", "temporary", "images"))
+    pick, cut = (_pick, rig.part) if shape == "images" else (_pick_buffer, rig.window)
+    needs = [pick(rig), pick(rig)]
+    x, y = map(cut, needs)
 
     def work():
         if shape == "launch":
@@ -251,6 +266,13 @@ def _record(rig):
         if shape == "fill":
             return [operations.mix(rig, x, y), operations.fill(rig, x)]
         with rig.graph_arena.frame() as frame:
+            if shape == "images":
+                first, second = (
+                    Thing("spare", frame.image((1, WIDTH), np.uint32), np.zeros(WIDTH, np.uint32))
+                    for _ in range(2)
+                )
+                steps = [operations.copy(rig, x, first), operations.scale_image(rig, first, second)]
+                return [*steps, operations.copy(rig, second, y)]
             spare = Thing("spare", frame.empty(WIDTH, np.uint32), np.zeros(WIDTH, np.uint32))
             steps = [operations.count(rig, spare), operations.mix(rig, x, spare)]
             return [*steps, operations.mix(rig, spare, y)]

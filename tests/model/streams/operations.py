@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.model.kernels import Link
 from tests.model.streams.rig import WIDTH, Thing
+from tests.witness import features
 
 
 def mix(rig, x, y, **placement):
@@ -30,6 +31,13 @@ def count(rig, y, **placement):
     a, target = rig.number(), y.cells
     rig.count_from(y.handle, a, threads=WIDTH, **placement)
     return lambda: np.copyto(target, np.arange(a, a + WIDTH, dtype=np.uint32))
+
+
+def scale_image(rig, x, y, **placement):
+    """On whole images."""
+    a, source, target = rig.number(), x.cells, y.cells
+    features.scale_image(rig.scale_image, x.handle, y.handle, a, **placement)
+    return lambda: np.copyto(target, 3 * source + np.uint32(a))
 
 
 def _launch_reads(rig, x, stream):
@@ -104,6 +112,34 @@ def _through_a_pointer(rig, y, stream):
     y.cells[:] = 7 * y.cells + np.uint32(a)
 
 
+def _graph_copies(rig, y, stream):
+    graph = rig.session.graph(lambda: copy(rig, stream.digest, y))
+    graph(**rig.on(stream))
+    graph.result()
+
+
+def _copy_in_place(rig, y, stream):
+    """They overlap, so it goes through scratch memory, which is free again at once."""
+    later, earlier = (Thing("end", y.handle[end], y.cells[end]) for end in np.s_[1:, :-1])
+    copy(rig, earlier, later, **rig.on(stream))()
+
+
+def _spare_image(rig, like, stream):
+    cells = rig.new_cells(len(like.cells))
+    handle = rig.session.image(cells.reshape(-1, WIDTH), stream=stream.handle)
+    return Thing("spare", handle, cells, is_image=True)
+
+
+def _sampler_reads(rig, image, stream):
+    spare = _spare_image(rig, image, stream)
+    scale_image(rig, image, spare, **rig.on(stream))()
+    _copy_reads(rig, rig.part(spare), stream)
+
+
+def _launch_paints(rig, image, stream):
+    scale_image(rig, _spare_image(rig, image, stream), image, **rig.on(stream))()
+
+
 _READS = [*[_launch_reads] * 5, _copy_reads, _pinned_download, _graph_reads]
 _WRITES = [
     *[_launch_updates, _launch_writes, _fill] * 2,
@@ -114,21 +150,29 @@ _WRITES = [
     _graph_writes,
     _through_a_pointer,
 ]
+_PART_READS = [_copy_reads, _copy_reads, _pinned_download]
+_PART_WRITES = [_fill, _copy_writes, _copy_in_place, _upload, _pinned_upload, _graph_copies]
 
 
-def _use(rig, ways, buffer, stream):
-    way, window = rig.choose(ways), rig.window(buffer, stream)
+def _use(rig, buffer, stream, of_window, of_part, of_image):
+    buffer.last_stream = stream.name
+    if buffer.is_image and rig.chance(0.4):
+        way, window = of_image, buffer
+    elif buffer.is_image or rig.chance(0.15):
+        way, window = rig.choose(of_part), rig.part(buffer)
+    else:
+        way, window = rig.choose(of_window), rig.window(buffer)
     rig.note(f"{way.__name__.strip('_')}: {window} on {stream}")
     way(rig, window, stream)
 
 
 def read(rig, buffer, stream):
-    _use(rig, _READS, buffer, stream)
+    _use(rig, buffer, stream, _READS, _PART_READS, _sampler_reads)
 
 
 def write(rig, buffer, stream):
-    _use(rig, _WRITES, buffer, stream)
+    _use(rig, buffer, stream, _WRITES, _PART_WRITES, _launch_paints)
 
 
 def touch(rig, buffer, stream):
-    _use(rig, rig.choose((_READS, _WRITES)), buffer, stream)
+    rig.choose((read, write))(rig, buffer, stream)

@@ -9,6 +9,7 @@ import numpy as np
 from saferes import gpu
 from tests.model.kernels import Link
 from tests.support import devices
+from tests.witness import features
 
 WIDTH = 128  # The cells that an operation touches. Every device takes a view at 512 bytes.
 MAX_FRAME_BYTES = 12 << 10
@@ -36,13 +37,14 @@ __kernel void bump(__global const Link *link, uint a) {
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Thing:
-    """A buffer, a view or a pinned buffer, with the cells that it must hold in the end."""
+    """A buffer, an image, a view or a pinned buffer, with the cells that it must end with."""
 
     name: str
     handle: object
     cells: np.ndarray
     frame: object = None
     last_stream: object = None
+    is_image: bool = False  # Then it has rows of `WIDTH`, though its cells are flat.
 
     def __repr__(self):
         return self.name
@@ -85,6 +87,9 @@ class Rig:
         if self.bump:
             self.bump(s.upload(Link(target=x)), 0, threads=WIDTH)
         x.copy_from(s.upload(x.download()))
+        self.scale_image = features.image_program(s)["scale_image"]
+        features.use_sampling(s, self.scale_image)
+        x[::-1].fill(0)
         x.fill(0)
         for _ in range(2):
             self.add_pinned()
@@ -147,6 +152,18 @@ class Rig:
         view = buffer.handle[part] if self.chance(0.7) else buffer.handle.reshape(-1, WIDTH)[row]
         return Thing(f"{buffer}[row {row}]", view, buffer.cells[part])
 
+    def part(self, buffer, stream=None):
+        """`WIDTH` cells that no pointer takes: a strided view, or a box of an image."""
+        buffer.last_stream = stream.name if stream else buffer.last_stream
+        rows = len(buffer.cells) // WIDTH
+        if buffer.is_image:
+            row = self.random.randrange(rows)
+            return Thing(
+                f"{buffer}[{row}]", buffer.handle[row], buffer.cells.reshape(-1, WIDTH)[row]
+            )
+        part = self.choose((np.s_[::-rows], np.s_[::2] if rows > 1 else np.s_[::-1]))
+        return Thing(f"{buffer}[::{part.step}]", buffer.handle[part], buffer.cells[part])
+
     def gate(self, stream):
         rank = self.random.random()
         self.note(f"gate on {stream}, rank {rank:.2f}")
@@ -161,6 +178,7 @@ class Rig:
             self.compare(thing, thing.handle.download(stream=stream.handle))
 
     def compare(self, thing, found):
+        found = found.reshape(-1)
         wrong = np.flatnonzero(found != thing.cells)[:3]
         if wrong.size:
             raise WrongValue(f"{thing}: {wrong} hold {found[wrong]}, not {thing.cells[wrong]}")
