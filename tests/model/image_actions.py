@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 
@@ -55,18 +56,21 @@ def _some_of(d, length, steps):
 
 
 def _cut(d, base):
-    cells, is_image = base.cells.reshape(base.shape), base.root.kind == "image"
+    is_image = base.root.kind == "image"
     if not is_image and d.chance(0.2):
-        text, take = "T", lambda whole: whole.T
-    else:
-        axes = base.shape[: -1 if is_image and base.root.channels > 1 else None]
-        index = [_some_of(d, length, (1,) if is_image else (1, -1, 2, -2)) for length in axes]
-        if len(axes) > 1 and min(axes) and d.chance(0.3):
-            index[d.random.randrange(len(axes))] = d.random.randrange(min(axes))
-        text, take = f"part {index}", lambda whole: whole[tuple(index)]
-    handle, cells = d.call(text, lambda: take(base.handle), base), take(cells)
+        return _part(d, base, "T", lambda whole: whole.T)
+    axes = base.shape[: -1 if is_image and base.root.channels > 1 else None]
+    index = [_some_of(d, length, (1,) if is_image else (1, -1, 2, -2)) for length in axes]
+    if len(axes) > 1 and min(axes) and d.chance(0.3):
+        index[d.random.randrange(len(axes))] = d.random.randrange(min(axes))
+    return _part(d, base, f"part {index}", lambda whole: whole[tuple(index)])
+
+
+def _part(d, base, text, take):
+    handle = d.call(text, lambda: take(base.handle), base)
+    cells = take(base.cells.reshape(base.shape))
     assert (handle.shape, handle.dtype) == (cells.shape, base.dtype)
-    assert is_image or handle.contiguous == cells.flags.c_contiguous
+    assert base.root.kind == "image" or handle.contiguous == cells.flags.c_contiguous
     more = {"cells": cells, "shape": cells.shape, "dtype": base.dtype}
     return d.world.add("part", handle, None, base=base, **more)
 
@@ -76,13 +80,17 @@ def cut(d):
     _cut(d, d.pick("image") if d.chance(0.3) else d.pick(*DATA))
 
 
-@action(recordable=True)
+@action(weight=2, recordable=True)
 def copy_within(d):
-    """Two parts of one whole, which may overlap."""
+    """Two parts of one whole, which overlap as a rule."""
     whole = d.pick(*DATA)
-    copy_between(d, _cut(d, whole), _cut(d, whole))
+    indexes = [np.s_[1:], np.s_[:-1]]
+    if whole.root.kind != "image" and d.chance(0.5):
+        indexes = [np.s_[::-1], np.s_[:]]
+    d.random.shuffle(indexes)
+    copy_between(d, *(_part(d, whole, f"part {i}", operator.itemgetter(i)) for i in indexes))
     if not d.recording:
-        download(d, among=lambda thing: thing.root is whole.root)
+        download(d, among=lambda thing: thing is whole)
 
 
 def _is_flat_picture(image):
