@@ -160,6 +160,8 @@ def test_a_large_view_needs_little_scratch_memory(device):
         assert found[-1, -1] == 5 and found.sum() == found.size + 4
         with pytest.raises(gpu.OutOfMemoryError, match=r"needs scratch memory.*memory_limit"):
             x.copy_from(x.T)
+        with s.empty((360 << 10) - x.nbytes, np.uint8):
+            assert np.array_equal(x[:, 1:].download(), found)
 
 
 def test_two_wrappings_of_one_array_may_overlap(s):

@@ -29,10 +29,7 @@ def image_program(scope):
 
 def scale_image(kernel, source, target, a, **placement):
     """`target = 3 * source + a`, on two images of uint32 with one shape and an even width."""
-    if kernel.session.backend == "cuda":
-        images = source.texture(), target.surface()
-    else:
-        images = source, gpu.sampler(), target
+    images = source.texture(), target.surface()
     kernel(*images, a, threads=source.shape[::-1], block=(2, 1), **placement)
 
 

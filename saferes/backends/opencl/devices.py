@@ -110,11 +110,15 @@ def backend_for(device: Device, context: int = 0, queue: int = 0) -> Backend:
 def borrowed(thing: Any, wanted: Device | None) -> Backend | None:
     """A backend over a pyopencl context or queue. None if `thing` is neither."""
     cl = sys.modules.get("pyopencl")
-    if cl is not None and isinstance(thing, cl.CommandQueue):
+    if cl is None or not isinstance(thing, (cl.CommandQueue, cl.Context)):
+        return None
+    from saferes.backends.opencl.api import own_errors
+
+    with own_errors():
+        if isinstance(thing, cl.Context):
+            members = [describe(raw) for raw in thing.devices]
+            device = wanted if wanted in members and wanted else members[0]
+            return backend_for(device, thing.int_ptr)
         if thing.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise ArgumentError("a session cannot run on an out-of-order queue; borrow its context")
         return backend_for(describe(thing.device), thing.context.int_ptr, thing.int_ptr)
-    if cl is not None and isinstance(thing, cl.Context):
-        members = [describe(raw) for raw in thing.devices]
-        return backend_for(wanted if wanted in members and wanted else members[0], thing.int_ptr)
-    return None

@@ -183,9 +183,15 @@ class FrameRecord(ScopeRecord):
             region.block, region.has_own_block = block, True
             if kept is not None:
                 kept.apart[block] = True
-            self._used_apart += counted
-            slabs.add_used(counted)
+            if self.is_open:  # Else another thread has ended it meanwhile.
+                self._count_apart(counted)
         region.place(block.memory, block.memory.address + margin)
+
+    def _count_apart(self, nbytes: int) -> None:
+        """Both change in one step, which no interrupt can split."""
+        slabs = self.arena.slabs
+        self._used_apart, slabs.used = self._used_apart + nbytes, slabs.used + nbytes
+        slabs.peak = max(slabs.peak, slabs.used)
 
     def _cut(self, region: Region, step: int, margin: int, stream: Progress | None) -> bool:
         """False if the slab has no room."""
@@ -301,8 +307,7 @@ class FrameRecord(ScopeRecord):
     def _leave_stack(self) -> None:
         slabs, stack = self.arena.slabs, self._slab_stack
         if self._used_apart:
-            slabs.add_used(-self._used_apart)
-            self._used_apart = 0
+            self._count_apart(-self._used_apart)
         if stack is None:
             return
         if stack.frame is self:

@@ -78,11 +78,6 @@ class Slabs(Zeroed):
         if total > self.peak:
             self.peak = total
 
-    def add_used(self, nbytes: int) -> None:
-        """For memory that is in no slab."""
-        self.used += nbytes
-        self.peak = max(self.peak, self.used)
-
     def limit_reached(self) -> str:
         limit, in_use = show_bytes(self.limit or 0), show_bytes(self.used)
         return f"the arena's limit is {limit}, and its frames use {in_use}"

@@ -10,7 +10,9 @@ cdef long long _MAX_PACKED_BYTES
 @cython.locals(part=Region)
 cpdef write_array(Region region, array, Progress stream, list after)
 
-@cython.locals(part=Region)
 cpdef read_array(Region region, array, Progress stream, list after)
+
+@cython.locals(part=Region)
+cdef _read_packed(Region region, array, Progress stream, list after)
 
 cdef list _in_parts(Region region, array)

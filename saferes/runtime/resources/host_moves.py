@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from saferes.errors import OutOfMemoryError
 from saferes.runtime.host.strides import unless_dense
 from saferes.runtime.memory import transfer
 from saferes.runtime.memory.region import Region, new_view
@@ -35,19 +37,26 @@ def read_array(region: Region, array: NDArray[Any], stream: Progress, after: Poi
     state = region.state
     if not region.is_strided():
         transfer.read(state, stream, region.span(), array, [region], after)
-    elif state.busy_here() or state.root.ended is not None:
-        _read_with_gaps(region, array.reshape(region.shape), stream, after)
-    else:
-        for part, data in _in_parts(region, array.reshape(region.shape)):
-            packing = new_moves(stream, region, None)
-            spare = packing.spare_like(part)
-            packing.copy(spare, part)
-            state.submit(stream, packing, after)
-            transfer.read(state, stream, spare.span(), data, [spare], None)
+        return
+    array = array.reshape(region.shape)
+    if not state.busy_here() and state.root.ended is None:
+        with contextlib.suppress(OutOfMemoryError):
+            _read_packed(region, array, stream, after)
+            return
+    _read_with_gaps(region, array, stream, after)
+
+
+def _read_packed(region: Region, array: NDArray[Any], stream: Progress, after: Points) -> None:
+    for part, data in _in_parts(region, array):
+        packing = new_moves(stream, region, None)
+        spare = packing.spare_like(part)
+        packing.copy(spare, part)
+        region.state.submit(stream, packing, after)
+        transfer.read(region.state, stream, spare.span(), data, [spare], None)
 
 
 def _read_with_gaps(region: Region, array: NDArray[Any], stream: Progress, after: Points) -> None:
-    """For where nothing can be allocated: in a signal handler, or while the session ends."""
+    """For where nothing can be allocated: in a handler, an ending session or a full device."""
     extent = region.extent()
     data, first = np.empty(extent.nbytes, np.uint8), region.address - extent.address
     transfer.read(region.state, stream, extent, data, [region], after)
