@@ -10,7 +10,9 @@ from pytest import ExitCode
 from tools.bootstrap.system import say
 from tools.extensions import in_place
 
-CORE = ["tests/lifetime", "tests/runtime", "tests/frameworks", "tests/model", "tests/faults"]
+CORE = [
+    f"tests/{name}" for name in ("lifetime", "runtime", "images", "frameworks", "model", "faults")
+]
 REQUIRE_COMPILED = "SAFERES_TEST_REQUIRE_COMPILED"
 
 

@@ -123,7 +123,7 @@ class ImageSpan(Span):
         self.origin = origin
         self.sizes = sizes
 
-    def chunk(self, offset: int, most: int) -> Span:
+    def chunk(self, offset: int, most: int) -> ImageSpan:
         """Whole layers, or else whole rows of one."""
         (x, y, z), (width, height, depth) = self.origin, self.sizes
         layer, row = divmod(offset // self.row_bytes, height)

@@ -33,6 +33,12 @@ __global__ void twice(cudaTextureObject_t from, cudaSurfaceObject_t to) {
 }"""
 
 
+def pytest_generate_tests(metafunc):
+    if "gpu_device" in metafunc.fixturenames:  # A CPU device shares the tests' memory.
+        gpus = [device for device in devices.present() if device.kind == "gpu"]
+        metafunc.parametrize("gpu_device", gpus or [None], ids=lambda d: d and devices.label(d))
+
+
 def doubler(s):
     kernel = s.kernel(DOUBLE, cuda=DOUBLE_CUDA)
 
@@ -193,6 +199,36 @@ def test_a_large_image_goes_whole(s, shape):
     host[1:, 2:] = 7
     image[1:, 2:].fill(7)
     assert np.array_equal(image.download(), host)
+
+
+@pytest.mark.cuda
+def test_an_image_is_copied_far_into_a_large_buffer(gpu_device):
+    with gpu.session(gpu_device) as s:
+        x, image = s.zeros((4 << 30) + (1 << 20), np.uint8), s.image(GREY, np.uint8)
+        x[-48:].copy_from(image)
+        assert np.array_equal(x[-48:].download(), GREY.ravel())
+        x[-48:].copy_from(x[-48:][::-1])
+        image.copy_from(x[-48:])
+        assert np.array_equal(image.download(), GREY[::-1, ::-1])
+        large = s.image((16385, 16384, 4), np.float32, channels=4)
+        large.fill(1)
+        large[-1, -1].fill([2, 3, 4, 5])
+        floats = x[: large.nbytes].view(np.float32)
+        floats.copy_from(large)
+        assert floats[-5:].download().tolist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.interpreted
+def test_opencl_copies_an_image_in_bands(opencl_s, monkeypatch):
+    monkeypatch.setattr("saferes.backends.opencl.queue._LONGEST_STEP", 1024)
+    s, host = opencl_s, noise((3, 20, 30), "i4")
+    s._state.default.queue._uses_windows = devices.label(s.device) != "pocl"
+    image, x = s.image(host), s.empty((2, *host.shape), np.int32)
+    x[1].copy_from(image)
+    assert np.array_equal(x[1].download(), host)
+    x[1].upload(-host)
+    image.copy_from(x[1])
+    assert np.array_equal(image.download(), -host)
 
 
 def test_images_are_counted_limited_and_reused(device):

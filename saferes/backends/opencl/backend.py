@@ -54,7 +54,7 @@ class OpenCLBackend:
         self.max_allocation = device.memory if "NVIDIA" in raw.vendor else raw.max_mem_alloc_size
         # Each of NVIDIA's fills by address leaks 1 KiB, and keeps the context for good. It lets
         # two queues fill parts of one buffer object at once, which OpenCL leaves undefined.
-        self._fills_by_address = "NVIDIA" not in raw.vendor
+        self._uses_windows = "NVIDIA" in raw.vendor
         self._borrowed = (context, queue)
         self._api = OpenCLApi()
         self._spent = Spent()
@@ -97,7 +97,7 @@ class OpenCLBackend:
         return self._api.create("clCreateCommandQueue", "clReleaseCommandQueue", *arguments)
 
     def _queue_over(self, handle: int, owned: Owned | None) -> OpenCLQueue:
-        shared = (self._spent, self._queues, self._fills_by_address)
+        shared = (self._spent, self._queues, self._uses_windows)
         return OpenCLQueue(self._api, self._memories, handle, owned, *shared)
 
     def _adopt_queue(self, owned: Owned) -> OpenCLQueue:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from ctypes import byref, c_size_t, c_uint
 from typing import Any
@@ -113,18 +114,38 @@ class OpenCLImages:
         return handle
 
 
-def image_command(memories: Memories, target: Span | int, source: Span | int) -> tuple[Any, ...]:
-    """The call that copies, with its arguments between the queue and the events."""
+def image_commands(
+    memories: Memories, target: Span | int, source: Span | int, most: int
+) -> Iterator[tuple[Any, ...]]:
+    """The calls that copy, with their arguments between the queue and the events.
+
+    One with memory takes `most` bytes at most, and starts less far into its buffer object.
+    """
     box = box_of(target, source)
-    image, origin, sizes = box.memory.as_argument(), _Three(*box.origin), _Three(*box.sizes)
-    other = source if box is target else target
+    image, other, done = box.memory.as_argument(), source if box is target else target, 0
     if isinstance(other, ImageSpan):
-        origins = _Three(*other.origin), origin
-        return "clEnqueueCopyImage", other.memory.as_argument(), image, *origins, sizes
-    if isinstance(other, int):
-        name = "clEnqueueWriteImage" if box is target else "clEnqueueReadImage"
-        return name, image, 0, origin, sizes, 0, 0, other
-    buffer, offset = memories.whole(other.memory), other.address - other.memory.address
-    if box is target:
-        return "clEnqueueCopyBufferToImage", buffer, image, offset, origin, sizes
-    return "clEnqueueCopyImageToBuffer", image, buffer, origin, sizes, offset
+        places = _Three(*other.origin), _Three(*box.origin), _Three(*box.sizes)
+        yield "clEnqueueCopyImage", other.memory.as_argument(), image, *places
+        return
+    while done < box.nbytes:
+        band = box.chunk(done, most)
+        place = _Three(*band.origin), _Three(*band.sizes)
+        if isinstance(other, int):
+            name = "clEnqueueWriteImage" if box is target else "clEnqueueReadImage"
+            yield name, image, 0, *place, 0, 0, other + done
+        else:
+            buffer, offset = _window(memories, other.part(done, band.nbytes), most)
+            if box is target:
+                yield "clEnqueueCopyBufferToImage", buffer, image, offset, *place
+            else:
+                yield "clEnqueueCopyImageToBuffer", image, buffer, *place, offset
+        done += band.nbytes
+
+
+def _window(memories: Memories, span: Span, most: int) -> tuple[int, int]:
+    """A buffer object that holds `span`, and where that starts in it."""
+    start = span.address - span.memory.address
+    if start < most:
+        return memories.whole(span.memory), start
+    offset = start % most
+    return memories.exact(span.part(-offset, offset + span.nbytes)), offset

@@ -23,7 +23,7 @@ cdef class OpenCLQueue(Queue):
     cdef object _api, _memories
     cdef Spent _spent
     cdef dict _open_queues
-    cdef bint _fills_by_address
+    cdef bint _uses_windows
     cdef public Owned owned
     cdef public OpenCLQueue clock
 

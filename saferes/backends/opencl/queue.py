@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import Any
 
 import pyopencl as cl
 
 from saferes.backends.opencl.api import OpenCLApi, direct
-from saferes.backends.opencl.images import image_command
+from saferes.backends.opencl.images import image_commands
 from saferes.backends.opencl.memory import Memories
 from saferes.backends.owned import Owned, Spent
 from saferes.backends.steps import Marker, Queue, Span
@@ -18,7 +19,7 @@ from saferes.native.raw_memory import Words, address_of
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 # NVIDIA's driver fills over 4 GiB only in part. From a buffer object's 2**31st element on, it fills
-# the wrong memory. It reports success for both.
+# the wrong memory, and so it does in a copy with an image that far in. It reports success.
 _LONGEST_STEP = 1 << 30
 
 _fill_svm = direct("clEnqueueSVMMemFill")
@@ -72,9 +73,9 @@ class OpenCLQueue(Queue):
         owned: Owned | None,
         spent: Spent,
         open_queues: dict[Any, None],
-        fills_by_address: bool,
+        uses_windows: bool,
     ) -> None:
-        self._fills_by_address = fills_by_address
+        self._uses_windows = uses_windows  # Sub-buffers, for fills and for copies with images.
         self._open_queues = open_queues
         self._api = api
         self._memories = memories
@@ -90,7 +91,7 @@ class OpenCLQueue(Queue):
         while start < end:
             offset = start % _LONGEST_STEP
             address, nbytes = memory.address + start, min(_LONGEST_STEP - offset, end - start)
-            if memory.address and self._fills_by_address:
+            if memory.address and not self._uses_windows:
                 status = _fill_svm.call(queue, address, data, width, nbytes, 0, 0, 0)
                 _check(self._api, _fill_svm, status)
             else:
@@ -126,7 +127,9 @@ class OpenCLQueue(Queue):
             self._copy_host("clEnqueueReadBuffer", source, host_address)
 
     def copy_image(self, target: Span | int, source: Span | int) -> None:
-        self._enqueue(*image_command(self._memories, target, source))
+        most = _LONGEST_STEP if self._uses_windows else sys.maxsize  # A window would crash PoCL.
+        for command in image_commands(self._memories, target, source, most):
+            self._enqueue(*command)
 
     def _copy_addresses(self, target: int, source: int, nbytes: int) -> None:
         status = _copy_svm.call(self.handle, 0, target, source, nbytes, 0, 0, 0)

@@ -17,6 +17,7 @@ cdef class Region(Ordered):
     cdef public SessionState state
     cdef public ElementType element
     cdef public tuple shape, strides
+    cdef tuple _byte_strides
     cdef public long long span_bytes
     cdef public Memory memory
     cdef public size_t address

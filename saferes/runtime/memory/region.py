@@ -33,6 +33,7 @@ class Region(Ordered):
     shape: tuple[int, ...]
     span_bytes: int  # `nbytes` is what it is charged, which for a view is nothing.
     strides: Strides | None  # Only a view has any.
+    _byte_strides: Strides | None
     image: ImageFormat | None  # Of the whole. Addresses are then as if that lay at 0 in C order.
     memory: Memory
     address: int  # Of its first element.
@@ -61,9 +62,9 @@ class Region(Ordered):
         self.memory, self.address = memory, address
 
     def byte_strides(self) -> Strides:
-        if self.strides is None:
-            return dense_strides(self.shape, self.element.itemsize)
-        return self.strides
+        if self._byte_strides is None:
+            self._byte_strides = self.strides or dense_strides(self.shape, self.element.itemsize)
+        return self._byte_strides
 
     def is_strided(self) -> bool:
         """Whether it has no `span`, so that no one call of a driver can copy it."""
