@@ -38,10 +38,25 @@ with gpu.session(exact=True, debug=where == "debug") as s, s.arena(1 << 20) as a
 PLACES = ["buffer", "frame", "graph", "debug"]
 
 
-def checker_output(device, *arguments):
-    tool = ["compute-sanitizer"] if device.backend == "cuda" else []
-    command = [*tool, sys.executable, "-c", OVERREAD, *arguments]
-    result = subprocess.run(command, env=environment_for(device), capture_output=True, text=True)
+RACE = """
+from saferes import gpu
+
+with gpu.session() as s:
+    s.kernel('''__kernel void race(__global int *x) {
+        __local int t[64];
+        t[get_local_id(0)] = 1;
+        x[get_local_id(0)] = t[63 - get_local_id(0)];
+    }''')(s.zeros(64, "i4"), threads=64, block=64)
+"""
+
+
+def checker_output(device, *arguments, program=OVERREAD, tool="memcheck"):
+    checker = ["compute-sanitizer", "--tool", tool] if device.backend == "cuda" else []
+    command = [*checker, sys.executable, "-c", program, *arguments]
+    environment = environment_for(device) | (
+        {"OCLGRIND_DATA_RACES": "1"} if program is RACE else {}
+    )
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
     return result.stdout + result.stderr
 
 
@@ -58,6 +73,11 @@ def test_a_checker_sees_a_read_past_the_end_and_its_line(checked_device, where):
     output = checker_output(checked_device, where, "1")
     assert re.search("Invalid (__global__ )?read of size 4", output), output
     assert re.search(r"At line 3 .*\s+// y\[0\] = x\[at\];|<source>:3\b", output), output
+
+
+def test_a_checker_sees_a_race(checked_device):
+    output = checker_output(checked_device, program=RACE, tool="racecheck")
+    assert re.search("data race|Race reported", output), output
 
 
 def test_a_checker_finds_nothing_in_a_right_program(checked_device):

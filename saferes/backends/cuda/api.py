@@ -12,7 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from saferes.backends.cuda.status import CONTEXT_UNUSABLE
+from saferes.backends.cuda.status import CONTEXT_UNUSABLE, NOT_READY
 from saferes.backends.owned import Owned, Registry
 from saferes.backends.suspects import suspects_in
 from saferes.errors import DeviceError
@@ -111,6 +111,12 @@ class CudaApi:
         if results[0]:
             raise self.error(name, results[0])
         return results[1] if len(results) == 2 else results[1:]
+
+    def is_idle(self, stream: Any) -> bool:
+        (status,) = self.attempt("cuStreamQuery", stream)
+        if status and status != NOT_READY:
+            raise self.error("cuStreamQuery", status)
+        return not status
 
     def create(self, name: str, destroy: str, *arguments: Any) -> Owned:
         """Its handle is `slot[0][1]`."""

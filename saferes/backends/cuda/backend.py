@@ -27,7 +27,7 @@ from saferes.backends.cuda.module import CudaModule
 from saferes.backends.cuda.peer_access import allow_reading
 from saferes.backends.cuda.pointers import checked_span, is_device_address
 from saferes.backends.cuda.queue import CudaCalls, CudaQueue
-from saferes.backends.cuda.status import NOT_READY, OUT_OF_MEMORY
+from saferes.backends.cuda.status import OUT_OF_MEMORY
 from saferes.backends.foreign import Libraries
 from saferes.backends.images import ImageFormat, ImageLimits, Sampler
 from saferes.backends.owned import Owned
@@ -166,10 +166,7 @@ class CudaBackend:
 
     def _service_is_idle(self) -> bool:
         """It is not while an order with another library holds up every stream of the context."""
-        (status,) = self._api.attempt("cuStreamQuery", self._api.service_stream)
-        if status and status != NOT_READY:
-            raise self._api.error("cuStreamQuery", status)
-        return not status
+        return self._api.is_idle(self._api.service_stream)
 
     def allocate_pinned(self, nbytes: int) -> Memory | None:
         return self._allocate("cuMemHostAlloc", "cuMemFreeHost", nbytes, 0)
@@ -268,7 +265,8 @@ class CudaBackend:
         return self._module(binary)
 
     def _module(self, source: CudaBuild | bytes) -> CudaModule:
-        return CudaModule(self._calls, self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), source)
+        shared_limit = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        return CudaModule(self._calls, shared_limit, source, self._queues)
 
 
 def _objects_of(kept: Any) -> list[Owned]:

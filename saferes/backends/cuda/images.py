@@ -92,7 +92,9 @@ class CudaImage(ImageMemory):
             return self._api.create("cuSurfObjectCreate", "cuSurfObjectDestroy", resource)
         reading = driver.CUDA_TEXTURE_DESC()
         mode = f"CU_TR_ADDRESS_MODE_{_ADDRESS_MODES[sampler.address]}"
-        reading.addressMode = [getattr(driver.CUaddress_mode, mode)] * 3
+        # Along an axis that it lacks, a border would be blended into every pixel.
+        modes = [mode if size else "CU_TR_ADDRESS_MODE_CLAMP" for size in self.format.sizes]
+        reading.addressMode = [getattr(driver.CUaddress_mode, each) for each in modes]
         reading.filterMode = driver.CUfilter_mode(int(sampler.filter == "linear"))
         reading.flags = 0 if self.format.pixel.can_blend else driver.CU_TRSF_READ_AS_INTEGER
         reading.flags |= driver.CU_TRSF_NORMALIZED_COORDINATES if sampler.normalized else 0

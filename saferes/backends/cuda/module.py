@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 from cuda.bindings import driver
@@ -10,7 +11,7 @@ from cuda.bindings import driver
 from saferes.backends.cuda.binaries import LoadedBuild, checked_image
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.cuda.function import CudaFunction
-from saferes.backends.cuda.queue import CudaCalls
+from saferes.backends.cuda.queue import CudaCalls, CudaQueue
 from saferes.backends.cuda.status import NOT_FOUND
 from saferes.backends.owned import Owned
 from saferes.backends.steps import Copy, Memory, Span
@@ -30,7 +31,14 @@ class CudaModule:
     build: Build
     translated = False  # From OpenCL C.
 
-    def __init__(self, calls: CudaCalls, shared_limit: int, source: CudaBuild | bytes) -> None:
+    def __init__(
+        self,
+        calls: CudaCalls,
+        shared_limit: int,
+        source: CudaBuild | bytes,
+        queues: Collection[CudaQueue],
+    ) -> None:
+        self._queues = queues  # The session's, as they are at any time.
         self.calls = calls
         self.api = calls.api
         self.shared_limit = shared_limit
@@ -142,5 +150,10 @@ class CudaModule:
         return list(self._loaded.values())
 
     def close(self) -> None:
+        # compute-sanitizer's racecheck reports a launch when its stream is synchronised, and
+        # crashes if the module has gone by then. On an idle stream this waits for nothing.
+        for queue in [] if self.api.lost else list(self._queues):
+            if not queue.capture_id() and self.api.is_idle(queue.handle):
+                self.api.call("cuStreamSynchronize", queue.handle)
         for owned in self.objects():
             self.api.objects.free(owned)
