@@ -54,6 +54,8 @@ class Outside:
 
 
 class FakeBuffer(DeviceArray):
+    contiguous = True
+
     def __init__(self, address, size, dtype=np.float32):
         self._address, self.size, self.shape, self.dtype = address, size, (size,), np.dtype(dtype)
 
