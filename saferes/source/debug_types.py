@@ -48,8 +48,14 @@ def resolved(record: DwarfRecord | None) -> DwarfRecord | None:
 class DebugTypes:
     """Converts records to C types. Each struct is converted once, so cycles stay cycles."""
 
-    def __init__(self, facts: Mapping[DwarfRecord, TypeFacts] | None = None) -> None:
+    def __init__(
+        self,
+        facts: Mapping[DwarfRecord, TypeFacts] | None = None,
+        enums: Mapping[str, Scalar] | None = None,
+    ) -> None:
+        """`enums` are those of translated OpenCL C, where each is a typedef of an integer."""
         self._facts = facts or {}
+        self._enums = enums or {}
         self._structs: dict[DwarfRecord, Struct] = {}
         self._unfilled: list[DwarfRecord] = []
 
@@ -92,7 +98,7 @@ class DebugTypes:
         if record.tag == Tag.ENUM and record.size in (1, 2, 4, 8):
             return self._enum(record)
         if scalar := _number(record):
-            return scalar
+            return next(filter(None, map(self._enums.get, _typedefs(written))), scalar)
         return FUNCTION if record.tag == Tag.SUBROUTINE else Opaque(record.name, record.size)
 
     def _enum(self, record: DwarfRecord) -> Scalar:

@@ -75,7 +75,7 @@ class TypeReader:
         self.at = 0
         self.typedefs: dict[str, Type] = {}
         self.constants: dict[str, int] = {"true": 1, "false": 0}
-        self.member_names: set[str] = set()
+        self.enums: dict[int, Scalar] = {}  # By the index of the opening brace.
         self.declared: dict[str, CType] = {}  # By typedef, and by tag as in "struct Grid".
         self._alignments: dict[Struct, int] = {}
         self._packing: list[int] = [0]
@@ -283,9 +283,10 @@ class TypeReader:
     def _enum(self, tag: str, attributes: dict[str, list[Token]]) -> CType:
         if not self.take("{"):
             return self.declared.get(f"enum {tag}", number("i4"))
+        brace = self.at - 1
         constants = self._enumerators()
         integer = _enum_integer(constants.values(), "packed" in attributes | self.attributes())
-        ctype = enum_type(tag, constants.items(), integer)
+        ctype = self.enums[brace] = enum_type(tag, constants.items(), integer)
         if tag:
             self.declared[f"enum {tag}"] = ctype
         return ctype
@@ -318,7 +319,6 @@ class TypeReader:
                     struct.flaw = bit_field(name)
                 if name or common.spelling in ("struct", "union"):
                     fields.append((name, declared, common.attributes | self.attributes()))
-                self.member_names.add(name)
                 if not self.take(","):
                     break
             self.expect(";")

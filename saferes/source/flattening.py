@@ -8,7 +8,7 @@ from dataclasses import replace
 from saferes.source.flaws import Flaws, is_empty, said
 from saferes.source.layouts import OFFSET_TARGET
 from saferes.source.scalars import enum_type, number, small_floats_in, union_name
-from saferes.source.translation.rewriter import RENAMED
+from saferes.source.translation.names import RENAMED
 from saferes.structs.ctype import Array, CType, Member, Opaque, Pointer, Scalar, Struct
 from saferes.structs.layout import array_of_shape
 from saferes.structs.small_floats import small_float

@@ -30,8 +30,7 @@ from saferes.source.outline import Outline
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Request, Signature
 from saferes.source.templates import kernel_templates
-from saferes.source.translation.rewriter import RENAMED
-from saferes.source.translation.translate import NAMESPACE
+from saferes.source.translation.names import NAMESPACE, RENAMED
 from saferes.structs.ctype import CType, Scalar, Struct
 
 __all__ = ["CudaBuild", "Entry", "nvrtc_problem"]
@@ -219,11 +218,12 @@ def _require_unique(kind: str, symbol: str, shared: dict[str, str]) -> None:
 
 
 def _as_opencl(outline: Outline, name: str, compiled: list[Parameter]) -> Signature:
-    """Address spaces and spellings are OpenCL's; layouts are those of the compiled code."""
+    """Address spaces, spellings and enums are OpenCL's; layouts are those of the compiled code."""
     kernel = outline.kernels[name]
+    written = (argument.parameter() for argument in kernel.arguments)
     parameters = tuple(
-        replace(argument.parameter(), type=parameter.type)
-        for argument, parameter in zip(kernel.arguments, compiled, strict=True)
+        own if isinstance(own.type, Scalar) and own.type.enum else replace(own, type=found.type)
+        for own, found in zip(written, compiled, strict=True)
     )
     return Signature(name, parameters, True, outline.needs_block(name), kernel.required_block)
 

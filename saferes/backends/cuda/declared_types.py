@@ -14,11 +14,10 @@ from saferes.source.declared import is_type_name, spelling_in, typedefs_in
 from saferes.source.dwarf import DwarfRecord
 from saferes.source.layouts import fingerprint
 from saferes.source.scalars import built_in_type
-from saferes.source.translation.rewriter import in_cpp
-from saferes.source.translation.translate import NAMESPACE
+from saferes.source.translation.names import NAMESPACE, in_cpp
 from saferes.source.type_names import tag_typedefs, type_names
 from saferes.source.type_probes import ROOT, TypeQuestion
-from saferes.structs.ctype import CType, Struct
+from saferes.structs.ctype import CType, Scalar, Struct
 
 
 def type_names_in(unit: Unit) -> list[str]:
@@ -63,6 +62,10 @@ def _read(unit: Unit, names: Sequence[str]) -> dict[str, CType]:
     if unit.outline:
         declared = unit.outline.types.declared
         found = {name: known for name in names if (known := built_in_type(name, "opencl"))}
+        for name in names:
+            ctype = declared.get(spelling_in(declared, name) or "")
+            if isinstance(ctype, Scalar) and ctype.enum:  # The translation has only its integer.
+                found[name] = ctype
         spellings = {  # The outline lacks what `structs=` declares, and sizes it cannot work out.
             root: " ".join(map(in_cpp, (spelling_in(declared, name) or name).split()))
             for root, name in spellings.items()
@@ -122,7 +125,7 @@ def _ask(unit: Unit, names: dict[int, str]) -> dict[int, CType]:
         ]
         rounds += 1
         if not more or rounds == MAX_ROUNDS:
-            converter = DebugTypes(facts)
+            converter = DebugTypes(facts, unit.enums)
             return {root: converter.whole(record) for root, record in records.items()}
         questions += more
     return {}

@@ -15,8 +15,8 @@ from saferes.source.includes import Headers, find_header, in_memory, reachable_h
 from saferes.source.logs import warnings
 from saferes.source.standard_headers import implicit_definitions, stand_ins
 from saferes.source.tokens import joined, tokenize
-from saferes.source.translation.rewriter import RENAMED
-from saferes.source.translation.translate import NAMESPACE, nvrtc_flags, translate
+from saferes.source.translation.names import NAMESPACE, RENAMED
+from saferes.source.translation.translate import nvrtc_flags, translate
 
 _OUTSIDE_SUBSET = (
     "This is OpenCL C, translated for CUDA. If it is valid OpenCL C, it is outside the subset that "
@@ -57,7 +57,7 @@ class NvrtcUnit(Unit):
             except CompileError as error:
                 raise self._error(error.log) from None
             self._text, self._described = translation.text, translation.abridged
-            self.outline = translation.outline
+            self.outline, self.enums = translation.outline, translation.enums
         else:
             if folders:  # Or a header in the working folder would hide one of theirs.
                 self._path = os.path.join(folders[0], self._path)

@@ -90,7 +90,7 @@ def _read(
         records = declared_parameters(_find(functions, symbol))
         answers = declared_parameters(functions[probes.PROBE])
         integers = {index: answer.type for index, answer in zip(enums, answers, strict=True)}
-    converter = DebugTypes()
+    converter = DebugTypes(enums=unit.enums)
     return [converter.parameter(i, record, integers.get(i)) for i, record in enumerate(records)]
 
 

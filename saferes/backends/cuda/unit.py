@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from saferes.source.logs import compile_error, warnings
 from saferes.source.options import parse_options
 from saferes.source.outline import Outline
 from saferes.source.signature import Request
+from saferes.structs.ctype import Scalar
 
 _NOT_WITH_DEBUG = re.compile(
     r"-G|--device-debug|-lineinfo|--generate-line-info|--?dopt.*|--?(?:Ofc|Ofast-compile).*"
@@ -44,6 +45,7 @@ class Unit(ABC):
     """`arch` is a compute capability such as 90. `linked` says that there are other sources."""
 
     outline: Outline | None = None  # Of OpenCL C.
+    enums: Mapping[str, Scalar] = {}  # Its enums, by the typedefs that they were translated to.
     # A subclass gives these.
     headers: dict[str, str]  # The texts of the user's own, by path.
     _search: list[str]  # The options that say where headers are.

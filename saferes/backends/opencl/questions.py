@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from saferes.backends.opencl.program import NativeProgram
 from saferes.source.scalars import built_in_type
-from saferes.source.translation.vectors import ELEMENTS
+from saferes.source.translation.names import ELEMENTS
 from saferes.structs.ctype import Scalar
 
 _BITS, _KERNELS = 3, 4  # Per axis and per value: small enough blocks for any device.

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from saferes.source.translation.vectors import ELEMENTS
+from saferes.source.translation.names import ELEMENTS
 
 _INTEGERS, _FLOATS = ELEMENTS[:8], ELEMENTS[8:]
 _WORDS = ("int", "uint")
@@ -83,6 +83,9 @@ _SCALAR_FLOAT_FUNCTIONS = """
     T length|fast_length(T x) ::fabs#(x)
     T distance|fast_distance(T x, T y) ::fabs#(x - y)
 """
+# A length may overflow, or lose its digits. If it is infinite even so, only infinite lanes count.
+_RESCALED = "size < SMALL ? x / SMALL : x / 4"
+_DIRECTION = "::isinf(x) ? ::copysign#((T)1, x) : 0 * x"
 _GEOMETRY = (
     """
     T dot(T2 a, T2 b) a.x * b.x + a.y * b.y
@@ -95,7 +98,11 @@ _GEOMETRY = (
         f"""\
     T length|fast_length(T{n} v) {norm}
     T distance|fast_distance(T{n} a, T{n} b) {{ T{n} v = a - b; return {norm}; }}
-    T{n} normalize|fast_normalize(T{n} v) {{ T size = {norm}; return size == 0 ? v : v / size; }}
+    T{n} fast_normalize(T{n} v) {{ T size = {norm}; return size == 0 ? v : v / size; }}
+    T{n} normalize(T{n} v) {{ T size = {norm}; if (::isinf(size) || size < SMALL) {{ \
+v = saferes_map<T>([&](T x) {{ return {_RESCALED}; }}, v); \
+if (::isinf(size = {norm})) {{ v = saferes_map<T>([](T x) {{ return {_DIRECTION}; }}, v); \
+size = {norm}; }} }} return size == 0 ? v : v / size; }}
 """
         for n, norm in enumerate(
             ("::hypot#(v.x, v.y)", "::norm3d#(v.x, v.y, v.z)", "::norm4d#(v.x, v.y, v.z, v.w)"), 2
@@ -178,32 +185,50 @@ for _name, _definition in (
 ):
     _DEFINITIONS.setdefault(_name, []).append(_definition)
 
-# CUDA has functions of these names too, which must not stand in for OpenCL's.
-UNSUPPORTED = frozenset({"ilogb", "remquo", "any", "all"})
+# Neither CUDA's functions of these names nor the program's overloads may stand in for OpenCL's.
+UNSUPPORTED = frozenset(
+    """acospi all any asinpi atan2pi atanpi ctz ilogb isnormal isordered isunordered islessgreater
+    lgamma_r mad_sat maxmag minmag prefetch remquo rootn shuffle shuffle2 tanpi
+    upsample""".split()  # noqa: SIM905
+)
 NAMES = frozenset(_DEFINITIONS)
 
 _LANEWISE = """
 template <class... A, class T = typename saferes_first<A...>::element> inline auto {name}(A... a) {{
   auto one = [](auto... lane) {{ return {name}(lane...); }};
-  return saferes_map<decltype(one(saferes_lane<T>(a, 0)...))>(one, a...);
+  constexpr bool spread = saferes_vector_places<A...>() != {places};
+  typedef decltype(one(saferes_lane<T>(a, 0)...)) R;
+  return saferes_map<R>(one, saferes_argument<spread>(a)...);
 }}
 """
+# The forms that take scalars beside vectors. A digit for each argument: 1 a scalar, 2 a vector.
+_WITH_SCALARS = {"clamp": 211, "mix": 221, "step": 12, "smoothstep": 112}
+_WITH_SCALARS |= dict.fromkeys(("min", "max", "fmin", "fmax"), 21)
 _CONVERT = re.compile(rf"convert_({'|'.join(ELEMENTS)})([234]?)(_sat)?(?:_rt([ezpn]))?")
 _REINTERPRET = re.compile(rf"as_((?:{'|'.join(ELEMENTS)})[234]?)")
 _ROUNDING = {"e": "rint", "z": "trunc", "p": "ceil", "n": "floor", None: "trunc"}
 _REINTERPRETATION = """
 template <class A> inline {type} as_{type}(A a) {{
-  auto value = saferes_as_c(a);
-  static_assert(sizeof(value) == sizeof({type}), "as_{type} takes a value of its own size");
+  static_assert(sizeof(a) == sizeof({type}), "as_{type} takes a value of its own size");
   {type} result;
-  ::memcpy(&result, &value, sizeof(result));
+  ::memcpy(&result, &a, sizeof(result));
   return result;
 }}
 """
 
 
-def definition(name: str, vectors: bool) -> str:
-    """The C++ of the built-in function `name`, or "" if there is none. `vectors` are available."""
+def definition(name: str, vectors: bool, overloaded: bool = False) -> str:
+    """The C++ of the built-in function `name`, or "" if there is none. `vectors` are available.
+
+    If the program has `overloaded` it, these are templates, so that the program's win a tie.
+    """
+    if overloaded and name in UNSUPPORTED:
+        return f"template <class... A> void {name}(A...) = delete;\n"
+    text = _overloads(name, vectors)
+    return re.sub(r"(?m)^inline ", "template <int = 0> inline ", text) if overloaded else text
+
+
+def _overloads(name: str, vectors: bool) -> str:
     if match := _CONVERT.fullmatch(name):
         return _conversion(name, *match.groups())
     if match := _REINTERPRET.fullmatch(name):
@@ -216,7 +241,7 @@ def definition(name: str, vectors: bool) -> str:
         if vectors or not re.search(r"\bT[234]\b", text)
     )
     if vectors and any(definition.lanewise for definition in found):
-        text += _LANEWISE.format(name=name)
+        text += _LANEWISE.format(name=name, places=_WITH_SCALARS.get(name, 0))
     return text
 
 
@@ -229,8 +254,9 @@ def _for_type(text: str, element: str) -> str:
         "T": element,
         "U": "u" * signed + element,
         "BITS": str(bits),
-        "HIGHEST": f"({element}){highest}UL",
-        "LOWEST": f"({element})~{highest}UL",
+        "HIGHEST": f"({element}){highest}ULL",
+        "LOWEST": f"({element})~{highest}ULL",
+        "SMALL": f"({element})0x1p-100",
         "HIGH_PRODUCT": f"::__{'' if signed else 'u'}mul64hi(x, y)" if bits == 64 else wide,
         "RAW": "unsigned long long" if bits == 64 else "unsigned",
         "ORDERED": ("" if signed else "unsigned ") + ("long long" if bits == 64 else "int"),

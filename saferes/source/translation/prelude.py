@@ -6,10 +6,10 @@ import re
 from collections.abc import Set
 
 from saferes.source.translation.builtins import definition
-from saferes.source.translation.vectors import VECTOR_NAMES, vector_support
+from saferes.source.translation.names import BUILT_IN, LONG, USER, VECTOR_NAMES
+from saferes.source.translation.vectors import vector_support
 
 _CORE = """
-static_assert(sizeof(long) == 8, "OpenCL C needs a platform whose long has 64 bits");
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint, cl_mem_fence_flags;
@@ -35,10 +35,70 @@ inline bool saferes_surplus(const saferes_sizes &sizes) {
 }
 template <class T> struct saferes_object { typedef T type; };
 template <class T> struct saferes_object<T &> { typedef T type; };
-#define __typeof__(value) typename saferes_object<decltype(value)>::type
-template <class A> constexpr A saferes_as_c(A a) { return a; }
-constexpr int saferes_as_c(bool a) { return a; }
+template <class T> using saferes_type = T;
+// What a type is aligned to without its typedef, and what NVRTC assumes behind a pointer.
+template <class T> constexpr ulong saferes_own_alignment() {
+  if constexpr (__is_class(T)) { struct derived : T {}; return alignof(derived); }
+  else if constexpr (requires { T() * T(); }) return sizeof(T);
+  else return alignof(T);
+}
+// In C, `?:` promotes its branches, and a comma turns an array into a pointer.
+struct saferes_promote {};
+struct saferes_decay {};
+template <class A> constexpr auto operator,(A a, saferes_promote) {
+  if constexpr (__is_class(A) || __is_union(A)) return a;
+  else return +a;
+}
+template <class A> constexpr A operator,(A a, saferes_decay) { return a; }
+// A compound literal lasts until its block ends in C, and only for its statement in C++.
+template <class A> constexpr bool saferes_is_array = false;
+template <class A, ulong N> constexpr bool saferes_is_array<A[N]> = true;
+template <class A> constexpr auto saferes_temporary(A &&a) {
+  static_assert(!saferes_is_array<typename saferes_object<A>::type>,
+                "an array in a compound literal is not translated; declare a variable");
+  return a;
+}
+// C converts a label to the type of its switch, even if the value changes.
+struct saferes_case {
+  long long value;
+  template <class T> constexpr operator T() const { return (T)value; }
+};
+inline int saferes_printed(int status) { return status < 0 ? -1 : 0; }
 """
+# The types that OpenCL compilers give an enum and its constants.
+_ENUMS = """
+template <auto V, class T = decltype(V)> constexpr auto saferes_enumerator() {
+  if constexpr (V < 0 ? (long)V == (int)V : (ulong)V < 1u << 31) return (int)V;
+  else return (T)V;
+}
+template <int Packed, auto... V> constexpr auto saferes_integer_for() {
+  constexpr bool negative = ((V < 0) || ...);
+  constexpr ulong bits = ((ulong)(V < 0 ? ~V : V) | ...) << negative;
+  constexpr auto either = [](auto a, auto b) { if constexpr (negative) return a; else return b; };
+  // A call promotes a narrow enum to int, as it does these types.
+  static_assert(!(Packed && negative && bits >> 8 && !(bits >> 16)),
+                "a packed enum of two bytes with negative constants is not translated");
+  if constexpr (Packed && !(bits >> 8)) return either((signed char)0, char8_t());
+  else if constexpr (Packed && !(bits >> 16)) return char16_t();
+  else if constexpr (!(bits >> 32)) return either(int(), uint());
+  else return either((long)0, ulong());
+}
+"""
+# A member of a packed struct, on the left of an operator such as `+=`.
+_UNALIGNED = """
+template <class T> struct saferes_anywhere {{ char *bytes; {operators} }};
+template <class T> inline saferes_anywhere<T> saferes_unaligned(volatile T *p) {{
+  return {{(char *)p}};
+}}
+"""
+_UPDATE = """
+template <class B> T operator{sign}=(B b) {{
+  T a;
+  ::memcpy(&a, bytes, sizeof(a));
+  a {sign}= b;
+  ::memcpy(bytes, &a, sizeof(a));
+  return a;
+}}"""
 _SIGNED_CHAR = 'static_assert((char)-1 < 0, "OpenCL C needs a platform whose char is signed");\n'
 # OpenCL takes a shift's count modulo the width. C++ leaves a larger count undefined.
 _COUNT = """
@@ -58,12 +118,22 @@ template <class A> constexpr A &operator{sign}=(A &a, saferes_shift b) {{
 _GIVES_VECTOR = re.compile(r"(?:vload|vstore|as_\w+?|convert_\w+?)[234](?:_\w+)?")
 
 
-def prelude(words: Set[str], vectors: bool) -> str:
-    """`words` are the names in the program. `vectors` says that it gets some from elsewhere."""
+def prelude(words: Set[str], vectors: bool, own: Set[str]) -> str:
+    """`words` are the names in the C++. `vectors` says that it gets some from elsewhere.
+
+    `own` are the functions that the program declares.
+    """
     vectors = vectors or any(w in VECTOR_NAMES or _GIVES_VECTOR.fullmatch(w) for w in words)
     parts = [_CORE, _SIGNED_CHAR if any("char" in word for word in words) else ""]
+    parts.append(_ENUMS if "saferes_enumerator" in words else "")
     parts.append(vector_support() if vectors else "")
-    if words & {"<<", ">>", "<<=", ">>="}:
+    if "saferes_count" in words:
         parts += [_COUNT, _SHIFT.format(sign="<<"), _SHIFT.format(sign=">>")]
-    parts += [definition(word, vectors) for word in sorted(words) if word.isidentifier()]
-    return "".join(parts)
+    if "saferes_unaligned" in words:
+        updates = (_UPDATE.format(sign=sign) for sign in (*"+-*/%&|^", "<<", ">>"))
+        parts.append(_UNALIGNED.format(operators="".join(updates)))
+    for word in sorted(words):
+        parts.append(definition(word, vectors, word in own))
+        if parts[-1] and word in own:  # It overloads the built-in function, which C++ would hide.
+            parts.append(f"namespace {USER} {{ using {BUILT_IN}::{word}; }}\n")
+    return re.sub(r"(?<!long )\blong\b(?! long)", LONG, "".join(parts))

@@ -13,14 +13,12 @@ from saferes.source.predefined import NOT_FINITE
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.signature import Request
 from saferes.source.tokens import line_directive
+from saferes.source.translation.names import BUILT_IN, ENUM, LONG, USER, VECTOR_NAMES, in_cpp
 from saferes.source.translation.prelude import prelude
 from saferes.source.translation.rewriter import Rewriter
-from saferes.source.translation.vectors import CUDA_LAYOUT_DIFFERS, VECTOR_NAMES
+from saferes.source.translation.vectors import CUDA_TWINS
 from saferes.structs.c_source import with_opencl_floats
-
-# The user's names hide the built-in ones, which hide CUDA's.
-_BUILT_IN, _USER = "saferes_opencl", "saferes_program"
-NAMESPACE = f"{_BUILT_IN}::{_USER}::"
+from saferes.structs.ctype import Scalar
 
 _EXTENSIONS = (
     "fp64 byte_addressable_store int64_base_atomics int64_extended_atomics "
@@ -59,11 +57,23 @@ class Translation:
     contracts: bool  # Whether a multiply and an add may be fused.
     outline: Outline
 
+    @property
+    def enums(self) -> dict[str, Scalar]:
+        """By the names of the typedefs that stand for them."""
+        types = self.outline.types
+        found = {f"{ENUM}{brace}": enum for brace, enum in types.enums.items()}
+        for name, ctype in types.declared.items():
+            if isinstance(ctype, Scalar) and ctype.enum:
+                found[in_cpp(name)] = ctype
+        return found
+
 
 def translate(request: Request, options: CompilerOptions) -> Translation:
     """A `CompileError` from here has a log of one line."""
     declarations = with_opencl_floats(request.declarations)
     generated = set(re.findall(r"#\s*define\s+(\w+)", declarations))
+    declared = set(re.findall(r"\w+", declarations))
+    types = set(re.findall(r"typedef (?:struct|union|int) (\w+)", declarations))
     preprocessor = Preprocessor(
         options.include_dirs, lambda name: "1" if name in generated else None
     )
@@ -73,29 +83,37 @@ def translate(request: Request, options: CompilerOptions) -> Translation:
         for name, text in request.sources:
             preprocessor.feed(text, name)
         outline = Outline(preprocessor.tokens)
+        if outline.problems:
+            raise outline.problems[0]
+        rewriter = Rewriter(preprocessor.tokens, outline, types, declared)
     except RecursionError:
         log = f"{request.filename}: error: macros, types or expressions are nested too deeply"
         raise CompileError(log, log) from None
-    if outline.problems:
-        raise outline.problems[0]
-    declared = set(re.findall(r"\w+", declarations))
-    outline.types.member_names |= declared
-    words = {token.text for token in preprocessor.tokens}
-    # OpenCL's `long` and `char` are one type each, where C++ has two of the same size.
-    declarations = declarations.replace("long long ", "long ")
-    declarations = re.sub(r"\bsigned char\b", "char", declarations)
-    declarations = re.sub(rf"\b(?:{'|'.join(CUDA_LAYOUT_DIFFERS)})\b", r"::\g<0>", declarations)
+    body = rewriter.text()
+    words = set(re.findall(r"\w+", body))
+    own = {function.name for function in outline.functions if not function.is_kernel}
     head = (
         f"{line_directive(1, '<saferes>')}"
-        f"namespace {_BUILT_IN} {{{prelude(words, bool(declared & VECTOR_NAMES))}"
-        f"namespace {_USER} {{\n{line_directive(1, '<structs>')}{declarations}\n"
+        f"namespace {BUILT_IN} {{{prelude(words, bool(declared & VECTOR_NAMES), own)}"
+        f"namespace {USER} {{\n{line_directive(1, '<structs>')}{_with_opencl_types(declarations)}\n"
     )
-    rewriter = Rewriter(preprocessor.tokens, outline)
-    text = abridged = f"{head}{rewriter.text()}\n}}}}\n"
+    text = abridged = f"{head}{body}\n}}}}\n"
     if lengthy := [function for function in outline.functions if len(function.body) > _LONG_BODY]:
         abridged = f"{head}{rewriter.text(emptied=lengthy)}\n}}}}\n"
-    pragmas = (word.split()[2:] for word in words if word.startswith("#"))
+    pragmas = (token.text.split()[2:] for token in preprocessor.tokens if token.text[0] == "#")
     return Translation(text, abridged, ["FP_CONTRACT", "OFF"] not in pragmas, outline)
+
+
+def _with_opencl_types(declarations: str) -> str:
+    """OpenCL's `long` and `char` are one type each, and each constant has a type of its own."""
+    text = declarations.replace("long long ", f"{LONG} ")
+    text = re.sub(r"\bsigned char\b", "char", text)
+    text = re.sub(r"(?ms)^enum \{$(.*?)^\};", lambda match: _constants(match[1]), text)
+    return re.sub(rf"\b(?:{'|'.join(CUDA_TWINS)})\b", lambda match: CUDA_TWINS[match[0]], text)
+
+
+def _constants(enumerators: str) -> str:
+    return re.sub(r"(\w+ = .*),", r"constexpr auto \1;", enumerators)
 
 
 def nvrtc_flags(given: Sequence[str], translation: Translation) -> list[str]:

@@ -7,11 +7,13 @@ OpenCL spreads one number over all lanes. Swizzles and comparisons are left unde
 from __future__ import annotations
 
 from saferes.source.scalars import built_in_type
+from saferes.source.translation.names import ELEMENTS, LONG
 
-ELEMENTS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
-VECTOR_NAMES = frozenset(f"{element}{lanes}" for element in ELEMENTS for lanes in (2, 3, 4))
 # Generated structs hold CUDA's own for these, as they have the backend's layout.
-CUDA_LAYOUT_DIFFERS = (*(f"{element}3" for element in ELEMENTS), "long4", "ulong4", "double4")
+CUDA_TWINS = {
+    name: "::" + name.replace("long", LONG.replace(" ", ""))
+    for name in (*(f"{element}3" for element in ELEMENTS), "long4", "ulong4", "double4")
+}
 
 _TRAITS = """
 template <class V> struct saferes_lanes { typedef V element; static constexpr int count = 0; };
@@ -35,6 +37,9 @@ struct alignas({size}) saferes_{name} {{
   saferes_{name}() = default;
   constexpr saferes_{name}({parameters}) : {stored} {{}}
   constexpr saferes_{name}({element} all) : saferes_{name}({spread}) {{}}
+  // True sets every bit of an integer lane.
+  template <class B> requires saferes_same<B, bool>::value
+  constexpr saferes_{name}(B all) : saferes_{name}(({element})-all) {{}}
   // As templates, these leave the type trivial to copy.
   template <int = 0> saferes_{name}(const volatile saferes_{name} &v)
       : saferes_{name}({copied}) {{}}
@@ -44,8 +49,8 @@ struct alignas({size}) saferes_{name} {{
 typedef saferes_{name} {name};
 """
 _CONVERSIONS = """
-  constexpr saferes_{name}(::{name} v) : saferes_{name}({copied}) {{}}
-  constexpr operator ::{name}() const {{ return {{{members}}}; }}
+  constexpr saferes_{name}({twin} v) : saferes_{name}({copied}) {{}}
+  constexpr operator {twin}() const {{ return {{{members}}}; }}
 """
 _LANES = """
 template <> struct saferes_lanes<{name}> {{
@@ -63,6 +68,22 @@ template <class T, class A> constexpr T saferes_lane(const A &a, int i) {
     if constexpr (count > 2) if (i == 2) return a.z;
     return i ? a.y : a.x;
   }
+}
+// An integer lane wraps around, where C++ may assume that it never overflows.
+template <class T> constexpr auto saferes_wrapping(T x) {
+  if constexpr ((T)0.5 != 0) return x;
+  else if constexpr (sizeof(T) == 8) return (ulong)x;
+  else return (uint)x;
+}
+// The arguments of a built-in function, where it has no form that takes a scalar.
+template <bool Spread, class A> constexpr auto saferes_argument(A a) {
+  if constexpr (Spread && saferes_same<A, bool>::value) return -a;
+  else return a;
+}
+template <class... A> constexpr int saferes_vector_places() {
+  int places = 0;
+  ((places = places * 10 + 1 + (saferes_lanes<A>::count > 0)), ...);
+  return places;
 }
 template <class T, int N, class F> constexpr auto saferes_each(F f) {
   typedef typename saferes_vector<T, N>::type V;
@@ -93,15 +114,20 @@ template <class V, class... A> constexpr auto saferes_literal(A... a) {
 _BINARY = """
 template <class A, class B> constexpr typename saferes_first<A, B>::type operator{sign}(A a, B b) {{
   typedef typename saferes_first<A, B>::element T;
-  return saferes_map<T>([](T x, T y) {{ return x {sign} {right}; }}, a, b);
+  return saferes_map<T>([](T x, T y) {{ return {operation}; }}, a, b);
 }}
 template <class A, class B, class = typename saferes_first<A>::type>
 constexpr A &operator{sign}=(A &a, B b) {{ return a = a {sign} b; }}
 """
+_OPERATIONS = {
+    "+ - *": "saferes_wrapping(x) {} saferes_wrapping(y)",
+    "/ % & | ^": "x {} y",
+    "<< >>": "x {} (y & (8 * sizeof(T) - 1))",
+}
 _UNARY = """
 template <class A> constexpr typename saferes_first<A>::type operator{sign}(A a) {{
   typedef typename saferes_first<A>::element T;
-  return saferes_map<T>([](T x) {{ return {sign}x; }}, a);
+  return saferes_map<T>([](T x) {{ return {sign}saferes_wrapping(x); }}, a);
 }}
 """
 _VECTOR_SHIFT = "template <class A, class = typename saferes_first<A>::type>\n"
@@ -112,8 +138,8 @@ def vector_support() -> str:
     parts = [_TRAITS]
     parts += [_type(element, lanes) for element in ELEMENTS for lanes in (2, 3, 4)]
     parts += [_HELPERS, _VECTOR_SHIFT]
-    parts += [_BINARY.format(sign=sign, right="y") for sign in "+-*/%&|^"]
-    parts += [_BINARY.format(sign=s, right="(y & (8 * sizeof(T) - 1))") for s in ("<<", ">>")]
+    for signs, operation in _OPERATIONS.items():
+        parts += [_BINARY.format(sign=s, operation=operation.format(s)) for s in signs.split()]
     parts += [_UNARY.format(sign=sign) for sign in "+-~"]
     return "".join(parts)
 
@@ -139,7 +165,8 @@ def _type(element: str, lanes: int) -> str:
         "assigned": " ".join(f"{axis} = v.{axis};" for axis in axes),
         "copied": ", ".join(f"v.{axis}" for axis in axes),
     }
-    twin = name in CUDA_LAYOUT_DIFFERS
-    text = _TYPE.format(**fields, conversions=_CONVERSIONS.format(**fields) if twin else "")
-    text += _LANES.format(**fields | {"name": f"::{name}"}) if twin else ""
+    twin = CUDA_TWINS.get(name)
+    conversions = _CONVERSIONS.format(**fields, twin=twin) if twin else ""
+    text = _TYPE.format(**fields, conversions=conversions)
+    text += _LANES.format(**fields | {"name": twin}) if twin else ""
     return text + _LANES.format(**fields) + _VECTOR.format(**fields)
