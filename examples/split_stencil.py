@@ -64,7 +64,7 @@ def solve_in_numpy(plate: Plate, steps: int) -> NDArray[np.float64]:
 
 def default_devices() -> Sequence[gpu.Device | None]:
     """The best two, or the only one twice. Oclgrind is a simulator, and would hold the other up."""
-    found = [device for device in gpu.devices() if "Oclgrind" not in device.name]
+    found = [d for d in gpu.devices() if d.has_compiler and "Oclgrind" not in d.name]
     return (found * 2)[:2] or [None, None]  # A session then takes what there is, or says why not.
 
 

@@ -57,7 +57,7 @@ def _devices() -> list[gpu.Device]:
         with gpu.session() as chosen:
             return [chosen.device]
     backend = os.environ.get("SAFERES_BACKEND", "").strip().lower()
-    return [device for device in gpu.devices() if backend in ("", device.backend)]
+    return [d for d in gpu.devices() if d.has_compiler and backend in ("", d.backend)]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -85,6 +85,14 @@ def _built(given: argparse.Namespace) -> Iterator[Build]:
         if backend != "cuda":
             raise
         session = None
+    if session is not None and not (device := session.device).has_compiler:
+        session.release()
+        session = None
+        if device.backend != "cuda":
+            raise UnsupportedError(
+                f"{device} has no compiler to lay the types out. Use --backend cuda, which needs "
+                "no GPU, or choose another device with SAFERES_DEVICE."
+            )
     if session is None:
         rest = None, None, (), options, given.I, given.compiler
         request = request_for(Target("cuda"), source, *rest)

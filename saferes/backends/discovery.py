@@ -13,7 +13,6 @@ from saferes.lifetime.record import FORK_ADVICE
 from saferes.lifetime.stats import show_bytes
 
 _BACKENDS = ("cuda", "opencl")
-_KINDS = ("gpu", "cpu", "other")
 
 _process_that_used_a_driver: int | None = None
 
@@ -21,10 +20,12 @@ _process_that_used_a_driver: int | None = None
 class _Provider(Protocol):
     """A backend's `devices` module."""
 
-    ADVICE: str
+    def usable_devices(self, problems: list[str]) -> Iterator[Device]:
+        """Best first. What stands in the way of others goes in `problems`, with its cure."""
 
-    def list_devices(self, problems: list[str]) -> list[Device]: ...
-    def problem_with(self, device: Device) -> str | None: ...
+    def only_by_name(self) -> list[Device]:
+        """Those of the others that can still copy memory and run binaries."""
+
     def backend_for(self, device: Device) -> Backend: ...
     def borrowed(self, thing: object, wanted: Device | None) -> Backend | None: ...
 
@@ -39,19 +40,14 @@ def _provider(backend: str) -> _Provider:
     return cast(_Provider, importlib.import_module(f"saferes.backends.{backend}.devices"))
 
 
-def _usable(backends: tuple[str, ...], problems: list[str]) -> Iterator[Device]:
+def _usable(
+    backends: tuple[str, ...], problems: list[str], is_named: bool = False
+) -> Iterator[Device]:
     """Lazy, since proving a device usable may take a compile."""
-    for backend in backends:
-        provider = _provider(backend)
-        known = len(problems)
-        listed = provider.list_devices(problems)
-        for device in sorted(listed, key=lambda device: _KINDS.index(device.kind)):
-            if problem := provider.problem_with(device):
-                problems.append(f"{device}: {problem}")
-            else:
-                yield device
-        if len(problems) > known:
-            problems.append(provider.ADVICE)
+    for provider in map(_provider, backends):
+        yield from provider.usable_devices(problems)
+        if is_named:
+            yield from provider.only_by_name()
 
 
 def _indented(lines: list[str]) -> str:
@@ -63,7 +59,7 @@ def _nothing_usable(problems: list[str]) -> str:
 
 
 def devices() -> list[Device]:
-    """The devices that can compile a kernel, best first: CUDA, OpenCL's GPUs, its CPUs."""
+    """The usable devices, best first: CUDA, OpenCL's GPUs, its CPUs, those without a compiler."""
     return list(_usable(_BACKENDS, []))
 
 
@@ -76,6 +72,7 @@ def survey() -> tuple[str, bool]:
     lines = [
         f"{index}: {device}, {device.kind}, {show_bytes(device.memory)}"
         + ("" if device.real_pointers else ", no shared virtual memory")
+        + ("" if device.has_compiler else ", no compiler: it takes binaries only")
         for index, device in enumerate(found)
     ]
     if problems:
@@ -104,10 +101,11 @@ def _choose(wanted: Any, backend: object) -> Device:
     problems: list[str] = []
     if wanted is None or isinstance(wanted, str):
         part = (wanted or "").lower()
-        usable = _usable(backends, problems)
+        is_named = len(backends) == 1 or part not in ("", "gpu")
+        usable = _usable(backends, problems, is_named)
         matches = (d for d in usable if part in d.name.lower() or part in (d.backend, d.kind))
     elif isinstance(wanted, Device):
-        matches = (d for d in _usable((wanted.backend,), problems) if d == wanted)
+        matches = (d for d in _usable((wanted.backend,), problems, True) if d == wanted)
     elif hasattr(wanted, "__index__") and not isinstance(wanted, bool):
         matches = (d for i, d in enumerate(_usable(_BACKENDS, problems)) if i == wanted)
     else:

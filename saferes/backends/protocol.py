@@ -36,6 +36,7 @@ class Device:
     max_shared: int = field(default=0, repr=False, compare=False)  # For one block.
     has_float64: bool = field(default=False, repr=False, compare=False)
     has_images: bool = field(default=False, repr=False, compare=False)
+    has_compiler: bool = field(default=True, repr=False, compare=False)  # Else binaries only.
 
     def __str__(self) -> str:
         return f"{self.name} ({self.backend})"

@@ -18,6 +18,7 @@ from saferes.backends.cuda.api import CudaApi, device_attribute
 from saferes.backends.cuda.capture import CapturedReplay, StreamCapture, watch_graph
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.backends.cuda.context_peer import ContextPeer
+from saferes.backends.cuda.devices import arch_of, compiler_problem
 from saferes.backends.cuda.graph import CudaReplay
 from saferes.backends.cuda.guests import GuestStreams
 from saferes.backends.cuda.images import CudaImage, limits_of
@@ -255,9 +256,13 @@ class CudaBackend:
         return watch_graph(self._api, queue)
 
     def compile(self, request: Request) -> CudaModule:
-        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        device = self.device
+        if request.compiler == "nvrtc" and not device.has_compiler:
+            raise UnsupportedError(
+                f"{device} takes only binaries, through s.load(): {compiler_problem(device.handle)}"
+            )
         request = dataclasses.replace(request, options=self._options + request.options)
-        module = self._module(CudaBuild(request, major * 10 + minor))
+        module = self._module(CudaBuild(request, arch_of(device.handle)))
         module.translated = request.language == "opencl"
         return module
 

@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from typing import Any
 
+from saferes.backends.cuda import nvrtc
 from saferes.backends.protocol import Backend, Device
-from saferes.errors import ArgumentError, DeviceError
+from saferes.errors import ArgumentError, DeviceError, NoDeviceError
 
-ADVICE = (
+_ADVICE = (
     "For CUDA, install NVIDIA's driver, and the extra that matches it:\n"
     '  pip install "saferes[cuda]"     # driver 580 or newer; else "saferes[cuda12]"'
 )
-_OLDEST_DRIVER = 12040
+_OLDEST_DRIVER = (12, 4)
+_OLDEST_ARCH_OF_CUDA_12 = 50
+# With both sets of libraries installed, the newer is loaded.
+_TO_CUDA_12 = (
+    "change to CUDA 12's packages with both of these:\n"
+    "  pip uninstall nvidia-cuda-nvrtc nvidia-nvjitlink nvidia-cuda-runtime\n"
+    '  pip install "saferes[cuda12]"'
+)
+
+
+def _name(ordinal: int) -> str:
+    from saferes.backends.cuda.api import ask
+
+    name: bytes = ask("cuDeviceGetName", 256, ordinal)
+    return name.split(b"\0")[0].decode(errors="replace").strip()
 
 
 def _describe(ordinal: int) -> Device:
     from saferes.backends.cuda.api import ask, device_attribute
 
-    name = ask("cuDeviceGetName", 256, ordinal).split(b"\0")[0].decode(errors="replace")
     return Device(
-        name.strip(),
+        _name(ordinal),
         "cuda",
         "gpu",
         ask("cuDeviceTotalMem", ordinal),
@@ -31,33 +46,83 @@ def _describe(ordinal: int) -> Device:
         max_shared=device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", ordinal),
         has_float64=True,
         has_images=True,
+        has_compiler=compiler_problem(ordinal) is None,
     )
 
 
-def list_devices(problems: list[str]) -> list[Device]:
+def arch_of(ordinal: int) -> int:
+    """The compute capability, such as 90."""
+    from saferes.backends.cuda.api import device_attribute
+
+    major, minor = (
+        device_attribute(f"COMPUTE_CAPABILITY_{n}", ordinal) for n in ("MAJOR", "MINOR")
+    )
+    return major * 10 + minor
+
+
+def _driver_version() -> tuple[int, int]:
+    from saferes.backends.cuda.api import ask
+
+    version: int = ask("cuDriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
+def _dotted(version: tuple[int, int]) -> str:
+    return "{}.{}".format(*version)
+
+
+def compiler_problem(ordinal: int) -> str | None:
+    """Why the device cannot run what the installed NVRTC makes, and the cure. None if it can."""
+    if problem := nvrtc.nvrtc_problem():
+        return problem
+    driver, compiler = _driver_version(), nvrtc.version()
+    too_old = f"the driver supports CUDA {_dotted(driver)}, too old for NVRTC {_dotted(compiler)}"
+    if driver[0] < compiler[0]:
+        return f"{too_old}. Upgrade it to 580 or newer, or {_TO_CUDA_12}"
+    arch, known = arch_of(ordinal), nvrtc.known_archs()
+    if arch < min(known):
+        cure = _TO_CUDA_12 if arch >= _OLDEST_ARCH_OF_CUDA_12 else 'use backend="opencl".'
+        return (
+            f"its compute capability is {arch / 10}, and NVRTC {_dotted(compiler)} starts at "
+            f"{min(known) / 10}; {cure}"
+        )
+    if arch not in known and driver < compiler:  # Only a cubin runs on an older minor version.
+        return f"{too_old}'s PTX, which is all that it makes for this GPU. Upgrade the driver."
+    return None
+
+
+def usable_devices(problems: list[str]) -> Iterator[Device]:
     try:
-        from saferes.backends.cuda.api import ask
+        for ordinal in _ordinals():
+            if problem := compiler_problem(ordinal):
+                problems.append(f"{_name(ordinal)} (cuda): {problem}")
+            else:
+                yield _describe(ordinal)
     except ImportError as error:
-        problems.append(f"CUDA: cuda-python cannot be imported ({error})")
-        return []
-    try:
-        ask("cuInit", 0)
-        if (version := ask("cuDriverGetVersion")) < _OLDEST_DRIVER:
-            found = f"{version // 1000}.{version % 1000 // 10}"
-            problems.append(f"CUDA: the driver supports CUDA {found}, and 12.4 is needed")
-            return []
-        return [_describe(ordinal) for ordinal in range(ask("cuDeviceGetCount"))]
-    except DeviceError as error:
-        problems.append(f"CUDA: {error}")
+        problems += [f"CUDA: cuda-python cannot be imported ({error})", _ADVICE]
+    except (DeviceError, NoDeviceError) as error:
+        problems += [f"CUDA: {error}", _ADVICE]
     except Exception as error:  # The class for a missing library differs between versions.
-        problems.append(f"CUDA: NVIDIA's driver cannot be loaded ({str(error).splitlines()[0]})")
-    return []
+        reason = str(error).partition("\n")[0]
+        problems += [f"CUDA: NVIDIA's driver cannot be loaded ({reason})", _ADVICE]
 
 
-def problem_with(device: Device) -> str | None:
-    from saferes.backends.cuda.compiler import nvrtc_problem
+def only_by_name() -> list[Device]:
+    """Those that the installed NVRTC does not suit. With no NVRTC, CUDA is not installed."""
+    try:
+        ordinals = _ordinals()
+    except Exception:  # `usable_devices` says why.
+        return []
+    return [] if nvrtc.nvrtc_problem() else list(map(_describe, filter(compiler_problem, ordinals)))
 
-    return nvrtc_problem()
+
+def _ordinals() -> range:
+    from saferes.backends.cuda.api import ask
+
+    ask("cuInit", 0)
+    if (version := _driver_version()) < _OLDEST_DRIVER:
+        raise NoDeviceError(f"the driver supports CUDA {_dotted(version)}, and 12.4 is needed")
+    return range(ask("cuDeviceGetCount"))
 
 
 def backend_for(device: Device, context: Any = None, stream: int | None = None) -> Backend:

@@ -213,6 +213,12 @@ class OpenCLBackend:
         raise UnsupportedError("OpenCL has no captures")
 
     def compile(self, request: Request) -> OpenCLModule:
+        if not self.device.has_compiler:
+            raise UnsupportedError(
+                f"{self.device} has no compiler, so it takes binaries only. Build "
+                f"{request.filename} with its vendor's offline compiler, and give the result to "
+                "s.load(). gpu.declare() gives the text that structs= would put before the source."
+            )
         return self._module(OpenCLBuild, request)
 
     def load(self, binary: bytes) -> OpenCLModule:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from saferes.backends.protocol import Backend, Device
@@ -12,7 +13,8 @@ from saferes.errors import ArgumentError
 if TYPE_CHECKING:
     import pyopencl
 
-ADVICE = (
+_KINDS = ("gpu", "cpu", "other")
+_ADVICE = (
     "For OpenCL, install your GPU's driver, or a CPU runtime with one of:\n"
     "  sudo apt-get install pocl-opencl-icd\n"
     "  conda install -c conda-forge pocl"
@@ -44,10 +46,33 @@ def describe(raw: pyopencl.Device) -> Device:
         max_shared=raw.local_mem_size,
         has_float64="cl_khr_fp64" in raw.extensions.split(),
         has_images=bool(raw.image_support),
+        has_compiler=bool(raw.compiler_available),
     )
 
 
-def list_devices(problems: list[str]) -> list[Device]:
+def usable_devices(problems: list[str]) -> Iterator[Device]:
+    known = len(problems)
+    for device in sorted(_listed(problems), key=_rank):
+        try:
+            _prove_usable(device)
+        except _Unusable as error:
+            problems.append(f"{device}: {error}")
+        else:
+            yield device
+    if len(problems) > known:
+        problems.append(_ADVICE)
+
+
+def only_by_name() -> list[Device]:
+    """A device that is not available, or whose compiler is broken, cannot be trusted with less."""
+    return []
+
+
+def _rank(device: Device) -> tuple[bool, int]:
+    return not device.has_compiler, _KINDS.index(device.kind)
+
+
+def _listed(problems: list[str]) -> list[Device]:
     try:
         import pyopencl as cl
     except ImportError as error:
@@ -69,14 +94,6 @@ def list_devices(problems: list[str]) -> list[Device]:
     return list(found.values())
 
 
-def problem_with(device: Device) -> str | None:
-    try:
-        _prove_usable(device)
-    except _Unusable as error:
-        return str(error)
-    return None
-
-
 class _Unusable(Exception):
     pass
 
@@ -87,9 +104,9 @@ def _prove_usable(device: Device) -> None:
     import pyopencl as cl
 
     raw = cl.Device.from_int_ptr(device.handle)
-    if not (raw.available and raw.compiler_available):
-        raise _Unusable("it is not available, or has no compiler")
-    if device.kind == "gpu":
+    if not raw.available:
+        raise _Unusable("it is not available")
+    if device.kind == "gpu" or not device.has_compiler:
         return
     source = "__kernel void probe(__global int *x) { x[0] = 1; }"
     try:

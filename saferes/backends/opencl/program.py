@@ -21,7 +21,7 @@ _COMPILE_SIZE, _LOCAL_BYTES = 0x11B1, 0x11B2
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
 _ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write"}
 _NO_ARG_INFO = -19
-REFUSALS = (-11, -42, -43)  # The source, the binary or the options are at fault.
+REFUSALS = (-11, -42, -43, -3)  # For the source, the binary, the options, or want of a compiler.
 
 
 class ArgumentInfo(NamedTuple):

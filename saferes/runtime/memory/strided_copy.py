@@ -1,6 +1,7 @@
 """The kernel that copies between any two strided layouts, in one launch.
 
 Drivers copy only rectangles, slowly if the rows are short, and never backwards or transposed.
+A device without a compiler gets one of its driver's copies for each run of bytes instead.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from saferes.backends.protocol import Function
-from saferes.backends.steps import Launch
+from saferes.backends.steps import Copy, Launch, Span, Step
+from saferes.errors import UnsupportedError
 from saferes.runtime.host.strides import Strides
 from saferes.runtime.memory.code import CodeRecord
 from saferes.runtime.memory.region import Region
@@ -76,6 +78,7 @@ _SHORTEST_SHIFTED = 128
 _AXES_AT_A_TIME = 4  # The kernel is compiled once for each multiple that a session needs.
 _GPU_BLOCK = 256
 _MAX_BLOCKS_DOWN = 65535
+MAX_RUNS = 1 << 14  # Each is a command that the driver holds until it has run.
 
 
 class _CopyPlan(NamedTuple):
@@ -116,6 +119,9 @@ def add_strided_copy(
 ) -> None:
     """Copy the elements of `shape`, by these strides. It may compile, so no lock is held."""
     state, device = target.state, target.state.backend.device
+    if not device.has_compiler:
+        operation.steps += _copies_of_runs(shape, target, to, source, origin)
+        return
     starts = target.address | source.address | target.memory.backing | source.memory.backing
     misalignment = starts % _WIDEST_WORD
     cores = 0 if device.kind == "gpu" else max(1, device.compute_units)
@@ -134,6 +140,22 @@ def add_strided_copy(
     launch.shape_grid(False, None)
     operation.steps.append(launch)
     operation.code = kernel.globals
+
+
+def _copies_of_runs(
+    shape: tuple[int, ...], target: Region, to: Strides, source: Region, origin: Strides
+) -> list[Step]:
+    (run, _, _), *outer = _merged(shape, to, origin, target.element.itemsize)
+    if (count := math.prod([axis[0] for axis in outer])) > MAX_RUNS:
+        raise UnsupportedError(
+            f"this view is {count:,} separate runs of bytes. {target.state.backend.device} has no "
+            f"compiler for the kernel that moves such views, and takes {MAX_RUNS:,} runs at most. "
+            "Go by a NumPy array, with the view's download() and upload(), or load a kernel for it."
+        )
+    places = [(target.address, source.address)]
+    for length, to_step, from_step in outer:
+        places = [(t + i * to_step, f + i * from_step) for i in range(length) for t, f in places]
+    return [Copy(Span(target.memory, t, run), Span(source.memory, f, run)) for t, f in places]
 
 
 def _set_start(launch: Launch, index: int, region: Region) -> None:

@@ -12,6 +12,7 @@ from saferes.errors import OutOfMemoryError
 from saferes.runtime.host.strides import unless_dense
 from saferes.runtime.memory import transfer
 from saferes.runtime.memory.region import Region, new_view
+from saferes.runtime.memory.strided_copy import MAX_RUNS
 from saferes.runtime.ordering.progress import Points, Progress
 from saferes.runtime.resources.moves import new_moves
 
@@ -39,7 +40,7 @@ def read_array(region: Region, array: NDArray[Any], stream: Progress, after: Poi
         transfer.read(state, stream, region.span(), array, [region], after)
         return
     array = array.reshape(region.shape)
-    if not state.busy_here() and state.root.ended is None:
+    if state.backend.device.has_compiler and not state.busy_here() and state.root.ended is None:
         with contextlib.suppress(OutOfMemoryError):
             _read_packed(region, array, stream, after)
             return
@@ -56,7 +57,7 @@ def _read_packed(region: Region, array: NDArray[Any], stream: Progress, after: P
 
 
 def _read_with_gaps(region: Region, array: NDArray[Any], stream: Progress, after: Points) -> None:
-    """For where nothing can be allocated: in a handler, an ending session or a full device."""
+    """For where nothing can be packed: a handler, an ending session, no room, or no compiler."""
     extent = region.extent()
     data, first = np.empty(extent.nbytes, np.uint8), region.address - extent.address
     transfer.read(region.state, stream, extent, data, [region], after)
@@ -69,6 +70,8 @@ def _in_parts(region: Region, array: NDArray[Any]) -> list[tuple[Region, NDArray
     most = (
         _MAX_PACKED_BYTES if limit is None else min(_MAX_PACKED_BYTES, max(limit // 16, _FEW_BYTES))
     )
+    if not region.state.backend.device.has_compiler:
+        most = min(most, MAX_RUNS * region.element.itemsize)
     if region.span_bytes <= most or array.size == 1:
         return [(region, array)]
     strides, element, parts = region.byte_strides(), region.element, []

@@ -89,6 +89,10 @@ class Moves(Operation):
                 done += band.nbytes
         elif target.strides is None:
             self.steps += fill_steps(target.span(), element, state.max_pattern)
+        elif not state.backend.device.has_compiler:  # Whole runs make far fewer copies.
+            spare = self.spare_like(target)
+            self.fill(spare, element)
+            self._copy_at_once(target, spare)
         else:
             spare = self._spare(state, len(element))
             self.fill(spare, element)
