@@ -10,41 +10,35 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their blocks are alternatives, before and after, and the tests of each drop-in run them.
 RUN_ELSEWHERE = {"migrating-pyopencl.md", "migrating-cuda-python.md"}
 
-
-# What the README's four lines take for granted.
-GELU = """
-import os, tempfile, torch
-from pathlib import Path
-from saferes import gpu
-
-folder = tempfile.TemporaryDirectory()
-os.chdir(folder.name)
-Path("gelu.cu").write_text(
-    "__global__ void gelu(const float *x, float *y, int n) {"
-    "    int i = threadIdx.x; if (i < n) y[i] = x[i] * normcdff(x[i]); }"
-)
-x = torch.randn(100, device="cuda")
-{block}
-torch.testing.assert_close(y, torch.nn.functional.gelu(x))
-"""
+ANY_DEVICE, ONLY_CUDA = "python", "python cuda"
 
 
-def blocks_of(page, label="python"):
-    return re.findall(rf"^```{label}\n(.*?)^```", page.read_text(), re.S | re.M)
+def program_of(page, *labels):
+    blocks = re.findall(rf"^```(?:{'|'.join(labels)})\n(.*?)^```", page.read_text(), re.S | re.M)
+    return "\n".join(blocks)
 
 
-def test_the_code_for_pytorch_runs(cuda_device):
-    (block,) = blocks_of(ROOT / "README.md", "python cuda")
-    run(GELU.replace("{block}", block), device=cuda_device)
-    run("\n".join(blocks_of(ROOT / "docs" / "interop.md", "python cuda")), device=cuda_device)
+def pages_with(label):
+    pages = [page for page in PAGES if program_of(page, label) and page.name not in RUN_ELSEWHERE]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks_of(p) and p.name not in RUN_ELSEWHERE], ids=lambda p: p.name
-)
+@pages_with(ANY_DEVICE)
 def test_the_code_runs(device, page):
-    result = run("\n".join(blocks_of(page)), "-W", "error::ResourceWarning", device=device)
+    result = run(program_of(page, ANY_DEVICE), "-W", "error::ResourceWarning", device=device)
     assert "ResourceWarning" not in result.stderr
+
+
+@pages_with(ONLY_CUDA)
+def test_the_code_for_cuda_runs(cuda_device, page):
+    """With the page's other blocks, whose names it may use."""
+    run(program_of(page, ANY_DEVICE, ONLY_CUDA), device=cuda_device)
+
+
+@pages_with(ONLY_CUDA)
+def test_the_code_for_cuda_is_python(page):
+    """This much can be checked without a GPU."""
+    compile(program_of(page, ANY_DEVICE, ONLY_CUDA), page.name, "exec")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
