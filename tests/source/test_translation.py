@@ -24,7 +24,7 @@ def test_every_statement_compiles(translated):
 
 
 def test_every_function_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "opencl-on-cuda.md").read_text()
     names = {re.sub(r"^(native|half|fast|atom|atomic)_", "", name) for name in builtins.NAMES}
     assert names <= set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page))))
 
