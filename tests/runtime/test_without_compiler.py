@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from saferes import gpu
+from saferes import cli, gpu
 from saferes.backends import discovery
 from saferes.backends.opencl import devices as opencl_devices
 from saferes.backends.opencl import program as native
@@ -181,3 +181,13 @@ def test_a_view_of_very_many_runs_goes_by_the_host(bare):
         assert np.array_equal(x.download(), host) and s.stats().live["buffer"] == 1
         x[:, 0].upload(x[:, 1].download())
         assert np.array_equal(x.download(), host[:, [1, 1]])
+
+
+def test_the_structs_command_points_to_a_compiler(bare, tmp_path, monkeypatch, capsys):
+    (header := tmp_path / "line.h").write_text("typedef struct { float slope; } Line;")
+    monkeypatch.setenv("SAFERES_DEVICE", bare.name)
+    monkeypatch.setenv("SAFERES_BACKEND", "opencl")
+    assert cli.main(["structs", str(header)]) == 1
+    assert "--backend cuda" in capsys.readouterr().err
+    assert cli.main(["structs", str(header), "--backend", "cuda"]) == 0
+    assert "class Line" in capsys.readouterr().out
