@@ -134,18 +134,10 @@ def image_commands(
             name = "clEnqueueWriteImage" if box is target else "clEnqueueReadImage"
             yield name, image, 0, *place, 0, 0, other + done
         else:
-            buffer, offset = _window(memories, other.part(done, band.nbytes), most)
+            start = other.address - other.memory.address + done
+            buffer, offset = memories.window(other.memory, start, band.nbytes, most), start % most
             if box is target:
                 yield "clEnqueueCopyBufferToImage", buffer, image, offset, *place
             else:
                 yield "clEnqueueCopyImageToBuffer", image, buffer, *place, offset
         done += band.nbytes
-
-
-def _window(memories: Memories, span: Span, most: int) -> tuple[int, int]:
-    """A buffer object that holds `span`, and where that starts in it."""
-    start = span.address - span.memory.address
-    if start < most:
-        return memories.whole(span.memory), start
-    offset = start % most
-    return memories.exact(span.part(-offset, offset + span.nbytes)), offset

@@ -144,6 +144,14 @@ class Memories:
         handle: int = owned.slot[0]
         return handle
 
+    def window(self, memory: Memory, start: int, nbytes: int, step: int) -> int:
+        """A buffer object in which those bytes of `memory` start at `start % step`."""
+        if memory.nbytes <= step:
+            return self.whole(memory)
+        offset = start % step
+        length = min(max(step, offset + nbytes), memory.nbytes - start + offset)
+        return self.exact(Span(memory, memory.address + start - offset, length))
+
     def lend(self, place: Span) -> AbstractContextManager[Any]:
         # None is as in pyopencl.array: OpenCL has no empty buffers.
         return lent(self.exact(place)) if place.nbytes else contextlib.nullcontext()

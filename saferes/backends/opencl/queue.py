@@ -95,8 +95,7 @@ class OpenCLQueue(Queue):
                 status = _fill_svm.call(queue, address, data, width, nbytes, 0, 0, 0)
                 _check(self._api, _fill_svm, status)
             else:
-                length = min(_LONGEST_STEP, memory.nbytes - start + offset)
-                window = self._memories.exact(Span(memory, address - offset, length))
+                window = self._memories.window(memory, start, nbytes, _LONGEST_STEP)
                 status = _fill_buffer.call(queue, window, data, width, offset, nbytes, 0, 0, 0)
                 _check(self._api, _fill_buffer, status)
             start += nbytes
