@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from saferes.backends.steps import Copy, Span, Step
-from saferes.backends.touches import overlap
+from saferes.backends.touches import Range, overlap
 from saferes.errors import ArgumentError
 from saferes.runtime.launch.call import KernelCall
 from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
-from saferes.runtime.resources.moves import new_spare
+from saferes.runtime.resources.moves import new_spare, range_in_object
 
 
 class LentArray(NamedTuple):
@@ -21,14 +21,14 @@ class LentArray(NamedTuple):
     writes: bool
     needs_copy: bool
 
-    def extent(self) -> tuple[int, int, int]:
+    def extent(self) -> Range:
         return self.buffer, self.offset, self.offset + self.span.nbytes
 
 
 def stage(state: SessionState, call: KernelCall, lent: list[LentArray]) -> list[object]:
     """Gives what keeps the copies. They go with this call, or with a graph."""
     call.end()
-    groups: dict[tuple[int, int, int], list[LentArray]] = {}
+    groups: dict[Range, list[LentArray]] = {}
     for array in lent:
         if array.needs_copy:
             _require_apart(state, call, array, lent)
@@ -52,8 +52,8 @@ def _require_apart(
     """A copy would miss what the kernel writes through the other, or write over it."""
     others = [(other.extent(), other.writes) for other in lent if other.extent() != array.extent()]
     for memory in (*call.reads, *call.writes):
-        if isinstance(memory, Region) and (origin := state.libraries.origin_of(memory.extent())):
-            others.append(((*origin, origin[1] + memory.extent().nbytes), memory in call.writes))
+        if isinstance(memory, Region) and (extent := range_in_object(memory)):
+            others.append((extent, memory in call.writes))
     if any(
         overlap(extent, array.extent()) and (writes or array.writes) for extent, writes in others
     ):

@@ -32,7 +32,6 @@ cdef class Moves(Operation):
 cpdef Moves new_moves(Progress stream, Region source, Region target)
 
 cdef bint _needs_spare(Region target, Region source) except -1
-
-@cython.locals(distance=cython.longlong, one=size_t, other=size_t)
 cdef bint _overlap(Region target, Region source) except -1
+cdef tuple _addresses(Region region)
 cdef tuple _on_common_axes(Region target, Region source)

@@ -6,6 +6,7 @@ from typing import cast
 
 from saferes.backends.images import ImageCopy, ImageSpan
 from saferes.backends.steps import Copy
+from saferes.backends.touches import Range, overlap
 from saferes.errors import OutOfMemoryError
 from saferes.runtime.host.strides import Strides, dense_strides
 from saferes.runtime.memory.allocation import Allocation
@@ -126,16 +127,22 @@ def _are_alike(first: Region, second: Region) -> bool:
 
 def _overlap(target: Region, source: Region) -> bool:
     """Wrapping can give one range two `Memory` objects, but no other address or buffer object."""
-    first, second = target.extent(), source.extent()
-    one, other = first.address, second.address
-    if first.memory is not second.memory and not (first.memory.address and second.memory.address):
-        libraries = target.state.libraries
-        here, there = libraries.origin_of(first), libraries.origin_of(second)
-        if here is None or there is None or here[0] != there[0]:
-            return False
-        one, other = here[1], there[1]
-    distance = max(one, other) - min(one, other)
-    return distance < (first.nbytes if one <= other else second.nbytes)
+    if target.memory is source.memory or (target.memory.address and source.memory.address):
+        return overlap(_addresses(target), _addresses(source))
+    here, there = range_in_object(target), range_in_object(source)
+    return here is not None and there is not None and overlap(here, there)
+
+
+def _addresses(region: Region) -> Range:
+    extent = region.extent()
+    return 0, extent.address, extent.address + extent.nbytes
+
+
+def range_in_object(region: Region) -> Range | None:
+    """Where its extent lies in a buffer object, if it has one."""
+    extent = region.extent()
+    origin = region.state.libraries.origin_of(extent)
+    return None if origin is None else (*origin, origin[1] + extent.nbytes)
 
 
 def _on_common_axes(target: Region, source: Region) -> tuple[tuple[int, ...], Strides, Strides]:
