@@ -66,13 +66,13 @@ class Compaction:
             if gap and not piece.pointee.is_struct:
                 data[max(start - gap, 0) : end + gap] = GUARD[0]
             data[start:end] = old[piece.at : piece.at + end - start]
-        real_pointers = self.reading.block.target.real_pointers
-        slots, words = [], []
-        for piece, offset, target, inset in self.pointers:
-            slots.append(slot := self.starts[piece] + offset)
-            origin = base if real_pointers else -slot - 1
-            words.append(_ASTRAY if target is None else self.starts[target] + inset + origin)
-        at_every_byte(data, np.dtype(np.int64))[np.array(slots, np.int64)] = words
+        slots, targets = np.empty((2, len(self.pointers)), np.int64)
+        slots[:] = [self.starts[piece] + offset for piece, offset, _, _ in self.pointers]
+        targets[:] = [
+            _ASTRAY if to is None else self.starts[to] + inset for _, _, to, inset in self.pointers
+        ]
+        words = self.reading.block.encode(slots, targets, base)
+        at_every_byte(data, words.dtype)[slots] = words
         return data
 
     def commit(self) -> None:
