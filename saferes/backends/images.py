@@ -15,6 +15,7 @@ from saferes.errors import ArgumentError
 
 SamplerFilter = Literal["nearest", "linear"]
 SamplerAddress = Literal["clamp_to_edge", "clamp", "repeat", "mirrored_repeat", "none"]
+_TRUTHS = (bool, np.bool_)
 _ADDRESS_MODES = {
     "clamp_to_edge": "the nearest pixel",
     "clamp": "zero",
@@ -40,13 +41,18 @@ class Sampler:
             raise ArgumentError(
                 f"address= says what is read outside the image: {modes}; not {self.address!r}"
             )
-        if not isinstance(self.normalized, bool | np.bool_):
-            raise ArgumentError(f"normalized= is True or False, not {self.normalized!r}")
-        if self.address.endswith("repeat") and not self.normalized:
+        if not is_normalized(self.normalized) and self.address.endswith("repeat"):
             raise ArgumentError(
                 f"address={self.address!r} needs coordinates from 0 to 1; give normalized=True, "
                 'or use "clamp_to_edge" or "clamp"'
             )
+
+
+def is_normalized(given: object) -> bool:
+    """The user's `normalized=`, checked."""
+    if not isinstance(given, _TRUTHS):
+        raise ArgumentError(f"normalized= is True or False, not {given!r}")
+    return bool(given)
 
 
 def sampler(
@@ -83,6 +89,11 @@ class ImageFormat(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.pixel.nbytes * math.prod(self.shape)
+
+    @property
+    def may_end_in_channels(self) -> bool:
+        """Whether its last axis looks like channels for which `channels=` was left out."""
+        return self.pixel.channels == 1 and len(self.shape) > 1 and self.shape[-1] in (2, 3, 4)
 
     @property
     def sizes(self) -> tuple[int, ...]:

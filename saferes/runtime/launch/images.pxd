@@ -12,6 +12,7 @@ cdef class ImageArgument(Argument):
     cdef public Py_ssize_t axes
     cdef public bint writes
     cdef public object takes_floats
+    cdef object _last_format
 
     @cython.locals(region=Region)
     cpdef bind(self, value, KernelCall call)

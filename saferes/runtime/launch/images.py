@@ -31,6 +31,7 @@ class ImageArgument(Argument):
     axes: int  # 0 if that is unknown.
     writes: bool
     takes_floats: bool | None
+    _last_format: object  # That of the last image that fitted.
 
     def bind(self, value: Any, call: KernelCall) -> None:
         if type(value) is ImageObject:  # One that `spread_objects` found no use for.
@@ -44,9 +45,9 @@ class ImageArgument(Argument):
             raise Misfit("it takes an image; make one with s.image(), which copy_from() can fill")
         region = record_of(value)
         require_in(region, self.state)
-        if region.image is not self._last_dtype or region.whole is not None:
+        if region.image is not self._last_format or region.whole is not None:
             self._require_fit(region)
-            self._last_dtype = region.image
+            self._last_format = region.image
         call.use(region, self.writes)
         call.launch.set_bytes(self.index, _word(region.memory.as_argument()))
 
@@ -57,7 +58,7 @@ class ImageArgument(Argument):
         if self.axes and len(shape) != self.axes:
             advice = "add an axis of one, as in array[None]"
             if len(shape) > self.axes:
-                has_channels = shape[-1] in (2, 3, 4) and pixel.channels == 1
+                has_channels = region.image.may_end_in_channels
                 advice = "give channels= for the last" if has_channels else "take one away"
             raise Misfit(
                 f"it takes a {self.axes}D image, and that one has {len(shape)} axes of pixels; "

@@ -89,14 +89,12 @@ class Image(DeviceData[T]):
         region.state.refuse_reentry()
         with region.state.lock:
             region.require_live()
-            if not is_whole(region):
-                raise ArgumentError(f"{region.describe()} is a part, and {ONLY_WHOLE}")
+            _require_whole(region)
             return ImageObject(self, sampler, memory.as_argument(sampler))
 
     def native(self, *, stream: AnyStream = None) -> Any:
         """Lend a `pyopencl.Image` or a `CUarray`, for work that is queued on `stream`."""
-        if not is_whole(self._record):
-            raise ArgumentError(f"{self._record.describe()} is a part, and {ONLY_WHOLE}")
+        _require_whole(self._record)
         return super().native(stream=stream)
 
 
@@ -126,6 +124,11 @@ def pixel_of(region: Region) -> Pixel:
 def is_whole(region: Region) -> bool:
     root: Any = region.root()
     return bool(region.shape == root.shape)
+
+
+def _require_whole(region: Region) -> None:
+    if not is_whole(region):
+        raise ArgumentError(f"{region.describe()} is a part, and {ONLY_WHOLE}")
 
 
 def as_floats(region: Region) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from saferes import structs
-from saferes.backends.images import Pixel
+from saferes.backends.images import Pixel, is_normalized
 from saferes.errors import ArgumentError
 from saferes.lifetime.owner import whole_number
 from saferes.lifetime.release import abandon
@@ -31,7 +31,6 @@ from saferes.runtime.resources.stream import AnyStream, progress_of
 
 ZERO_BYTES = object()  # A value for `full`.
 _ndarray = np.ndarray
-_TRUTHS = (bool, np.bool_)
 _SHAPES = (int, np.integer, tuple, list)
 
 
@@ -133,9 +132,7 @@ def image(
 ) -> Any:
     state, source = scope.state, None
     scope.require_live()
-    channels = whole_number("channels", channels)
-    if not isinstance(normalized, _TRUTHS):
-        raise ArgumentError(f"normalized= is True or False, not {normalized!r}")
+    channels, normalized = whole_number("channels", channels), is_normalized(normalized)
     progress, points = progress_of(state, stream, scope.home), points_of(state, after)
     if isinstance(value, DeviceData):
         raise ArgumentError(
@@ -150,7 +147,7 @@ def image(
         region, source = _read_source(scope, listed(value), dtype, None)
     if channels == 1 and region.element.inner:  # Of a vector type.
         channels = region.element.inner[-1]
-    pixel = Pixel(region.element.dtype, channels, bool(normalized))
+    pixel = Pixel(region.element.dtype, channels, normalized)
     region.kind, region.image = "image", checked_format(state, region.shape, pixel)
     scope.provide(region, name, progress, stream is not None)
     return _holding(Image, region, source, not scope.keeps_dropped, progress, points)
