@@ -28,7 +28,8 @@ def checked_format(state: SessionState, shape: tuple[int, ...], pixel: Pixel) ->
             f"does not end in {channels}; {advice or f'give one like {(*shape, channels)}'}"
         )
     pixels = shape[:-1] if channels > 1 else shape
-    hint = ". If the last axis is the channels, give channels=" if _may_be_channels(pixels) else ""
+    wanted = ImageFormat(pixel, pixels)
+    hint = ". If the last axis is the channels, give channels=" * wanted.may_end_in_channels
     if not 1 <= len(pixels) <= 3 or 0 in pixels:
         raise ArgumentError(
             f"an image has 1 to 3 axes of pixels, each at least 1 long, not {pixels}{hint}"
@@ -47,11 +48,7 @@ def checked_format(state: SessionState, shape: tuple[int, ...], pixel: Pixel) ->
             f"a {len(pixels)}D image on {device} can have the shape {limits.shape} at most, not "
             f"{pixels}; split it into tiles, or use a buffer{hint}"
         )
-    return ImageFormat(pixel, pixels)
-
-
-def _may_be_channels(pixels: tuple[int, ...]) -> bool:
-    return len(pixels) > 1 and pixels[-1] in (2, 3, 4)
+    return wanted
 
 
 def _show(pixel: Pixel) -> str:
