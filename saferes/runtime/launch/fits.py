@@ -89,9 +89,10 @@ class ParameterRules:
 
     def require_struct(self, layout: Struct) -> bool:
         """Gives whether only a single one fits, since its tail is not as long as is declared."""
-        if self.parameter.kind == "unknown" or self.parameter.type == Opaque("void"):
+        ctype = self.parameter.type
+        if self.parameter.kind == "unknown" or _may_be_any_struct(ctype):
             return False
-        if not isinstance(self.parameter.type, Struct):
+        if not isinstance(ctype, Struct):
             raise Misfit('that is no struct parameter; buffer("field") gives one array')
         return self._takes_only_one(layout)
 
@@ -170,6 +171,12 @@ def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) 
             f"or view(torch.{lane}) on a tensor"
         )
     raise _other_elements(lane.name)
+
+
+def _may_be_any_struct(ctype: CType) -> bool:
+    """Whether it is void, or a type of which a loaded binary gives only the name."""
+    is_bare_name = isinstance(ctype, Opaque) and not ctype.size and "*" not in ctype.name
+    return is_bare_name and not small_floats_in(ctype)
 
 
 def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:

@@ -268,6 +268,10 @@ class OpaqueArgument(Argument):
         call.launch.set_bytes(self.index, as_array(value).tobytes())
 
     def _as_numpy(self, value: Any) -> Any:
+        if structs.is_struct_type(type(value)):
+            if (pack := structs.value_packer(type(value), self.state.target)) is None:
+                raise Misfit("it has pointers, so upload it first, for a pointer parameter")
+            return np.void(pack(value))
         if not _is_handle(self, value):
             return typed_scalar(value)
         return np.uint64(int(value)) if self.size == 8 else np.void(tensor_map_bytes(value))
