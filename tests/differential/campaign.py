@@ -1,4 +1,4 @@
-"""A long run: `python -m tests.differential --seconds 120`, on a machine with an NVIDIA GPU.
+"""A long run: `python -m tests.differential.campaign`, on a machine with an NVIDIA GPU.
 
 CUDA is compared with an OpenCL device. Where they differ, the other OpenCL devices are asked too.
 """
