@@ -75,6 +75,10 @@ def variable(name):
 
 
 class Generator(random.Random):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.packs = self.random() < 0.25  # Whether it uses `#pragma pack`.
+
     def scalar(self, depth):
         makers = [self.binary] * 4 + [self.unary, self.choice, self.choice, self.cast]
         makers += [self.call, self.call, self.lane, self.about]
@@ -93,7 +97,7 @@ class Generator(random.Random):
             stored = ENUMS.get(name, name)
             text = variable(name)
             if name == "enum Small" or (name == "char" and roll < 0.2):  # A call promotes these.
-                text = self.pick([text, f"(signed char){text}"])
+                text = self.pick(["v_Small", f"(signed char){text}"])
                 return Expression(f"{self.pick(['clz', 'chosen', '+'])}({text})", "int", 8, _UNARY)
             return Expression(text, stored, whole_range(stored))
         if roll < 0.77:
@@ -251,6 +255,7 @@ class Generator(random.Random):
     def struct(self, name, earlier):
         """Its definition, and the path, type and lanes of each number in it."""
         lines, places = [], []
+        whole = "aligned(32)" if self.packs else "aligned(8)"  # There, one that lowers is refused.
         for index in range(self.randint(1, 4)):
             held, lanes = self.pick([*NUMBERS, *ENUMS]), self.pick([0, 0, 2, 3, 4])
             lanes *= held in NUMBERS
@@ -261,12 +266,10 @@ class Generator(random.Random):
             attribute = self.pick([""] * 6 + ["packed", "aligned(2)", "aligned(32)"])
             lines.append(f"{spelled} m{index}{array} {_attribute(attribute)};")
             places += [(f".m{index}{array and '[1]'}{path}", *rest) for path, *rest in inner]
-        marks = [
-            _attribute(self.pick(["", "", "", "packed", "packed", "aligned(16)"])) for _ in "ab"
-        ]
+        marks = [_attribute(self.pick(["", "", "", "packed", "packed", whole])) for _ in "ab"]
         keyword = self.pick(["struct"] * 5 + ["union"])
         text = f"typedef {keyword} {marks[0]} {{ {' '.join(lines)} }} {marks[1]} {name};\n"
-        if self.random() < 0.2:
+        if self.packs and self.random() < 0.7:
             text = f"#pragma pack(push, {self.pick([1, 2, 4, 8])})\n{text}#pragma pack(pop)\n"
         return text, places
 

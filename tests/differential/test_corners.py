@@ -28,7 +28,7 @@ CORNERS = {
         "",
         "bool b = true; int4 n = b, t; t = 1 < 2; float4 one = 1, zero = 0;",
         {"((int4)b).x": -1, "n.x": -1, "((int4)(0x70) & (int4)b).y": 112, "t.x": 1}
-        | {"((int2)(b, b)).x": 1, "((int4)(!0)).x": 1, "((int4)3 * b).x": 3, "((uchar2)b).x": 255}
+        | {"((int2)(b, b)).x": 1, "((int4)(b)).x": 1, "((int4)3 * b).x": 3, "((uchar2)b).x": 255}
         | {"(b ? b : t).x": 1, "mix(zero, one, b).x": 1, "copysign(one, b).x": -1},
     ),
     "overloads": (
@@ -71,6 +71,16 @@ CORNERS = {
         "typedef struct { int a; } Raised __attribute__((aligned(8))); void f(Raised *r) {}",
         f"{AT_P} p->v = (int4)(1, 2, 3, 4); p->v *= 2; int4 copy = p->v;",
         {"copy.w": 8, "o[9]": 2, "sizeof(P)": 20},
+    ),
+    "aligned only raises": (
+        "#define ALIGNED(n) __attribute__((aligned(n)))\n"
+        "typedef struct { float4 v; } ALIGNED(4) A; typedef struct { char c; A a; } B;"
+        "typedef struct { char c; ALIGNED(2) int a, *b; } C;"
+        "typedef struct ALIGNED(16) { struct { char c; } s; struct { char c; } t ALIGNED(8); } D;"
+        "typedef struct __attribute__((packed, aligned(2))) { char c; int n; } E;"
+        "typedef struct __attribute__((aligned)) { union { char c; }; char d; } F;",
+        "",
+        {"sizeof(B)": 32, "sizeof(C)": 16, "sizeof(D)": 16, "sizeof(E)": 6, "sizeof(F)": 16},
     ),
     "members named like lanes": (
         "",
@@ -136,6 +146,11 @@ REFUSED = [
         "overloads of f() that differ in address spaces",
     ),
     (f"{OVERLOAD} int any(float x) {{ return 0; }}", "o[0] = any(-1);", "any"),
+    (
+        "#pragma pack(8)\nstruct __attribute__((aligned(2))) S { int a; };",
+        "",
+        "alignment cannot be set to less",
+    ),
     ("enum __attribute__((packed)) E { A = -200 };", "", "packed enum of two bytes"),
     ("", "for (enum { A } a = A; a;) {}", "an enum that is defined inside a statement"),
     ("", "o[0] = '\\e';", "the sequence \\e"),

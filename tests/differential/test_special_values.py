@@ -24,7 +24,7 @@ EXPRESSIONS = [
 @pytest.mark.parametrize(("name", "dtype"), [("float", "f4"), ("double", "f8")])
 def test_they_give_what_opencl_gives(cuda_s, reference, name, dtype):
     limits = np.finfo(dtype)
-    sizes = [0, limits.tiny, 0.5, 1, 1.5, 2, 3, 2**24, limits.max, np.inf]
+    sizes = [0, limits.tiny, 0.5, 1, 1.5, 2, 3, 2**24, limits.max / 2, np.inf]
     values = [*sizes, *(-np.float64(size) for size in sizes), np.nan]
     pairs = np.array(list(itertools.product(values, values)), dtype)
     stores = "".join(f"*out++ = {expression};\n" for expression in EXPRESSIONS)

@@ -57,14 +57,21 @@ class Draft:
         self.before[start] = opening + self.before[start]
         self.after[self.last] += closing
 
-    def cut(self, start: int, stop: int | None = None) -> str:
-        """Take out the C++ of what was read from `start` on."""
-        parts = []
-        for index in range(start, self.last + 1 if stop is None else stop):
-            if not self.new[index].startswith("#"):
-                parts.append(self.before[index] + self.new[index] + self.after[index])
-                self.before[index] = self.new[index] = self.after[index] = ""
+    def spelled(self, start: int, stop: int | None = None) -> str:
+        """The C++ of what was read from `start` on."""
+        parts = (self.before[i] + self.new[i] + self.after[i] for i in self._span(start, stop))
         return " ".join(parts)
+
+    def cut(self, start: int, stop: int | None = None) -> str:
+        """Take that C++ out."""
+        text = self.spelled(start, stop)
+        for index in self._span(start, stop):
+            self.before[index] = self.new[index] = self.after[index] = ""
+        return text
+
+    def _span(self, start: int, stop: int | None) -> list[int]:
+        indexes = range(start, self.last + 1 if stop is None else stop)
+        return [index for index in indexes if not self.new[index].startswith("#")]
 
     def begin_item(self) -> None:
         """A declaration or a statement that is directly in a block, or in the file, starts here."""

@@ -26,6 +26,7 @@ _PRECEDENCE = {
     for sign in signs.split()
 }
 _FROM_THE_RIGHT = _PRECEDENCE["="]
+_POSTFIX = frozenset({"(", "[", ".", "->", "++", "--"})
 _MEASURES = frozenset({"sizeof", "_Alignof", "__alignof", "__alignof__"})
 _MOST_PRINTED = 32  # CUDA prints later conversions as they are written.
 
@@ -158,6 +159,8 @@ class ExpressionRewriter(ABC):
             inside = Operand(draft.advance())
             if self._arguments() > 1:  # In C++ it would be the cast of a comma expression.
                 draft.new[start], draft.new[end] = "saferes_literal<", ">"
+            elif draft.peek() not in _POSTFIX:  # A literal spreads true as 1, a cast as -1.
+                self._promote(inside)
             if role is Role.VECTOR and draft.peek() in (".", "->", "["):  # Compilers differ here.
                 raise draft.error("put this vector literal in parentheses")
             self._postfix(inside)
@@ -189,7 +192,7 @@ class ExpressionRewriter(ABC):
     def _postfix(self, operand: Operand) -> Operand:
         draft = self._draft
         start, temporary = operand.start, operand.temporary
-        while (word := draft.peek()) in ("(", "[", ".", "->", "++", "--"):
+        while (word := draft.peek()) in _POSTFIX:
             opening = draft.advance()
             if word == "(":
                 self._call(operand, opening)

@@ -42,6 +42,11 @@ template <class T> constexpr ulong saferes_own_alignment() {
   else if constexpr (requires { T() * T(); }) return sizeof(T);
   else return alignof(T);
 }
+template <class... A> constexpr ulong saferes_most(A... a) {
+  ulong most = 0;
+  ((most = (ulong)a > most ? a : most), ...);
+  return most;
+}
 // In C, `?:` promotes its branches, and a comma turns an array into a pointer.
 struct saferes_promote {};
 struct saferes_decay {};

@@ -7,7 +7,8 @@ from collections.abc import Sequence, Set
 
 from saferes.source.outline import DeclaredFunction, DeclaredParameter, Outline
 from saferes.source.tokens import Token, closing
-from saferes.source.translation.declarations import DeclarationRewriter
+from saferes.source.translation.attributes import Attributes
+from saferes.source.translation.definitions import DefinitionRewriter
 from saferes.source.translation.draft import Draft
 from saferes.source.translation.expressions import SIZES
 from saferes.source.translation.names import Names, NameScope, in_cpp
@@ -17,7 +18,7 @@ _COMPONENTS = {f"{s}{n}": name for s in "sS" for n, name in enumerate("xyzw")}
 _NEED_SIZES = ("get_global_id", "get_global_offset", "get_global_size", "get_work_dim")
 
 
-class Rewriter(DeclarationRewriter):
+class Rewriter(DefinitionRewriter):
     """`types` and `members` are those of the structs that are declared ahead of the source."""
 
     def __init__(
@@ -30,9 +31,9 @@ class Rewriter(DeclarationRewriter):
         while draft.peek():
             draft.begin_item()
             self._item_declares = True
-            if not draft.take(";") and (parameters := self._declaration()):
+            if not draft.take(";") and (parameters := self._declaration({})):
                 self._block(parameters)
-        components = _COMPONENTS.keys() - self._members - members
+        components = _COMPONENTS.keys() - self._member_names - members
         for index in self._selected:
             if draft.new[index] in components:
                 draft.new[index] = _COMPONENTS[draft.new[index]]
@@ -83,14 +84,14 @@ class Rewriter(DeclarationRewriter):
                 self._last_statement(attributes)
                 return
 
-    def _last_statement(self, attributes: Set[str]) -> None:
+    def _last_statement(self, attributes: Attributes) -> None:
         draft = self._draft
         if draft.peek() == "{":
             self._block(NameScope())
         elif draft.take("for"):
             draft.expect("(")
             with self._names.inside(NameScope()):
-                self._last_statement(set())
+                self._last_statement({})
                 self._expression_until(";")
                 self._expression_until(")")
                 self._statement()
