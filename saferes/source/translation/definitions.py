@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from saferes.source.translation.declarations import DeclarationRewriter
-from saferes.source.translation.draft import Draft
+from saferes.source.translation.draft import CppText
 from saferes.source.translation.names import ENUM, LONG, Meaning, Names, NameScope, Role, in_cpp
 
 
@@ -18,7 +18,7 @@ class MemberText(NamedTuple):
 
 
 class DefinitionRewriter(DeclarationRewriter):
-    def __init__(self, draft: Draft, names: Names, sized: Set[str]) -> None:
+    def __init__(self, draft: CppText, names: Names, sized: Set[str]) -> None:
         super().__init__(draft, names, sized)
         self._member_names: list[str] = []
         self._packs = any(token.text.startswith("#pragma pack") for token in draft.tokens)

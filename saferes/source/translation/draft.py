@@ -8,7 +8,7 @@ from saferes.errors import CompileError
 from saferes.source.tokens import Token, line_directive
 
 
-class Draft:
+class CppText:
     """The cursor passes over pragmas. Positions are indexes of tokens."""
 
     def __init__(self, tokens: Sequence[Token]) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from saferes.source.translation.builtins import UNSUPPORTED
-from saferes.source.translation.draft import Draft
+from saferes.source.translation.draft import CppText
 from saferes.source.translation.literals import is_literal, literal, printf_format
 from saferes.source.translation.names import Names, Role
 
@@ -31,7 +31,7 @@ _MEASURES = frozenset({"sizeof", "_Alignof", "__alignof", "__alignof__"})
 _MOST_PRINTED = 32  # CUDA prints later conversions as they are written.
 
 
-class Operand(NamedTuple):
+class Subexpression(NamedTuple):
     """What was read from `start` up to the cursor."""
 
     start: int
@@ -44,7 +44,7 @@ class Operand(NamedTuple):
 class ExpressionRewriter(ABC):
     """`sized` are the functions that take `SIZES`."""
 
-    def __init__(self, draft: Draft, names: Names, sized: Set[str]) -> None:
+    def __init__(self, draft: CppText, names: Names, sized: Set[str]) -> None:
         self._draft = draft
         self._names = names
         self._sized = sized
@@ -58,7 +58,7 @@ class ExpressionRewriter(ABC):
     @abstractmethod
     def _type_name(self) -> Role: ...
 
-    def _expression(self, commas: bool = True) -> Operand:
+    def _expression(self, commas: bool = True) -> Subexpression:
         """Operators wait on a list, since generated sources nest deeper than Python recurses."""
         draft = self._draft
         waiting: list[tuple[int, str, int]] = []
@@ -79,7 +79,7 @@ class ExpressionRewriter(ABC):
                 draft.expect(":")
             waiting.append((level, sign, operand.start))
 
-    def _operation(self, start: int, sign: str, right: Operand) -> Operand:
+    def _operation(self, start: int, sign: str, right: Subexpression) -> Subexpression:
         draft = self._draft
         if sign == "?":
             self._promote(right)
@@ -92,19 +92,19 @@ class ExpressionRewriter(ABC):
             if not (count.isdecimal() and len(count) < 3 and int(count) < 32):
                 draft.wrap(right.start, "saferes_count(", ")")
         promoted = sign != "," and sign not in _ASSIGNMENTS
-        return Operand(start, promoted, truth=sign in _GIVE_TRUTH)
+        return Subexpression(start, promoted, truth=sign in _GIVE_TRUTH)
 
-    def _as_int(self, operand: Operand) -> Operand:
+    def _as_int(self, operand: Subexpression) -> Subexpression:
         if operand.truth:
             self._draft.wrap(operand.start, "(+(", "))")
         return operand._replace(truth=False)
 
-    def _promote(self, branch: Operand) -> None:
+    def _promote(self, branch: Subexpression) -> None:
         """A comma and not a call, since a branch of `?:` may be void."""
         if not self._as_int(branch).promoted:
             self._draft.wrap(branch.start, "(", ", saferes_promote{})")
 
-    def _may_be_unaligned(self, place: Operand) -> bool:
+    def _may_be_unaligned(self, place: Subexpression) -> bool:
         """Our operators take a reference, which would forget that."""
         tokens = self._draft.tokens[place.start : self._draft.last + 1]
         return any(token.text in self._unaligned for token in tokens[1:])
@@ -115,18 +115,18 @@ class ExpressionRewriter(ABC):
         yield
         self._only_typed = outer
 
-    def _unary(self) -> Operand:
+    def _unary(self) -> Subexpression:
         draft = self._draft
         start, word = draft.at, draft.peek()
         if word in ("+", "-", "~", "!", "*", "&", "++", "--"):
             draft.advance()
             self._unary()
-            return self._as_int(Operand(start, promoted=word in "+-~!", truth=word == "!"))
+            return self._as_int(Subexpression(start, promoted=word in "+-~!", truth=word == "!"))
         if word in _MEASURES:
             draft.advance()
             with self._for_its_type():
                 self._cast(measured=True) if self._at_cast() else self._unary()
-            return Operand(start, promoted=True)
+            return Subexpression(start, promoted=True)
         return self._cast() if self._at_cast() else self._postfix(self._primary())
 
     def _at_cast(self) -> bool:
@@ -141,7 +141,7 @@ class ExpressionRewriter(ABC):
         is_cast = (second, third) == ("*", ")") or (second == ")" and third[:1].isalnum())
         return ahead > 0 and is_unknown and is_cast
 
-    def _cast(self, measured: bool = False) -> Operand:
+    def _cast(self, measured: bool = False) -> Subexpression:
         """What starts with a type in parentheses. That is all, if it is `measured`."""
         draft = self._draft
         start = draft.advance()
@@ -152,11 +152,11 @@ class ExpressionRewriter(ABC):
             draft.new[start], draft.new[end] = "(saferes_type<", ">"
             self._initializer()
             draft.after[draft.last] += ")"
-            return self._postfix(Operand(start, temporary=True))
+            return self._postfix(Subexpression(start, temporary=True))
         if measured:
-            return Operand(start)
+            return Subexpression(start)
         if role in (Role.VECTOR, Role.TYPEOF) and draft.peek() == "(" and not self._at_cast():
-            inside = Operand(draft.advance())
+            inside = Subexpression(draft.advance())
             if self._arguments() > 1:  # In C++ it would be the cast of a comma expression.
                 draft.new[start], draft.new[end] = "saferes_literal<", ">"
             elif draft.peek() not in _POSTFIX:  # A literal spreads true as 1, a cast as -1.
@@ -166,9 +166,9 @@ class ExpressionRewriter(ABC):
             self._postfix(inside)
         else:
             self._unary()
-        return Operand(start)
+        return Subexpression(start)
 
-    def _primary(self) -> Operand:
+    def _primary(self) -> Subexpression:
         draft = self._draft
         start, word = draft.at, draft.peek()
         if draft.take("("):
@@ -179,7 +179,7 @@ class ExpressionRewriter(ABC):
             while draft.last < start or (word[0] == '"' and draft.peek().startswith('"')):
                 index = draft.advance()
                 draft.new[index] = literal(draft.tokens[index])
-            return Operand(start, promoted=word[0] != '"')
+            return Subexpression(start, promoted=word[0] != '"')
         if not word.replace("$", "_").isidentifier():
             raise draft.error("expected an expression")
         meaning = self._names.use(draft.tokens[draft.advance()])
@@ -187,9 +187,9 @@ class ExpressionRewriter(ABC):
             draft.new[start] = meaning.spelling
         if word in UNSUPPORTED and not meaning and draft.peek() == "(":
             raise draft.error(f"{word}() is not translated")
-        return Operand(start, name=word)
+        return Subexpression(start, name=word)
 
-    def _postfix(self, operand: Operand) -> Operand:
+    def _postfix(self, operand: Subexpression) -> Subexpression:
         draft = self._draft
         start, temporary = operand.start, operand.temporary
         while (word := draft.peek()) in _POSTFIX:
@@ -202,12 +202,12 @@ class ExpressionRewriter(ABC):
             elif word in (".", "->"):
                 self._selected.append(draft.advance())
             temporary &= word in (".", "[")
-            operand = Operand(start, temporary=temporary and word == ".")
+            operand = Subexpression(start, temporary=temporary and word == ".")
         if operand.temporary:
             draft.wrap(start, "saferes_temporary(", ")")
         return operand
 
-    def _call(self, callee: Operand, opening: int) -> None:
+    def _call(self, callee: Subexpression, opening: int) -> None:
         draft = self._draft
         count = self._arguments()
         if callee.name in self._sized:

@@ -9,7 +9,7 @@ from saferes.source.outline import DeclaredFunction, DeclaredParameter, Outline
 from saferes.source.tokens import Token, closing
 from saferes.source.translation.attributes import Attributes
 from saferes.source.translation.definitions import DefinitionRewriter
-from saferes.source.translation.draft import Draft
+from saferes.source.translation.draft import CppText
 from saferes.source.translation.expressions import SIZES
 from saferes.source.translation.names import Names, NameScope, in_cpp
 from saferes.structs.ctype import Opaque
@@ -24,7 +24,7 @@ class Rewriter(DefinitionRewriter):
     def __init__(
         self, tokens: Sequence[Token], outline: Outline, types: Set[str], members: Set[str]
     ) -> None:
-        draft = Draft(tokens)
+        draft = CppText(tokens)
         sized = {*_NEED_SIZES, *outline.reaching(_NEED_SIZES)} - outline.kernels.keys()
         super().__init__(draft, Names(types), sized)
         draft.new = [_pragma(w) if w.startswith("#pragma") else in_cpp(w) for w in draft.new]
