@@ -109,9 +109,13 @@ class Owner(Holder, Resource):
         return take_stats(self._record)
 
 
+class OwnerRecord(Account):
+    advice = "Use it inside the owner's block, or make it from an owner that lives longer."
+
+
 def owner(*, name: str | None = None) -> Owner:
     """A root scope without a device, for the drop-in modules, `adopt` and `pool`."""
-    record = Account("owner")
+    record = OwnerRecord("owner")
     record.tree = Tree()
     attach(record, PROCESS, name)
     return Owner(record)

@@ -53,7 +53,7 @@ def layout_of(cls: type, target: Target) -> Struct:
         raise ArgumentError("Expected a struct class, got a list. Pass the classes one by one.")
     if is_struct_type(type(cls)):
         raise ArgumentError(f"Pass the class {type(cls).__name__} itself, not an instance of it.")
-    raise ArgumentError(f"{cls!r} is not a struct class. Put @gpu.struct on it.")
+    raise ArgumentError(f"{cls!r} is not a struct class. Give one that is made with @gpu.struct.")
 
 
 def dtype(cls: type, *, backend: str) -> np.dtype[np.void]:

@@ -174,11 +174,6 @@ class _Writer:
 
     def _vector(self, scalar: Scalar, code: str) -> str:
         lane, lanes = LANE_NAMES[code], scalar.lanes
-        if scalar.size != scalar_of(scalar.dtype, lanes, self.target.dialect).size:
-            raise LayoutError(
-                f"A {lane}3 has the size that another language gives it. Take the class from this "
-                "program with program.struct(), and leave it out of structs=."
-            )
         if self.target.dialect == "opencl":
             return f"{lane}{lanes}"
         if lanes <= 4:
@@ -208,6 +203,16 @@ def _require_declarable(struct: Struct, dialect: Dialect) -> None:
     end, widest, is_plain = 0, 1, True
     for member in struct.members:
         require_c_name(member.name, f"{struct.name}.{member.name}")
+        held = end_of(member.type)
+        if (
+            isinstance(held, Scalar)
+            and held.size != scalar_of(held.dtype, held.lanes, dialect).size
+        ):
+            raise LayoutError(
+                f"{struct.name}.{member.name} is a 3-vector of the size that another language "
+                "gives it. Take the class from this program with program.struct(), and leave it "
+                "out of structs=."
+            )
         alignment = alignment_of(member.type, dialect)
         is_union = isinstance(without_arrays(member.type), Opaque)
         offset = 0 if struct.is_union else round_up(end, alignment)

@@ -213,7 +213,10 @@ def _read_fields(
     for name, each in declared.items():
         where = f"{cls.__name__}.{name}"
         if name not in namespaces:
-            raise LayoutError(f"{where} comes from a base that is no struct. Add @gpu.struct.")
+            raise LayoutError(
+                f"{where} comes from a base that is no struct. Give that base @gpu.struct in "
+                "place of @dataclass."
+            )
         markers.require_known_field(cls.__name__, each, list(declared))
         try:
             kind = HintReader(where, namespaces[name], getattr(cls, _LANGUAGE)).kind(each.type)

@@ -111,18 +111,25 @@ def _require_fit(where: str, kind: Number) -> None:
     bounds = np.iinfo(kind.dtype)
     for name, member in kind.enum.__members__.items():
         if not bounds.min <= member <= bounds.max and not kind.takes_any:
+            wider = "u64" if max(kind.enum.__members__.values()) >= 1 << 63 else "i64"
             raise LayoutError(
                 f"{where}: {kind.enum.__name__}.{name} does not fit {kind.dtype}. "
-                f"Name a wider type, as in Annotated[{kind.enum.__name__}, gpu.i64]."
+                f"Name a wider type, as in Annotated[{kind.enum.__name__}, gpu.{wider}]."
             )
 
 
 def _require_tag(where: str, name: str, fields: dict[str, Field]) -> None:
-    if all(each.measure != Measure(name, "tag_of") for each in fields.values()):
-        raise LayoutError(
-            f"{where}: a C field has one type, so a kernel needs to be told which of these it is. "
-            f"Add a field such as `kind: gpu.i32 = gpu.tag_of({name!r})`."
-        )
+    if any(each.measure == Measure(name, "tag_of") for each in fields.values()):
+        return
+    rows = _rows_of(fields[name].kind)
+    annotation = "gpu.i32" if rows is None else "NDArray[np.int32]"
+    cure = f"Add a field such as `kind: {annotation} = gpu.tag_of({name!r})`."
+    if rows is not None and not isinstance(rows, kinds.Tagged):
+        cure = "A tag serves one list at most, so put the inner list in a struct with its own."
+    raise LayoutError(
+        f"{where}: a C field has one type, so a kernel needs to be told which of these it is. "
+        + cure
+    )
 
 
 def _rows_of(kind: FieldKind) -> FieldKind | None:

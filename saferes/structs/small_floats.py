@@ -78,6 +78,8 @@ def python_name(name: str) -> str:
     """What to write for the dtype called `name`."""
     if name in PUBLIC_NAMES:
         return f"gpu.{PUBLIC_NAMES[name]}"
+    if name == "bool":  # NumPy 1 has no `np.bool`.
+        return "np.bool_"
     return f"ml_dtypes.{name}" if name in FRACTION_BITS else f"np.{name}"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saferes.errors import ArgumentError
-from saferes.structs import kinds, small_floats
+from saferes.structs import cures, kinds, small_floats
 from saferes.structs.block import FieldError
 from saferes.structs.ctype import Dialect
 from saferes.structs.dtypes import dtype_of
@@ -123,9 +123,8 @@ def array_of(item: Number, value: Any) -> NDArray[Any]:
             raise BadValueError(f"{error}.") from None
     elif isinstance(value, kinds.DeviceArray) or hasattr(value, "__cuda_array_interface__"):
         raise BadValueError(
-            "expected a host array, got one on a device. "
-            "To point at a Buffer, annotate the field "
-            f"gpu.Buffer[{'...' if item.dtype.names else python_name(item.dtype.name)}]."
+            "expected a host array, got one on a device. Download it, or if the field is a "
+            "pointer, annotate it gpu.Buffer[...] with the same type of element."
         )
     elif type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise BadValueError("a masked array would lose its mask. Pass array.filled(value).")
@@ -134,16 +133,25 @@ def array_of(item: Number, value: Any) -> NDArray[Any]:
     if item.dtype.names:
         _require_fields(item.dtype, array.dtype, "the array")
     elif array.dtype.newbyteorder("=") != item.dtype:
-        name = item.dtype.type.__name__
-        cure = f"to(torch.{item.dtype})" if is_tensor(value) else f"astype({python_name(name)})"
-        raise BadValueError(
-            f"expected an array of {item.dtype}, got one of {array.dtype}. Convert it with .{cure}."
-        )
+        cure = _conversion(value, array.dtype, item.dtype.name)
+        raise BadValueError(f"expected an array of {item.dtype}, got one of {array.dtype}{cure}.")
     if item.lanes > 1 and array.shape[-1:] != (item.lanes,):
         if array.shape != (0,):
             raise BadValueError(f"expected the shape (n, {item.lanes}), got {array.shape}.")
         return array.reshape(0, item.lanes)
     return array
+
+
+def _conversion(value: Any, given: np.dtype[Any], name: str) -> str:
+    written = python_name(name)
+    if cure := cures.instead_of_converting(given, name):
+        return f"; {cure}"
+    if is_tensor(value):
+        return f". Convert it with .to(torch.{name})"
+    if isinstance(value, bytes | bytearray):
+        return f". Read it with np.frombuffer(value, {written})"
+    call = f".astype({written})" if hasattr(value, "astype") else f"np.array(value, {written})"
+    return f". Convert it with {call}"
 
 
 def inline_shape(kind: kinds.InlineNumbers) -> tuple[int, ...]:
@@ -221,10 +229,11 @@ def _other_items(kind: kinds.Items | kinds.InlineItems, value: Any) -> Sequence[
         and value.dtype.names
         and isinstance(kind.item, kinds.Embedded)
     ):
-        raise BadValueError(
-            "expected a list, got a structured array. "
-            f"For that, annotate the field NDArray[{kind.item.spec.name}]."
-        )
+        name = kind.item.spec.name
+        cure = f"For that, annotate the field NDArray[{name}]"
+        if isinstance(kind, kinds.InlineItems):
+            cure = f"Give a list of {name} objects"
+        raise BadValueError(f"expected a list, got a structured array. {cure}.")
     value = list(value) if isinstance(value, np.ndarray) and value.ndim > 1 else as_list(value)
     if not isinstance(value, list | tuple):
         raise expected("a list", value)

@@ -162,7 +162,7 @@ def test_a_ctypes_struct_keeps_a_device_address(s, real):
 
 def test_opencl_takes_no_pointers_by_value(opencl_s):
     kernel = opencl_s.kernel("__kernel void k(Point p) {}", structs=[Point])
-    with pytest.raises(gpu.ArgumentError, match="upload it first"):
+    with pytest.raises(gpu.ArgumentError, match="must be passed by pointer"):
         kernel(View(data=None), threads=1)
 
 

@@ -208,7 +208,7 @@ def test_the_image_holds_no_host_data():
         (Grid(cells=[1e300]), r"grid\.cells: .*does not fit float32"),
         (Grid(cells=[[1], [2, 3]]), r"grid\.cells: .*ragged"),
         (Grid(cells=np.ma.array(floats(1), mask=True)), r"grid\.cells: .*mask"),
-        (Grid(cells=FakeBuffer(256, 1)), r"grid\.cells: .*gpu\.Buffer\[np\.float32\]"),
+        (Grid(cells=FakeBuffer(256, 1)), r"grid\.cells: .*annotate it gpu\.Buffer\["),
         (Grid(cells=[], finer=Node()), r"grid\.finer: expected Grid, got Node"),
         (Grid(cells=[], finer=[1]), r"grid\.finer: expected Grid, got list"),
         ([Node(), Grid(cells=[])], r"node\[1\]: expected Node, got Grid"),

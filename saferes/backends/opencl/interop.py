@@ -17,6 +17,7 @@ from saferes.backends.opencl.queue import OpenCLQueue
 from saferes.backends.owned import Owned
 from saferes.backends.steps import Memory, Queue, Span
 from saferes.errors import ArgumentError
+from saferes.structs import DeviceArray
 
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
@@ -79,6 +80,16 @@ class OpenCLLibraries(Libraries):
     def read(self, value: Any, array: ForeignArray) -> bool:
         arrays = sys.modules.get("pyopencl.array")
         if arrays is None or not isinstance(value, arrays.Array):
+            if isinstance(value, DeviceArray):
+                raise ArgumentError(
+                    "its own session takes it as it is, and copy_from() brings it to a buffer of "
+                    "another"
+                )
+            if isinstance(value, cl.Buffer):
+                raise ArgumentError(
+                    "a pyopencl.Buffer has no dtype; pass "
+                    "pyopencl.array.Array(queue, shape, dtype, data=buffer)"
+                )
             if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
                 raise ArgumentError(
                     "an OpenCL session takes arrays of pyopencl only; s.upload() what is in host "
@@ -91,9 +102,10 @@ class OpenCLLibraries(Libraries):
     @own_errors()
     def _describe(self, value: Any, array: ForeignArray) -> None:
         if value.context.int_ptr != self._api.context:
+            has_fit_queue = value.queue is not None and not value.queue.properties & _OUT_OF_ORDER
             raise ArgumentError(
                 "it belongs to another OpenCL context; open the session with "
-                "gpu.session(borrow=array.queue)"
+                f"gpu.session(borrow=array.{'queue' if has_fit_queue else 'context'})"
             )
         array.clear()
         array.dtype, array.address = value.dtype, 0
@@ -144,9 +156,11 @@ class OpenCLLibraries(Libraries):
         return self._queue_for(stream)
 
     def _unfit(self, queue: cl.CommandQueue) -> str:
+        if queue.properties & _OUT_OF_ORDER:
+            return "it is out of order; use one that is not"
         if queue.context.int_ptr != self._api.context or queue.device.int_ptr != self._device:
             return "it has another context or device; open the session with borrow=queue"
-        return "it is out of order; use one that is not" if queue.properties & _OUT_OF_ORDER else ""
+        return ""
 
     def _queue_for(self, theirs: cl.CommandQueue) -> OpenCLQueue:
         """A later queue gets the same handle only when the earlier one's work is over."""

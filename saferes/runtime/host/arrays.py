@@ -83,11 +83,15 @@ def _plain_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         raise ArgumentError("text has no one form on a device; pass text.encode()")
     if is_tensor(value):
         return from_tensor(value)
-    if isinstance(value, DeviceArray) or any(
-        hasattr(value, name) for name in ("__cuda_array_interface__", "base_data")
-    ):
+    if isinstance(value, DeviceArray):
         raise ArgumentError(
-            f"this {type(value).__name__} is already on a device; s.wrap() gives a buffer over it"
+            "this Buffer is already on a device; copy_from() brings it to a buffer of any "
+            "session, and download() to the host"
+        )
+    if hasattr(value, "__cuda_array_interface__") or hasattr(value, "base_data"):
+        raise ArgumentError(
+            f"this {type(value).__name__} is already on a device; s.wrap() gives a buffer over it "
+            "in a session on that device. Otherwise copy it to the host first"
         )
     if isinstance(value, Set):
         raise ArgumentError("a set has no order; pass sorted(values)")
@@ -137,7 +141,8 @@ def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return result
     numbers = kind_of(source) in "biufc" and kind_of(dtype) in "biufc"
     if (source.kind == "c" and dtype.kind != "c") or not (numbers or np.can_cast(source, dtype)):
-        raise ArgumentError(f"{source} cannot become {dtype} without loss; convert it yourself")
+        cure = "give its .real or its .imag" if source.kind == "c" else "convert it yourself"
+        raise ArgumentError(f"{source} cannot become {dtype} without loss; {cure}")
     with np.errstate(all="ignore"):
         result = converted(array, dtype) if numbers else array.astype(dtype, order="C")
         # ml_dtypes calls some casts safe that overflow.
@@ -172,5 +177,8 @@ def element_bytes(value: Any, element: ElementType, shape: tuple[int, ...]) -> b
     if array.ndim and array.shape != shape[len(shape) - array.ndim :]:
         raise ArgumentError(f"a value of shape {array.shape} cannot fill a buffer of shape {shape}")
     if array.nbytes > _MAX_FILL_BYTES:
-        raise ArgumentError(f"a fill value has at most {_MAX_FILL_BYTES:,} bytes; use upload()")
+        raise ArgumentError(
+            f"a fill value has at most {_MAX_FILL_BYTES:,} bytes; "
+            f"use upload(np.broadcast_to(value, {shape}))"
+        )
     return array.tobytes()

@@ -28,6 +28,7 @@ from saferes.source.flaws import Flaws
 from saferes.source.layouts import describe, difference, for_record
 from saferes.source.scalars import float_name, misreads, small_floats_in
 from saferes.source.signature import Parameter
+from saferes.structs import cures
 from saferes.structs.ctype import (
     Array,
     CType,
@@ -69,14 +70,17 @@ class ParameterRules:
             width = _require_small_floats(ctype, *small, dtype)
         elif isinstance(ctype, Pointer):
             if dtype.kind not in "iu" or dtype.itemsize != ctype.size:
-                raise Misfit("it takes addresses: uint64, or a struct with a list of arrays")
+                raise Misfit(
+                    "it takes addresses, as uint64; for rows of data, have the kernel take a "
+                    "struct with a list of arrays"
+                )
         elif isinstance(ctype, Struct) and not ctype.size:
             pass  # It is never defined, so this is as good as `void *`.
         elif isinstance(ctype, Struct) and dtype.names:
             width = ONE_RECORD if self._takes_only_one(structs.struct_of_dtype(dtype)) else 0
         elif isinstance(ctype, Struct):
             if not (_is_complex(ctype, dtype) or _is_raw(ctype, dtype)):
-                raise Misfit(f"it takes struct {ctype.name}: upload one, or a structured array")
+                raise Misfit(f"it takes struct {ctype.name}; upload one, or a structured array")
         elif isinstance(ctype, Opaque) and ctype.size not in (0, dtype.itemsize):
             raise Misfit(f"{ctype.name} has {ctype.size} bytes")
         self.require_own_floats(dtype)
@@ -111,6 +115,21 @@ class ParameterRules:
             f"but the first in the wrong place. Pass one record, or give {name} that length."
         )
 
+    def other_rows(self, shape: tuple[int, ...], width: int) -> Misfit:
+        ctype = self.parameter.type
+        cure = cures.for_rows(shape, width, ctype.lanes if isinstance(ctype, Scalar) else width)
+        return Misfit(f"its last axis must have {width} elements; {cure}")
+
+    def other_local(self, misfit: Misfit) -> Misfit:
+        """In place of `misfit`, whose advice is about buffers."""
+        ctype = without_arrays(self.parameter.type)
+        if not isinstance(ctype, Scalar):
+            return Misfit(f"{str(misfit).partition(';')[0]}; give gpu.local() that type")
+        dtype = python_name(ctype.dtype.name)
+        if ctype.lanes > 1:  # With one lane for a dtype, the count would give too little room.
+            dtype = f"({dtype}, {ctype.size // ctype.dtype.itemsize})"
+        return Misfit(f"it takes {describe(ctype)} elements; give gpu.local() the dtype {dtype}")
+
     def require_handle(self, handle: str) -> None:
         """`handle` is the driver's name for the type of a `cuda.bindings` object."""
         ctype, size = self.parameter.type, TENSOR_MAP_BYTES if handle == TENSOR_MAP else 8
@@ -139,15 +158,16 @@ def _require_small_floats(ctype: CType, name: str, lanes: int, dtype: np.dtype[A
         return lanes if lanes > 1 and ctype.size else 0
     if ctype.size in (0, dtype.itemsize) and not misreads(ctype, dtype):
         return 0  # Their bits.
-    raise _other_elements(name)
+    raise _other_elements(name, dtype)
 
 
-def _other_elements(name: str) -> Misfit:
+def _other_elements(name: str, given: np.dtype[Any]) -> Misfit:
     written = python_name(name)
-    return Misfit(
-        f"it takes {name} elements; convert it, as in s.upload(data, {written}), "
-        f"tensor.to(torch.{name}) or array.astype({written})"
+    cure = cures.instead_of_converting(given, name) or (
+        f"convert it, as in s.upload(data, {written}), tensor.to(torch.{name}) or "
+        f"array.astype({written})"
     )
+    return Misfit(f"it takes {name} elements; {cure}")
 
 
 def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) -> int:
@@ -166,11 +186,16 @@ def _require_numbers(parameter: Parameter, ctype: Scalar, dtype: np.dtype[Any]) 
     elif dtype.kind in "mM" and lane == np.int64 and ctype.lanes == 1:
         return 0
     if is_small_float(dtype) and lane.kind in "iu" and lane.itemsize == dtype.itemsize:
-        raise Misfit(
-            f"it takes {lane} elements; for the bits, use view(np.{lane}), "
-            f"or view(torch.{lane}) on a tensor"
-        )
-    raise _other_elements(lane.name)
+        raise Misfit(f"it takes {lane} elements; for the bits, use {cures.view_as(lane.name)}")
+    if dtype.kind == "c" and ctype.lanes == 2 and lane.char in "fd":
+        raise _other_elements(f"complex{8 * ctype.size}", dtype)
+    raise _other_elements(lane.name, dtype)
+
+
+def _may_be_any_struct(ctype: CType) -> bool:
+    """Whether it is void, or a type of which a loaded binary gives only the name."""
+    is_bare_name = isinstance(ctype, Opaque) and not ctype.size and "*" not in ctype.name
+    return is_bare_name and not small_floats_in(ctype)
 
 
 def _may_be_any_struct(ctype: CType) -> bool:

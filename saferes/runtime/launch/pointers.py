@@ -63,8 +63,7 @@ class PointerArgument(Argument):
             if (count := math.prod(shape)) > 1:
                 raise self.rules.several_records(count)
         elif width and shape[-1:] != (width,):
-            advice = f"use reshape(-1, {width})" if len(shape) < 2 else "pad the rows, or reshape()"
-            raise Misfit(f"its last axis must have {width} elements; {advice}")
+            raise self.rules.other_rows(shape, width)
         if address & (self._alignment - 1):
             raise Misfit(f"the view does not start at a multiple of {self._alignment} bytes")
         if read_only and self._writes:
@@ -146,8 +145,7 @@ class LocalArgument(Argument):
         try:
             self._require_dtype(element.dtype)
         except Misfit as misfit:
-            problem = str(misfit).partition(";")[0]  # Its advice is about buffers.
-            raise Misfit(f"{problem}; give gpu.local() that type") from None
+            raise self.rules.other_local(misfit) from None
         nbytes = value.count * element.whole_size
         self.sizes.require_room(nbytes)
         call.launch.set_local(self.index, nbytes)

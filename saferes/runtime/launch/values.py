@@ -29,6 +29,10 @@ _COMPLEX = (complex, np.complexfloating)
 _MAY_HAVE_FIELDS = (np.void, np.ndarray)
 _TYPED_LANES = (np.ndarray, ctypes.Array)
 _SEQUENCES = (tuple, list)
+_ONLY_BY_POINTER = (
+    "on this backend a struct with pointers must be passed by pointer; declare the parameter as "
+    "one, and upload the struct"
+)
 _ndarray = np.ndarray
 _numpy_values = (np.generic, np.ndarray)
 
@@ -212,7 +216,7 @@ class StructArgument(Argument):
         if structs.is_struct_type(cls):
             pack = structs.value_packer(cls, self.state.target)
             if pack is None and not self.state.backend.pointers_by_value:
-                raise Misfit("it has pointers, so upload it first")
+                raise Misfit(_ONLY_BY_POINTER)
             self.rules.require_struct(structs.layout_of(cls, self.state.target))
             return pack or Loans
         return self._pack_numpy
@@ -245,7 +249,7 @@ class StructArgument(Argument):
         if struct._image.count is not None:
             raise Misfit("it takes one struct, not a list")
         if struct._image.has_pointers and not self.state.backend.pointers_by_value:
-            raise Misfit("on this backend a struct with pointers must be passed by pointer")
+            raise Misfit(_ONLY_BY_POINTER)
         call.use(self._use_struct(struct, call), True)
         return struct._root_bytes(call.stream)
 

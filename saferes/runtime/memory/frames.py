@@ -24,7 +24,10 @@ from saferes.runtime.ordering.usage import Ordered, Usage
 class FrameRegion(Region):
     """It is ordered by itself while it lives, and through its slab before and after."""
 
-    immovable = "its memory goes back with its frame; copy it: outer.empty(…).copy_from(buffer)"
+    immovable = (
+        "its memory goes back with its frame; allocate it from an outer scope, or copy a buffer "
+        "with outer.empty(…).copy_from(buffer)"
+    )
     recording: Recording | None  # The graph that keeps its frame's memory.
     arena: ArenaRecord
     has_own_block: bool
@@ -69,7 +72,7 @@ class FrameRegion(Region):
 
 
 class ArenaRecord(Account):
-    advice = "To keep its data, copy it to a buffer of an outer scope."
+    advice = "To keep it, allocate it from an outer scope, or end the arena later."
 
     def __init__(self, state: SessionState, slabs: Slabs) -> None:
         super().__init__("arena")
@@ -220,8 +223,8 @@ class FrameRecord(ScopeRecord):
             raise ArgumentError(
                 f"only the innermost frame can allocate: {self.describe()}, made at "
                 f"{sites.show(self.made)}, has an open frame inside it, made at "
-                f"{sites.show(self.inner.made)}. Allocate from that one; in place of copy(), use "
-                "its empty() and then copy_from()"
+                f"{sites.show(self.inner.made)}. Allocate from that one, or end it first. In "
+                "place of copy(), use its empty() or image(), and then copy_from()"
             )
 
     def _choose_stack(self, stream: Progress | None) -> SlabStack:

@@ -55,5 +55,5 @@ def require_in(record: Record, state: Tree) -> None:
     if record.tree is not state:
         raise ArgumentError(
             f"{record.describe()}, made at {sites.show(record.made)}, belongs to another "
-            "session; make it in this one, and bring data over with copy_from()"
+            "session; make it in this one. copy_from() brings the data of a buffer or an image over"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ctypes import c_void_p
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,10 @@ def wrap(
         if array.nbytes:
             record.place(_memory_of(array), array.address)
         if not array.is_contiguous:
-            raise ArgumentError("it is not contiguous in C order; copy it first")
+            raise ArgumentError(
+                "it is not contiguous in C order; wrap the array that it is a view of, and index "
+                "or transpose() the buffer, or pass a copy such as tensor.contiguous()"
+            )
     except BaseException as error:
         record.memory = array.memory or NOWHERE
         record.dispose()
@@ -92,6 +96,8 @@ def wrap_pointer(
     shape = shape_of(shape) + element.inner
     nbytes = element.bytes_in(shape)
     state.tidy()
+    if isinstance(address, c_void_p):
+        address = address.value or 0
     whole = hasattr(address, "__int__") and not isinstance(address, bool | float)
     whole = whole and not getattr(address, "ndim", 0)
     if not whole or not (0 if nbytes else -1) < int(address) < 1 << 64:

@@ -94,7 +94,7 @@ class DeviceData(Shaped, Generic[T]):
         if not isinstance(buffer, DeviceData):
             raise ArgumentError(
                 f"copy_from() takes a Buffer or an Image, not {type(buffer).__name__}; "
-                "upload() takes host data"
+                "upload() takes host data, and s.wrap() makes a Buffer of another library's array"
             )
         copies.copy(self._record, buffer._record, stream, after)
 

@@ -22,7 +22,7 @@ def checked_format(state: SessionState, shape: tuple[int, ...], pixel: Pixel) ->
         advice = f"; add a fourth with {_PADDING}" if channels == 3 else ""
         raise ArgumentError(f"an image has 1, 2 or 4 channels, not {channels}{advice}")
     if channels > 1 and shape[-1:] != (channels,):
-        advice = f"add a fourth with {_PADDING}" if shape[-1:] == (3,) else ""
+        advice = f"add a fourth with {_PADDING}" if (*shape[-1:], channels) == (3, 4) else ""
         raise ArgumentError(
             f"with channels={channels} the last axis holds the channels, and the shape {shape} "
             f"does not end in {channels}; {advice or f'give one like {(*shape, channels)}'}"

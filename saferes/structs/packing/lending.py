@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from saferes.errors import ArgumentError
-from saferes.structs import kinds, sizing, values
+from saferes.structs import cures, kinds, sizing, values
 from saferes.structs.block import Lent, StrayError, lent_from
 from saferes.structs.ctype import Dialect, alignment_of
 from saferes.structs.ctypes_layout import VOID
@@ -123,20 +123,19 @@ def _require_buffer(item: kinds.Element, value: object, dialect: Dialect) -> Non
     if not isinstance(value, kinds.DeviceArray):
         raise values.expected(f"a gpu.Buffer of {name}, such as upload() gives", value)
     if value.dtype != element.base:
-        spelling = python_name(str(name)) if isinstance(item, kinds.Number) else name
+        spelling, cure = name, ""
+        if isinstance(item, kinds.Number):
+            spelling = python_name(item.dtype.name)
+            cure = cures.instead_of_converting(value.dtype, item.dtype.name)
+        advice = f"; {cure}" if cure else f". Make it with upload(array, {spelling})"
         raise values.BadValueError(
-            f"expected a Buffer of {name}, got one of {value.dtype}. "
-            f"Make it with upload(array, {spelling})."
+            f"expected a Buffer of {name}, got one of {value.dtype}{advice}."
         )
     if element.shape and value.shape[-1:] != element.shape:
         width = element.shape[0]
         raise values.BadValueError(
-            f"expected a Buffer of the shape (n, {width}), got {value.shape}. "
-            + (
-                f"Use reshape(-1, {width})."
-                if width == item.lanes
-                else "Add OpenCL's padding lane."
-            )
+            f"expected a Buffer of the shape (n, {width}), got {value.shape}; "
+            f"{cures.for_rows(value.shape, width, item.lanes)}."
         )
     if value._address % (alignment := alignment_of(ctype, dialect)):
         raise values.BadValueError(
