@@ -41,6 +41,10 @@ _QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
 _RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in function's.
 # PoCL crashes on a damaged binary of its own, so those get a checksum in front.
 _POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
+_MISSING_HEADER = (
+    "If the header is your own, name its folder in include_dirs=. OpenCL C has none of the C "
+    "library's, so put those under `#ifndef __OPENCL_VERSION__`."
+)
 
 
 class OpenCLBuild(TypeSource):
@@ -119,7 +123,7 @@ class OpenCLBuild(TypeSource):
             words = {token.text for token in preprocessor.tokens}
             checks = assertions(self._outline, preprocessor.macros.defined)
         except (CompileError, RecursionError) as error:  # The compiler is the judge.
-            advice = "Name its folder in include_dirs=." if "include_dirs" in str(error) else ""
+            advice = _MISSING_HEADER if "include_dirs" in str(error) else ""
             texts = [text]
             for name, source in request.sources:
                 texts += reachable_headers(source, name, options.include_dirs)[0].values()

@@ -105,7 +105,9 @@ class Program(SessionResource):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise AttributeError(f"a program has no {name!r}; a kernel is program[{name!r}]")
+            is_kernel = not (name.startswith("_") or self.released) and name in self.names
+            hint = f"; a kernel is program[{name!r}]" if is_kernel else ""
+            raise AttributeError(f"a program has no {name!r}{hint}")
 
     def __iter__(self) -> Any:
         return iter(self.names)
