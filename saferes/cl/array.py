@@ -9,3 +9,4 @@ else:
     from saferes.cl._core.mirror import mirror as _mirror
 
     _mirror(globals(), Array=_refine_array)
+    from pyopencl.array import VecLookupWarner, vec  # noqa: F401

@@ -22,7 +22,6 @@ from saferes.cl._core.call_arguments import (
 from saferes.cl._core.ledgers import count_event
 from saferes.cl._core.memory import BUFFER_TYPES
 from saferes.cl._core.owned import LAUNCH_LOCK
-from saferes.cl._core.queues import CommandQueue
 
 _write: Any = _cl._enqueue_write_buffer
 _read: Any = _cl._enqueue_read_buffer
@@ -68,7 +67,7 @@ def enqueue_copy(
 ) -> pyopencl.Event:
     event: pyopencl.Event | None = None
     function = None
-    if type(queue) is CommandQueue:
+    if hasattr(queue, "_sr_known_queue"):
         if type(dest) in BUFFER_TYPES:
             if type(src) is np.ndarray:
                 function, buffer, host = _write, dest, src

@@ -56,12 +56,6 @@ def know_queue(queue: Any) -> KnownQueue:
     return known_queue
 
 
-def is_known_queue(queue: object) -> bool:
-    """Whether `queue` is a pyopencl queue that fences already cover."""
-    members = getattr(queue, "__dict__", ())
-    return "_sr_known_queue" in members and "_sr_stream" not in members
-
-
 def fence(context: int | None) -> list[pyopencl.Event]:
     """Events for all the work queued so far in `context`, or in any if that is None."""
     known = [

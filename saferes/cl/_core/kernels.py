@@ -21,11 +21,9 @@ from saferes.cl._core.call_arguments import (
     record_of,
 )
 from saferes.cl._core.cpython import UNUSED
-from saferes.cl._core.fences import is_known_queue
 from saferes.cl._core.launchers import GeneratedLaunch, decline, launcher_for
 from saferes.cl._core.ledgers import count_event
 from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK, MemoryRecord
-from saferes.cl._core.queues import CommandQueue
 from saferes.cl._core.standin import StandIn
 from saferes.errors import ReleasedError
 from saferes.lifetime.record import dropped
@@ -72,7 +70,7 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
         **options: Unpack[LaunchOptions],
     ) -> pyopencl.Event:
         event = None
-        if (type(queue) is CommandQueue or is_known_queue(queue)) and (
+        if hasattr(queue, "_sr_known_queue") and (
             wait_for is None or is_plain_wait_list(wait_for)
         ):
             launch = self._sr_launch
@@ -234,7 +232,7 @@ def enqueue_nd_range_kernel(
     if dropped:
         release_dropped()
     event: pyopencl.Event | None = None
-    if (type(queue) is CommandQueue or is_known_queue(queue)) and (
+    if hasattr(queue, "_sr_known_queue") and (
         wait_for is None or is_plain_wait_list(wait_for)
     ):
         with LAUNCH_LOCK:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl
+from pyopencl.array import Array
 
 from saferes.cl._core.call_arguments import PLAIN_TYPES
 from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK
@@ -21,7 +22,6 @@ from saferes.cl._core.owned import CHECKED_TYPES, LAUNCH_LOCK
 GeneratedLaunch = Callable[..., pyopencl.Event | None]
 
 _BY_VALUE = frozenset({np.ndarray, *np.sctypeDict.values()})
-ARRAY_TYPES: set[type] = set()
 
 _RawKernel: Any = pyopencl.Kernel
 _TEMPLATE = """
@@ -74,7 +74,7 @@ def decline(*call: object, **options: object) -> None:
 def launcher_for(args: tuple[Any, ...], declared: bool) -> GeneratedLaunch:
     kinds = []
     for value in args:
-        data = type(value._base_data) if declared and type(value) in ARRAY_TYPES else None
+        data = type(value.base_data) if declared and type(value) == Array else None  # noqa: E721
         if (data or type(value)) not in CHECKED_TYPES and (data or type(value)) not in PLAIN_TYPES:
             return decline
         kinds.append(_ArgumentKind(type(value), data))
@@ -97,7 +97,7 @@ def _generate(kinds: tuple[_ArgumentKind, ...], declared: bool) -> GeneratedLaun
         memory = name = f"a{index}"
         same_types.append(f"type({name}) is type{index}")
         if kind.data is not None:
-            memory += "._base_data"
+            memory += ".__dict__['base_data']"
             same_types.append(f"type({memory}) is data{index}")
         checked = (kind.data or kind.type) in CHECKED_TYPES
         if checked:

@@ -1,7 +1,8 @@
 """pyopencl's submodules under the drop-in's name.
 
 A module that makes device objects is run a second time, from pyopencl's own code, with its imports
-of pyopencl pointed at the drop-in. The installed pyopencl is not changed.
+of pyopencl pointed at the drop-in. The installed pyopencl is not changed. Of the classes, those
+whose methods would reach the drop-in get a stand-in, and the others are pyopencl's own.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from pytools.persistent_dict import WriteOncePersistentDict
+
+from saferes.cl._core.standin import Redirected, stand_in
 
 _ROOT = "saferes.cl"
 ModuleGlobals = dict[str, Any]
@@ -56,19 +59,55 @@ def _must_be_shared(cls: object) -> bool:
     return issubclass(cls, BaseException | enum.Enum) or (cls.__base__ is object and not members)
 
 
-def mirror(namespace: ModuleGlobals, **refiners: Callable[[type], type]) -> None:
-    """Fill a module's `namespace`. A class named in `refiners` is replaced by the result."""
+def _names_in(value: object) -> Iterator[str]:
+    """The globals, attributes and modules that a method names, also beneath its decorators."""
+    value = getattr(value, "__func__", value)
+    if isinstance(value, CodeType):
+        yield from value.co_names
+        for constant in value.co_consts:
+            yield from _names_in(constant)
+    elif isinstance(value, FunctionType):
+        yield from _names_in(value.__code__)
+        yield from _names_in(getattr(value, "__wrapped__", None))
+
+
+def _redirected(original: type, copies: Mapping[str, Any], ours: ModuleGlobals) -> dict[str, Any]:
+    """Those `copies` of the methods of `original` that do something else with `ours` as globals."""
+    theirs, members = vars(_original(ours)), {}
+    for name, copy in copies.items():
+        used = set(_names_in(copy))
+        differs = any(n.startswith("pyopencl") or ours.get(n) is not theirs.get(n) for n in used)
+        if differs and "super" not in used:  # That would look for the copy among the bases.
+            members[name] = Redirected(original, name, copy)
+    return members
+
+
+def mirror(namespace: ModuleGlobals, **refiners: Callable[[type, dict[str, Any]], None]) -> None:
+    """Fill a module's `namespace`. `refiners` may change the members of a class's stand-in."""
     original = _original(namespace)
+    copies = []
 
     def build_class(body: Any, name: str, /, *bases: Any, **options: Any) -> Any:
-        if body.__qualname__ == name and _must_be_shared(vars(original).get(name)):
-            return vars(original)[name]
-        made = builtins.__build_class__(body, name, *bases, **options)
-        return refiners[name](made) if name in refiners else made
+        theirs = vars(original).get(body.__qualname__)
+        if _must_be_shared(theirs):
+            return theirs
+        copy = builtins.__build_class__(body, name, *bases, **options)
+        if isinstance(theirs, type):
+            copies.append((name, copy, theirs))
+        return copy
 
     loader: Any = original.__loader__
     namespace["__builtins__"] = {**_BUILTINS, "__build_class__": build_class}
     exec(loader.get_code(original.__name__), namespace)
+    for name, copy, theirs in copies:
+        members = _redirected(theirs, vars(copy), namespace)
+        if name in refiners:
+            refiners[name](copy, members)
+        bases = [namespace.get(base.__name__) for base in copy.__bases__]
+        ours: Any = [base for base in bases if hasattr(base, "_stands_for")]
+        if members or ours:
+            theirs = stand_in(theirs, {**members, "__module__": namespace["__name__"]}, *ours)
+        namespace[name] = theirs
     for name, value in list(namespace.items()):
         if isinstance(value, WriteOncePersistentDict):
             # These caches on disk hold pickled objects, which name the module of their class.
@@ -133,11 +172,7 @@ def _rebound(value: Any, namespace: ModuleGlobals) -> Any:
         functools.update_wrapper(copy, value)
         copy.__module__ = namespace["__name__"]
         return copy
-    if isinstance(value, property):
-        return property(_rebound(value.fget, namespace))
-    members = {
-        name: _rebound(member, namespace)
-        for name, member in vars(value).items()
-        if isinstance(member, FunctionType | property)
-    }
-    return type(value.__name__, (value,), {**members, "__module__": namespace["__name__"]})
+    methods = {name: method for name, method in vars(value).items() if type(method) is FunctionType}
+    copies = {name: _rebound(method, namespace) for name, method in methods.items()}
+    members = _redirected(value, copies, namespace)
+    return stand_in(value, {**members, "__module__": namespace["__name__"]})

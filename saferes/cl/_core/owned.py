@@ -219,24 +219,32 @@ def adopt(value: Any, cls: type[T], record: MemoryRecord) -> T:
     return adopted
 
 
-def _checked(function: Callable[..., T]) -> Callable[..., T]:
-    @functools.wraps(function, assigned=["__doc__"])
+def _checked(function: Callable[..., T], doc: str | None) -> Callable[..., T]:
     def checked(self: Any, /, *args: Any, **kwargs: Any) -> T:
         record: MemoryRecord = self._record
         return record.pinned(function, self, *args, **kwargs)
 
+    checked.__doc__ = doc
     return checked
 
 
 def checks_use(cls: C) -> C:
     """Make every public member that `cls` inherits from pyopencl raise after the release."""
+
+    # Each is looked up when it is used, so that a patch of pyopencl's class is not missed.
+    def read(name: str, value: Any) -> Any:
+        return getattr(super(cls, value), name)  # type: ignore[arg-type]
+
+    def call(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return read(name, value)(*args, **kwargs)
+
     for name in dir(cls):
         if name.startswith("_") or name in vars(cls):
             continue
         member = getattr(cls, name)
-        if isinstance(member, property) and member.fget is not None:
-            setattr(cls, name, property(_checked(member.fget), doc=member.__doc__))
+        if isinstance(member, property):
+            setattr(cls, name, property(_checked(functools.partial(read, name), member.__doc__)))
         elif hasattr(member, "__get__"):
-            setattr(cls, name, _checked(member))
+            setattr(cls, name, _checked(functools.partial(call, name), member.__doc__))
     CHECKED_TYPES.add(cls)
     return cls

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 import pyopencl
 
@@ -14,64 +14,63 @@ from saferes.lifetime import sites
 from saferes.lifetime.record import PROCESS
 from saferes.lifetime.resource import Resource
 
-T = TypeVar("T")
 
-
-def counted(value: Any, cls: type[T], kind: str) -> T:
-    """Turn what pyopencl just made into a counted `cls`."""
-    value.__class__ = cls
+def _count(value: Any, kind: str) -> None:
     ledgers.count(value, ledgers.CountedRecord(kind))
-    result: T = value
-    return result
 
 
 class Context(pyopencl.Context, metaclass=StandIn):
     def __init__(self, devices: Any = None, properties: Any = None, dev_type: Any = None) -> None:
         pyopencl.Context.__init__(self, devices, properties, dev_type)
-        ledgers.count(self, ledgers.CountedRecord("context"))
+        _count(self, "context")
 
     @staticmethod
-    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Context:
-        return counted(pyopencl.Context.from_int_ptr(int_ptr_value, retain), Context, "context")
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.Context:
+        context = pyopencl.Context.from_int_ptr(int_ptr_value, retain)
+        _count(context, "context")
+        return context
 
 
 @functools.wraps(pyopencl.create_some_context)
 def create_some_context(
     interactive: bool | None = None, answers: list[str] | None = None
 ) -> pyopencl.Context:
-    return Context(pyopencl.choose_devices(interactive, answers))
+    context = pyopencl.create_some_context(interactive, answers)
+    _count(context, "context")
+    return context
 
 
 class CommandQueue(pyopencl.CommandQueue, metaclass=StandIn):
     def __init__(self, context: pyopencl.Context, device: Any = None, properties: Any = 0) -> None:
         pyopencl.CommandQueue.__init__(self, context, device, properties)
-        ledgers.count(self, ledgers.CountedRecord("queue"))
-        fences.know_queue(self)
+        _count_queue(self)
 
     @staticmethod
-    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> CommandQueue:
-        made = pyopencl.CommandQueue.from_int_ptr(int_ptr_value, retain)
-        fences.know_queue(made)
-        return counted(made, CommandQueue, "queue")
-
-    def finish(self) -> None:
-        pyopencl.CommandQueue.finish(self)
-        ledgers.tidy()
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.CommandQueue:
+        queue = pyopencl.CommandQueue.from_int_ptr(int_ptr_value, retain)
+        _count_queue(queue)
+        return queue
 
 
-class _StreamQueue(pyopencl.CommandQueue, metaclass=StandIn):
-    """A saferes stream where pyopencl's code must be able to keep a queue."""
+def _count_queue(queue: Any) -> None:
+    _count(queue, "queue")
+    other_handle = fences.know_queue(queue).queue
+    if type(queue).finish is pyopencl.CommandQueue.finish:
+        # As a method, it would need a class of ours. Bound to `queue`, it would make a cycle.
+        queue.finish = functools.partial(_finish, other_handle)
 
-    _sr_stream: object
+
+def _finish(queue: pyopencl.CommandQueue) -> None:
+    queue.finish()
+    ledgers.tidy()
 
 
 def lasting_queue(given: Any) -> Any:
-    """A queue for `given` if that is a saferes stream, else `given` itself."""
+    """A queue that pyopencl's code can keep if `given` is a saferes stream, else `given` itself."""
     if not isinstance(given, Resource):
         return given
     with CallArguments(given) as arguments:
         queue: Any = pyopencl.CommandQueue.from_int_ptr(arguments.queue.int_ptr)
-    queue.__class__ = _StreamQueue
     queue._sr_stream = given
     return queue
 
@@ -79,11 +78,13 @@ def lasting_queue(given: Any) -> Any:
 class Sampler(pyopencl.Sampler, metaclass=StandIn):
     def __init__(self, *args: Any) -> None:
         pyopencl.Sampler.__init__(self, *args)
-        ledgers.count(self, ledgers.CountedRecord("sampler"))
+        _count(self, "sampler")
 
     @staticmethod
-    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Sampler:
-        return counted(pyopencl.Sampler.from_int_ptr(int_ptr_value, retain), Sampler, "sampler")
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.Sampler:
+        sampler = pyopencl.Sampler.from_int_ptr(int_ptr_value, retain)
+        _count(sampler, "sampler")
+        return sampler
 
 
 class UserEvent(pyopencl.UserEvent, metaclass=StandIn):
@@ -91,7 +92,7 @@ class UserEvent(pyopencl.UserEvent, metaclass=StandIn):
 
     def __init__(self, context: pyopencl.Context) -> None:
         pyopencl.UserEvent.__init__(self, context)
-        ledgers.count(self, ledgers.CountedRecord("event"))
+        _count(self, "event")
         self._sr_unset = holds.Unset()
         self._sr_ledger = ledger = self.__dict__["_sr_sentinel"].record.owner
         if ledger.scope is not PROCESS:
