@@ -1,8 +1,10 @@
 import functools
+import pkgutil
 import sys
 import time
 
 import numpy as np
+import pyopencl
 
 import saferes.cl as cl
 from saferes.lifetime.ledger import stats
@@ -18,6 +20,11 @@ N = 256
 VALUES = np.arange(N, dtype=np.int32)
 RW = cl.mem_flags.READ_WRITE
 COMPLETE = cl.command_execution_status.COMPLETE
+SUBMODULES = [
+    module.name.removeprefix("pyopencl")
+    for module in pkgutil.walk_packages(pyopencl.__path__, "pyopencl.")
+    if "._monkeypatch" not in module.name
+]
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import pickle
-import pkgutil
 import re
 from pathlib import Path
 from unittest import mock
@@ -15,14 +14,8 @@ import pytest
 import saferes.cl as cl
 from saferes.cl._core import cpython
 from saferes.errors import UnsupportedError
-from tests.cl.support import RW, SOURCE, VALUES, download, upload
+from tests.cl.support import RW, SOURCE, SUBMODULES, VALUES, download, upload
 from tests.support import programs
-
-SUBMODULES = [
-    module.name.removeprefix("pyopencl")
-    for module in pkgutil.walk_packages(pyopencl.__path__, "pyopencl.")
-    if "._monkeypatch" not in module.name
-]
 
 
 def import_or_missing_package(name):

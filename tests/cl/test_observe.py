@@ -105,3 +105,19 @@ def test_what_saferes_makes_is_not_counted_twice(run):
         event = saferes.cl.enqueue_fill_buffer(queue, buffer, np.int8(0), 0, 64)
         assert live() == {"buffer": 1, "event": 1}
     """)
+
+
+def test_the_drop_ins_objects_count_once_in_pyopencls_classes_too(run):
+    run("""
+        import saferes.cl as ours
+        again = ours.Context(context.devices)
+        own_queue = ours.CommandQueue(again)
+        pool = ours.tools.MemoryPool(ours.tools.ImmediateAllocator(own_queue))
+        first = ours.array.to_device(own_queue, np.arange(4), allocator=pool)
+        # One method that is pyopencl's own, one of ours, and the same for a plain array.
+        kept = [2 - first, first + first, cla.to_device(own_queue, np.arange(4)) + first]
+        own_queue.finish()
+        found = live()
+        assert (found["context"], found["queue"], found["buffer"]) == (1, 1, 4), found
+        assert stats().created["buffer"] == 5 and stats().created["event"] == 5, stats().created
+    """)

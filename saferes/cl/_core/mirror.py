@@ -107,7 +107,7 @@ def mirror(namespace: ModuleGlobals, **refiners: Callable[[type, dict[str, Any]]
         ours: Any = [base for base in bases if hasattr(base, "_stands_for")]
         if members or ours:
             theirs = stand_in(theirs, {**members, "__module__": namespace["__name__"]}, *ours)
-        namespace[name] = theirs
+        namespace |= {alias: theirs for alias, value in namespace.items() if value is copy}
     for name, value in list(namespace.items()):
         if isinstance(value, WriteOncePersistentDict):
             # These caches on disk hold pickled objects, which name the module of their class.

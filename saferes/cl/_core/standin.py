@@ -100,7 +100,7 @@ def _answers(base: Any) -> dict[str, Any]:
 
 
 # From ABCMeta, so that a program's subclass may have abstract bases too.
-_Answering: Any = type("StandIn", (abc.ABCMeta,), _answers(abc.ABCMeta))
+_Answering: Any = type("_Answering", (abc.ABCMeta,), _answers(abc.ABCMeta))
 
 
 def stand_in(original: type, members: Mapping[str, Any], *others: type) -> Any:
@@ -114,7 +114,9 @@ def stand_in(original: type, members: Mapping[str, Any], *others: type) -> Any:
     if original.__dictoffset__:
         members["__slots__"] = ()
     meta = _Answering if issubclass(_Answering, type(original)) else type(original)
-    cls = meta(members.get("__qualname__", original.__name__), (original, *others), members)
+    cls: Any = meta(members.get("__qualname__", original.__name__), (original, *others), members)
+    if vars(cls).get("__hash__", True) is None:  # Python's doing, since it has an `__eq__`.
+        del cls.__hash__
     cls._stands_for = original  # Only now: what a metaclass sets on a new class is no patch.
     return cls
 
@@ -153,7 +155,8 @@ def _front_metaclass(base: Any) -> Any:
         return value
 
     # No hash fits both the original and the class of our instances, so it follows the instances.
-    methods = {"__new__": create, "__call__": construct, "__hash__": lambda cls: hash(cls._gives)}
+    methods: dict[str, Any] = {"__hash__": lambda front: hash(front._gives)}
+    methods.update(__new__=create, __call__=construct)
     return derive_metaclass(base, _answers(base) | methods)
 
 
@@ -164,7 +167,7 @@ def _front(cls: Any) -> Any:
     methods = {name for name, member in members.items() if hasattr(member, "__get__")}
     # If only their making differs, the objects are of pyopencl's own class.
     members |= {"_behind": cls, "_gives": cls._stands_for if methods <= _CONSTRUCTORS else cls}
-    return _front_metaclass(type(cls))(cls.__name__, cls.__bases__, members)
+    return _front_metaclass(cls.__class__)(cls.__name__, cls.__bases__, members)
 
 
 @functools.cache
@@ -180,7 +183,7 @@ def refused_class(cls: Any) -> Any:
         "__ne__": lambda self, other: self is not other,
         "__hash__": lambda self: self._sr_hash,
     }
-    return _front_metaclass(type(cls))(cls.__name__, (cls,), members)
+    return _front_metaclass(cls.__class__)(cls.__name__, (cls,), members)
 
 
 def publish(namespace: dict[str, Any]) -> None:
