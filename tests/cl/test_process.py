@@ -132,3 +132,86 @@ def test_a_forked_child_neither_uses_nor_frees_the_parents_memory(run):
         os.wait()
     """)
     assert result.stdout == "references: 1"
+
+
+WORKERS = """
+import multiprocessing, os
+import numpy as np, pyopencl
+import saferes.cl as cl
+from saferes import gpu
+
+def device(module):
+    devices = [d for p in module.get_platforms() for d in p.get_devices()]
+    return [d for d in devices if d.name.strip() == os.environ["SAFERES_DEVICE"]][:1]
+
+def work():
+    try:
+        queue = cl.CommandQueue(cl.Context(device(cl)))
+    except gpu.UnsupportedError as error:
+        return str(error)
+    return str(cl.array.to_device(queue, np.arange(3)).get())
+
+def in_a_worker(how):
+    with multiprocessing.get_context(how).Pool(1) as pool:
+        return pool.apply_async(work).get(60)
+
+if __name__ == "__main__":
+    PARENT
+    print(in_a_worker("fork"), flush=True)
+    if SPAWN:
+        print(in_a_worker("spawn"))
+"""
+ONLY_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="it takes /proc/self/maps")
+
+
+@pytest.fixture
+def workers(opencl_device, tmp_path):
+    def run_workers(parent, spawn=False):
+        script = tmp_path / "workers.py"
+        script.write_text(WORKERS.replace("PARENT", parent).replace("SPAWN", str(spawn)))
+        source = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+        return programs.run(source, device=opencl_device).stdout.splitlines()
+
+    return run_workers
+
+
+def test_a_forked_worker_is_told_to_spawn_which_works(workers):
+    forked, spawned = workers("work()", spawn=True)
+    assert 'get_context("spawn")' in forked and spawned == "[0 1 2]"
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        "gpu.session().release()",
+        pytest.param("pyopencl.Context(device(pyopencl))", marks=ONLY_LINUX),
+        pytest.param("device(cl)", marks=ONLY_LINUX),
+    ],
+)
+def test_a_forked_worker_is_refused_however_its_parent_used_opencl(workers, parent):
+    assert 'get_context("spawn")' in workers(parent)[0]
+
+
+def test_a_worker_that_is_forked_after_mere_imports_works(workers):
+    assert workers("import saferes.cl.array, saferes.cl.tools") == ["[0 1 2]"]
+
+
+def test_a_forked_child_cannot_start_anything_on_its_parents_context(run):
+    result = run("""
+        if not os.fork():
+            for use in (
+                lambda: cl.create_some_context(False),
+                lambda: cl.CommandQueue(context),
+                lambda: cl.Buffer(context, 1, 64),
+                lambda: cl.enqueue_marker(queue),
+                lambda: cl.Context.from_int_ptr(context.int_ptr),
+                gpu.session,
+            ):
+                try:
+                    use()
+                except gpu.UnsupportedError as error:
+                    os.write(1, b"%d" % ("spawn" in str(error)))
+            os._exit(0)
+        os.wait()
+    """)
+    assert result.stdout == "111111"

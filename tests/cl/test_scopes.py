@@ -8,7 +8,8 @@ import pyopencl
 import pytest
 
 import saferes.cl as cl
-from saferes.errors import ReleasedError
+from saferes.backends.opencl import api
+from saferes.errors import ArgumentError, ReleasedError
 from saferes.lifetime.ledger import stats
 from saferes.lifetime.owner import owner
 from tests.cl.support import COMPLETE, RW, SOURCE, VALUES, N, download, line, upload
@@ -186,3 +187,45 @@ def test_a_scope_completes_its_unset_user_events(queue):
         cl.enqueue_copy(queue, host, buffer, is_blocking=False, wait_for=[gates.pop()])
     assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, made)]
     np.testing.assert_array_equal(host, VALUES)
+
+
+WITH_HANDLES = {
+    "Buffer": upload,
+    "Image": MAKERS["image"],
+    "MemoryObject": lambda context: cl.tools.MemoryPool(
+        cl.tools.ImmediateAllocator(cl.CommandQueue(context))
+    )(64),
+    "Context": lambda context: cl.Context.from_int_ptr(context.int_ptr),
+    "CommandQueue": cl.CommandQueue,
+    "Program": lambda context: cl.Program(context, SOURCE).build(),
+    "Kernel": lambda context: cl.Program(context, SOURCE).build().add,
+    "Sampler": lambda context: cl.Sampler(
+        context, False, cl.addressing_mode.NONE, cl.filter_mode.NEAREST
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WITH_HANDLES)
+def test_a_handle_that_is_owned_cannot_be_taken_over(context, name):
+    with OpenCLWitness() as witness:
+        with owner():
+            cls, value = getattr(cl, name), WITH_HANDLES[name](context)
+            with pytest.raises(ArgumentError, match=r"twice.*made at .*Pass retain=True"):
+                cls.from_int_ptr(value.int_ptr, retain=False)
+            assert cls.from_int_ptr(value.int_ptr, retain=True).int_ptr == value.int_ptr
+        del value
+    assert not witness.double_frees
+
+
+@pytest.mark.parametrize("end", ["drop", "release"])
+def test_a_handle_can_be_taken_over_once_it_is_not_owned(context, end):
+    with OpenCLWitness() as witness, owner():
+        buffer = upload(context)
+        handle = buffer.int_ptr
+        assert api.function("clRetainMemObject")(handle) == 0
+        if end == "release":
+            buffer.release()
+        else:
+            del buffer
+        assert cl.Buffer.from_int_ptr(handle, retain=False).size == VALUES.nbytes
+    witness.assert_clean()

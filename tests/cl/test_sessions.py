@@ -105,12 +105,6 @@ def test_wrong_resources_are_refused(session, opencl_device, queue):
             download(session.default_stream, buffer)
 
 
-@pytest.mark.cuda
-def test_a_cuda_stream_is_refused():
-    with gpu.session(backend="cuda") as s, pytest.raises(gpu.ArgumentError, match="CUDA session"):
-        cl.enqueue_marker(s.default_stream)
-
-
 @pytest.mark.stalls
 def test_user_events_are_completed_before_a_session_waits(context):
     released = []

@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl
 import pyopencl.array
 
+from saferes.backends.forking import before_using_a_driver
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.owned import MemoryRecord
 from saferes.errors import ArgumentError
@@ -75,6 +76,7 @@ class CallArguments:
         return cls(_NO_QUEUE)
 
     def __enter__(self) -> Self:
+        before_using_a_driver()
         given: Any = self._given
         if given is _NO_QUEUE:
             return self

@@ -9,6 +9,7 @@ from sys import _getframe, getrefcount
 from typing import Any, ParamSpec, Self, TypedDict, Unpack
 
 import pyopencl
+from pyopencl import _cl
 
 from saferes.cl._core import ledgers
 from saferes.cl._core.call_arguments import (
@@ -70,9 +71,7 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
         **options: Unpack[LaunchOptions],
     ) -> pyopencl.Event:
         event = None
-        if hasattr(queue, "_sr_known_queue") and (
-            wait_for is None or is_plain_wait_list(wait_for)
-        ):
+        if hasattr(queue, "_sr_known_queue") and (wait_for is None or is_plain_wait_list(wait_for)):
             launch = self._sr_launch
             if not options:
                 event = launch(self, args, queue, global_size, local_size, wait_for)
@@ -126,7 +125,7 @@ class Kernel(pyopencl.Kernel, metaclass=StandIn):
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Kernel:
-        return _adopt_kernel(pyopencl.Kernel.from_int_ptr(int_ptr_value, retain))
+        return _adopt_kernel(ledgers.from_handle(_Raw.from_int_ptr, int_ptr_value, retain))
 
     def get_info(self, param_name: Any) -> object:
         info = _Raw.get_info(self, param_name)
@@ -142,7 +141,7 @@ def _count_kernel(kernel: Kernel) -> None:
     kernel._sr_typed_call = kernel._sr_shared_by = None
     record = ledgers.CountedRecord("kernel")
     record.cached = ledgers.called_by_cache()
-    ledgers.count(kernel, record)
+    ledgers.count(kernel, record, kernel.int_ptr)
 
 
 def _adopt_kernel(made: Any) -> Kernel:
@@ -232,9 +231,7 @@ def enqueue_nd_range_kernel(
     if dropped:
         release_dropped()
     event: pyopencl.Event | None = None
-    if hasattr(queue, "_sr_known_queue") and (
-        wait_for is None or is_plain_wait_list(wait_for)
-    ):
+    if hasattr(queue, "_sr_known_queue") and (wait_for is None or is_plain_wait_list(wait_for)):
         with LAUNCH_LOCK:
             if _are_ready(getattr(kernel, "_sr_arguments", ())):
                 event = _enqueue(
@@ -281,6 +278,12 @@ class Program(pyopencl.Program, metaclass=StandIn):
         record = ledgers.CountedRecord("program")
         record.cached = ledgers.called_by_cache()
         ledgers.count(self, record)
+        self._sr_note_handle()
+
+    def _sr_note_handle(self) -> None:
+        """A program from source has no handle until it is built."""
+        if self._prg is not None:
+            ledgers.handles[self.__dict__["_sr_sentinel"].record] = self._prg.int_ptr
 
     def __getattr__(self, attr: str) -> Kernel:
         if attr == "_sr_kernels":
@@ -307,11 +310,13 @@ class Program(pyopencl.Program, metaclass=StandIn):
     def build(self, options: Any = None, devices: Any = None, cache_dir: str | None = None) -> Self:
         self._sr_kernels.clear()  # A program that has kernels cannot be built again.
         pyopencl.Program.build(self, options, devices, cache_dir)
+        self._sr_note_handle()
         return self
 
     def compile(self, options: Any = None, devices: Any = None, headers: Any = None) -> Self:
         self._sr_kernels.clear()
         pyopencl.Program.compile(self, options, devices, headers)
+        self._sr_note_handle()
         return self
 
     def all_kernels(self) -> list[Kernel]:
@@ -319,7 +324,7 @@ class Program(pyopencl.Program, metaclass=StandIn):
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Program:
-        return Program(pyopencl.Program.from_int_ptr(int_ptr_value, retain)._get_prg())
+        return Program(ledgers.from_handle(_cl._Program.from_int_ptr, int_ptr_value, retain))
 
 
 def program_maker(make: Callable[P, Any]) -> Callable[P, Program]:

@@ -10,25 +10,33 @@ import gc
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import pyopencl
 import pytools
 
+from saferes.backends.forking import before_using_a_driver
 from saferes.cl._core import holds
 from saferes.cl._core.events import EventLog, LoggedEvent, sweep_after_collection
+from saferes.errors import ArgumentError
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.record import PROCESS, Account, Record, attach
 from saferes.lifetime.release import release_dropped
+
+T = TypeVar("T")
 
 PYOPENCL_FOLDER = os.path.join(os.path.dirname(pyopencl.__file__), "")
 PYTOOLS_FOLDER = os.path.join(os.path.dirname(pytools.__file__), "")
 _LIBRARY = (sites.PACKAGE_FOLDER, PYOPENCL_FOLDER, PYTOOLS_FOLDER)
 sites.skip(PYOPENCL_FOLDER)
 sites.skip(PYTOOLS_FOLDER)
+
+# The driver's handle that the object of each record will release.
+handles: dict[Record, int] = {}
 
 
 class CountedRecord(Record):
@@ -40,6 +48,9 @@ class CountedRecord(Record):
 
     def outlive_scope(self) -> None:
         """Its scope has ended, but something still refers to the object."""
+
+    def dispose(self) -> None:
+        handles.pop(self, None)
 
 
 class Sentinel:
@@ -155,7 +166,7 @@ def tidy() -> None:
         ledger.log.sweep()
 
 
-def count(value: Any, record: Record) -> None:
+def count(value: Any, record: Record, handle: int | None = None) -> None:
     """Count `value` in the current scope, for as long as it lives."""
     ledger = open_ledger(current_account())
     release_dropped()
@@ -164,6 +175,22 @@ def count(value: Any, record: Record) -> None:
     record.release_when_dropped(sentinel)
     attach(record, ledger)
     value._sr_sentinel = sentinel
+    if handle is not None:
+        handles[record] = handle
+
+
+def from_handle(from_int_ptr: Callable[[int, bool], T], handle: int, retain: bool) -> T:
+    """pyopencl's `from_int_ptr`, unless two objects would then release one reference."""
+    before_using_a_driver()
+    catch_up()
+    if not retain and handle in handles.values():
+        for record, owned in handles.copy().items():
+            if owned == handle and record.handle() is not None:
+                raise ArgumentError(
+                    f"from_int_ptr(retain=False) would release this handle twice: it belongs to "
+                    f"{record.describe()}, made at {sites.show(record.made)}. Pass retain=True."
+                )
+    return from_int_ptr(handle, retain)
 
 
 def count_event(event: Any, frame: FrameType) -> ScopeLedger:

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
 import pyopencl
 
+from saferes.backends.forking import before_using_a_driver
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.owned import MemoryRecord, ResourceMethods, adopt, checks_use, own
 from saferes.cl._core.standin import StandIn
@@ -17,11 +18,13 @@ T = TypeVar("T")
 
 _get_info: Any = pyopencl.MemoryObjectHolder.get_info
 _SIZE, _CONTEXT = pyopencl.mem_info.SIZE, pyopencl.mem_info.CONTEXT
+_handle_of: Any = vars(pyopencl.MemoryObjectHolder)["int_ptr"].fget
 _hostbuf_of: Any = vars(pyopencl.MemoryObject)["hostbuf"].fget
 
 
 def allocate(make: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """`make(...)`, after giving back what can be. Released memory may be all that is in the way."""
+    before_using_a_driver()
     ledgers.catch_up()
     try:
         return make(*args, **kwargs)
@@ -36,7 +39,7 @@ def record_for(value: Any, kind: str, parent: Any = None) -> MemoryRecord:
     """The record of a new memory object, which takes its memory from `parent` if that is given."""
     size = _get_info(value, _SIZE)
     record = MemoryRecord(kind, size if parent is None else 0)
-    record.host = _hostbuf_of(value)
+    record.host, ledgers.handles[record] = _hostbuf_of(value), _handle_of(value)
     if parent is not None:
         record.label = f"a view of {size:,} bytes"
         value._sr_parent = parent  # The driver keeps the parent's memory, so it must stay counted.
@@ -56,8 +59,7 @@ def adopt_memory(value: Any, parent: Any = None) -> Any:
 class _MemoryMethods(ResourceMethods):
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> Any:
-        ledgers.catch_up()
-        value = pyopencl.MemoryObject.from_int_ptr(int_ptr_value, retain)
+        value = ledgers.from_handle(pyopencl.MemoryObject.from_int_ptr, int_ptr_value, retain)
         if type(value) not in (pyopencl.Buffer, pyopencl.Image):
             return value
         return adopt_memory(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -14,11 +15,11 @@ import pyopencl
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.cpython import Anchor
 from saferes.cl._core.standin import refused_class
-from saferes.errors import ArgumentError
+from saferes.errors import ArgumentError, Error, ReleasedError
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.owner import Owner
-from saferes.lifetime.record import FORKED, Account, Record, attach, reparent
+from saferes.lifetime.record import FORKED, Account, Record, attach, dropped, reparent
 from saferes.lifetime.resource import Resource
 
 T = TypeVar("T")
@@ -33,6 +34,11 @@ if hasattr(os, "register_at_fork"):
 # The classes whose `_record` says whether an instance may be used.
 CHECKED_TYPES: set[type] = set()
 
+_HOW_TO_KEEP = (
+    "To keep it, make it before that scope's `with` block, or move_to() an outer scope. A device "
+    "array has that method on its .base_data, and a NumPy array on its .base."
+)
+
 
 class MemoryRecord(Record):
     """The Python object is the driver's handle, so the record may only refer to it weakly."""
@@ -42,6 +48,7 @@ class MemoryRecord(Record):
     label = ""
     host: object = None  # Host memory that the device uses for as long as the object lives.
     context: int | None = None
+    freeing = False  # An export or a hold has taken over the object.
 
     def __init__(self, kind: str, nbytes: int = 0) -> None:
         self.kind = kind
@@ -51,6 +58,12 @@ class MemoryRecord(Record):
 
     def detail(self) -> str:
         return self.label or (f"{self.nbytes:,} bytes" if self.nbytes else "")
+
+    def released_error(self) -> Error:
+        error = super().released_error()
+        if self.ended is not None and isinstance(scope := self.ended[1], Account):
+            return ReleasedError(str(error).replace(scope.advice, _HOW_TO_KEEP))
+        return error
 
     def pinned(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function`, and put off another thread's release until it returns."""
@@ -82,6 +95,7 @@ class MemoryRecord(Record):
             raise
         self.host = None
         fences.fenced.discard(self)
+        ledgers.handles.pop(self, None)
 
     def free(self, value: Any) -> None:
         """Give back the handle of `value`, which is None if pyopencl's destructor has done so."""
@@ -200,6 +214,19 @@ class ResourceMethods(Resource):
             self._sr_anchor.clear()
 
 
+class GivenBackLate(ResourceMethods):
+    """For memory that pyopencl's destructor would free or reuse under queued work."""
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        ResourceMethods.__del__(self)
+        record = self.__dict__.get("_record")
+        if record is not None and not record.freeing and not is_finalizing():
+            # The object may live on in a hold.
+            record.freeing = True
+            dropped.append(record)
+            record.give_back(self)
+
+
 def own(value: Any, record: MemoryRecord) -> None:
     """Give `value` to the current scope."""
     scope = current_account()
@@ -233,7 +260,7 @@ def checks_use(cls: C) -> C:
 
     # Each is looked up when it is used, so that a patch of pyopencl's class is not missed.
     def read(name: str, value: Any) -> Any:
-        return getattr(super(cls, value), name)  # type: ignore[arg-type]
+        return getattr(super(cls, value), name)
 
     def call(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
         return read(name, value)(*args, **kwargs)

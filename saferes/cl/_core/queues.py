@@ -7,6 +7,7 @@ from typing import Any
 
 import pyopencl
 
+from saferes.backends.forking import before_using_a_driver
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.call_arguments import EVENT_TYPES, PLAIN_TYPES, CallArguments
 from saferes.cl._core.standin import StandIn
@@ -16,17 +17,18 @@ from saferes.lifetime.resource import Resource
 
 
 def _count(value: Any, kind: str) -> None:
-    ledgers.count(value, ledgers.CountedRecord(kind))
+    ledgers.count(value, ledgers.CountedRecord(kind), value.int_ptr)
 
 
 class Context(pyopencl.Context, metaclass=StandIn):
     def __init__(self, devices: Any = None, properties: Any = None, dev_type: Any = None) -> None:
+        before_using_a_driver()
         pyopencl.Context.__init__(self, devices, properties, dev_type)
         _count(self, "context")
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.Context:
-        context = pyopencl.Context.from_int_ptr(int_ptr_value, retain)
+        context = ledgers.from_handle(pyopencl.Context.from_int_ptr, int_ptr_value, retain)
         _count(context, "context")
         return context
 
@@ -35,6 +37,7 @@ class Context(pyopencl.Context, metaclass=StandIn):
 def create_some_context(
     interactive: bool | None = None, answers: list[str] | None = None
 ) -> pyopencl.Context:
+    before_using_a_driver()
     context = pyopencl.create_some_context(interactive, answers)
     _count(context, "context")
     return context
@@ -42,12 +45,13 @@ def create_some_context(
 
 class CommandQueue(pyopencl.CommandQueue, metaclass=StandIn):
     def __init__(self, context: pyopencl.Context, device: Any = None, properties: Any = 0) -> None:
+        before_using_a_driver()
         pyopencl.CommandQueue.__init__(self, context, device, properties)
         _count_queue(self)
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.CommandQueue:
-        queue = pyopencl.CommandQueue.from_int_ptr(int_ptr_value, retain)
+        queue = ledgers.from_handle(pyopencl.CommandQueue.from_int_ptr, int_ptr_value, retain)
         _count_queue(queue)
         return queue
 
@@ -82,7 +86,7 @@ class Sampler(pyopencl.Sampler, metaclass=StandIn):
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> pyopencl.Sampler:
-        sampler = pyopencl.Sampler.from_int_ptr(int_ptr_value, retain)
+        sampler = ledgers.from_handle(pyopencl.Sampler.from_int_ptr, int_ptr_value, retain)
         _count(sampler, "sampler")
         return sampler
 

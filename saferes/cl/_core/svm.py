@@ -19,6 +19,7 @@ from saferes.cl._core.memory import Buffer, adopt_memory, allocate
 from saferes.cl._core.owned import (
     CHECKED_TYPES,
     ExportedMemory,
+    GivenBackLate,
     MemoryRecord,
     Released,
     ResourceMethods,
@@ -29,7 +30,6 @@ from saferes.cl._core.owned import (
 )
 from saferes.cl._core.queues import lasting_queue
 from saferes.cl._core.standin import StandIn
-from saferes.lifetime.record import dropped
 from saferes.lifetime.release import release
 
 P = ParamSpec("P")
@@ -39,8 +39,6 @@ _bytes_of: Any = vars(pyopencl.SVMPointer)["buf"].fget
 
 
 class SVMRecord(MemoryRecord):
-    freeing = False  # An export or a hold has taken over the object.
-
     def __init__(self, value: Any, context: pyopencl.Context | None) -> None:
         super().__init__("svm", _size_of(value))
         self.context = None if context is None else context.int_ptr
@@ -159,7 +157,7 @@ class _ArrayOwner:
         self.__array_interface__ = _bytes_of(allocation).__array_interface__
 
 
-class AllocationMethods(ResourceMethods, _PointerMethods):
+class AllocationMethods(GivenBackLate, _PointerMethods):
     @property
     def buf(self) -> NDArray[np.uint8]:
         record: SVMRecord = self._record
@@ -191,15 +189,6 @@ class _DriverAllocationMethods(AllocationMethods):
             self.release()
         ledgers.count_event(event, sys._getframe(1))
         return event
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        ResourceMethods.__del__(self)
-        record = self.__dict__.get("_record")
-        if record is not None and not record.freeing and not is_finalizing():
-            # pyopencl's destructor would free it now, so the object lives on in a hold.
-            record.freeing = True
-            dropped.append(record)
-            record.give_back(self)
 
 
 @checks_use
