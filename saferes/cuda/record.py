@@ -13,12 +13,14 @@ from saferes.cuda.native import failure
 from saferes.cuda.table import LARGEST_SHARED_INT
 from saferes.errors import Error, ReleasedError
 from saferes.lifetime import sites
-from saferes.lifetime.record import PROCESS, Record, attach, call_once
+from saferes.lifetime.record import PROCESS, Account, Record, attach, call_once
 from saferes.lifetime.sites import Site
 from saferes.lifetime.stats import show_bytes
 
 if TYPE_CHECKING:
     from saferes.cuda.tracker import ObjectTracker
+
+_MAKE_IT_OUTSIDE = "To keep it, make it before that scope's `with` block."
 
 
 class CudaRecord(Record):
@@ -55,7 +57,11 @@ class CudaRecord(Record):
 
     def released_error(self) -> Error:
         if self.lost_to is None:
-            return super().released_error()
+            error = super().released_error()
+            if self.ended is not None and isinstance(scope := self.ended[1], Account):
+                # A scope's own advice needs methods that a plain handle lacks.
+                return ReleasedError(str(error).replace(scope.advice, _MAKE_IT_OUTSIDE))
+            return error
         noticed = "before " if self.lost_to == UNSEEN else ""
         return ReleasedError(
             f"{self.describe()} went with its context\n"
