@@ -7,14 +7,12 @@ import os
 from collections.abc import Iterator
 from typing import Any, Protocol, cast
 
+from saferes.backends.forking import before_using_a_driver
 from saferes.backends.protocol import Backend, Device
-from saferes.errors import ArgumentError, NoDeviceError, UnsupportedError
-from saferes.lifetime.record import FORK_ADVICE
+from saferes.errors import ArgumentError, NoDeviceError
 from saferes.lifetime.stats import show_bytes
 
 _BACKENDS = ("cuda", "opencl")
-
-_process_that_used_a_driver: int | None = None
 
 
 class _Provider(Protocol):
@@ -31,12 +29,7 @@ class _Provider(Protocol):
 
 
 def _provider(backend: str) -> _Provider:
-    global _process_that_used_a_driver
-    if _process_that_used_a_driver not in (None, os.getpid()):
-        raise UnsupportedError(
-            f"this process was forked after its parent used a GPU. {FORK_ADVICE}"
-        )
-    _process_that_used_a_driver = os.getpid()
+    before_using_a_driver()
     return cast(_Provider, importlib.import_module(f"saferes.backends.{backend}.devices"))
 
 
