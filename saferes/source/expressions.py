@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
+from saferes.source.budget import MAX_DEPTH, too_deep
 from saferes.source.tokens import Token
 
 
@@ -35,6 +36,8 @@ _UNARY: dict[str, Callable[[int], int]] = {
     "~": operator.invert,
     "!": operator.not_,
 }
+# The ranks below and above those of `_BINARY`: of `(` and `?`, of `:`, and of `_UNARY`.
+_OPEN, _CHOICE, _PREFIX = -2, -1, len(_LEVELS)
 _TRUTH_VALUED = frozenset({"||", "&&", "==", "!=", "<", ">", "<=", ">="})
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d{0,19})([uUlL]*)")
 _ESCAPES = {"n": 10, "t": 9, "r": 13, "0": 0, "\\": 92, "'": 39, '"': 34}
@@ -44,48 +47,63 @@ _Value = tuple[int, bool]  # The number, and whether its type is unsigned.
 
 def evaluate(tokens: Sequence[Token], where: Token) -> int:
     """The value in 64-bit arithmetic. The caller has replaced every name by a number."""
-    rest = [token.text for token in reversed(tokens)]
     try:
-        value, _ = _conditional(rest)
-        if not rest:
-            return value
-    except (IndexError, ValueError):
-        pass
-    raise where.error("this is not an integer constant expression")
+        return _value([token.text for token in tokens], where)
+    except (IndexError, KeyError, ValueError):
+        raise where.error("this is not an integer constant expression") from None
 
 
-def _conditional(rest: list[str]) -> _Value:
-    condition = _binary(rest, 0)
-    if rest[-1:] != ["?"]:
-        return condition
-    rest.pop()
-    yes = _conditional(rest)
-    _expect(rest, ":")
-    no = _conditional(rest)
-    return _wrapped((yes if condition[0] else no)[0], yes[1] or no[1])
+def _value(words: list[str], where: Token) -> int:
+    values: list[_Value] = []
+    waiting = [(_OPEN, "(")]  # Operators that lack their last operand, each after its rank.
+
+    def apply_down_to(lowest: int) -> None:
+        while waiting[-1][0] >= lowest:
+            _apply(*waiting.pop(), values)
+
+    wants_operand = True
+    for word in words:
+        if wants_operand:
+            if word == "(" or word in _UNARY:
+                waiting.append((_OPEN if word == "(" else _PREFIX, word))
+            else:
+                values.append(_literal(word))
+                wants_operand = False
+        elif word in (")", ":"):
+            apply_down_to(_CHOICE)
+            if waiting.pop()[1] + word not in ("()", "?:") or not waiting:
+                raise ValueError(word)
+            if wants_operand := word == ":":
+                waiting.append((_CHOICE, word))
+        else:
+            rank = _OPEN if word == "?" else _BINARY[word][0]
+            apply_down_to(max(rank, 0))
+            waiting.append((rank, word))
+            wants_operand = True
+        if len(waiting) > MAX_DEPTH:
+            raise too_deep(where)
+    apply_down_to(_CHOICE)
+    if wants_operand or len(waiting) > 1:
+        raise ValueError
+    return values[0][0]
 
 
-def _binary(rest: list[str], lowest: int) -> _Value:
-    left, unsigned = _unary(rest)
-    while rest and rest[-1] in _BINARY and _BINARY[rest[-1]][0] >= lowest:
-        sign = rest.pop()
-        rank, apply = _BINARY[sign]
-        right, right_unsigned = _binary(rest, rank + 1)
-        unsigned |= right_unsigned and sign not in ("<<", ">>")
-        result = apply(_wrapped(left, unsigned)[0], _wrapped(right, unsigned)[0])
-        left, unsigned = _wrapped(result, unsigned and sign not in _TRUTH_VALUED)
-    return left, unsigned
+def _apply(rank: int, sign: str, values: list[_Value]) -> None:
+    """Replace the last of `values` by what the operator makes of them."""
+    right, unsigned = values.pop()
+    if rank == _PREFIX:
+        values.append(_wrapped(_UNARY[sign](right), unsigned and sign != "!"))
+        return
+    left, left_unsigned = values.pop()
+    unsigned = left_unsigned or (unsigned and sign not in ("<<", ">>"))
+    if rank == _CHOICE:
+        result = left if values.pop()[0] else right
+    else:
+        result = _BINARY[sign][1](_wrapped(left, unsigned)[0], _wrapped(right, unsigned)[0])
+    values.append(_wrapped(result, unsigned and sign not in _TRUTH_VALUED))
 
 
-def _unary(rest: list[str]) -> _Value:
-    word = rest.pop()
-    if word in _UNARY:
-        value, unsigned = _unary(rest)
-        return _wrapped(_UNARY[word](value), unsigned and word != "!")
-    if word == "(":
-        inner = _conditional(rest)
-        _expect(rest, ")")
-        return inner
+def _literal(word: str) -> _Value:
     if match := _INTEGER.fullmatch(word):
         digits = match[1]
         value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
@@ -97,8 +115,3 @@ def _unary(rest: list[str]) -> _Value:
 
 def _wrapped(value: int, unsigned: bool) -> _Value:
     return (value % 2**64 if unsigned else (value + 2**63) % 2**64 - 2**63), unsigned
-
-
-def _expect(rest: list[str], word: str) -> None:
-    if rest.pop() != word:
-        raise ValueError(word)

@@ -9,7 +9,11 @@ from typing import NamedTuple
 from saferes.errors import CompileError
 
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
-_QUOTED = r"""R"(?P<fence>\w{0,16})\(.*?\)(?P=fence)"|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+# One that is never closed runs as far as it can, as in compilers. So no text is searched twice.
+_QUOTED = (
+    r"""\b(?:u8|[LuU])?R"(?P<fence>\w{0,16})\(.*?(?:\)(?P=fence)"|\Z)"""
+    r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+)
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*+"
 _TOKEN = re.compile(
     rf"(?P<gap>(?:[^\S\n]+|{_COMMENT})*+)"
@@ -20,6 +24,7 @@ _TOKEN = re.compile(
 _NOT_CODE = re.compile(rf"{_COMMENT}|{_QUOTED}|(?P<number>\b\d\w*+'\w[\w']*)", re.DOTALL)
 _SPLICE = re.compile(r"\\[ \t]*\n")
 _SPLICED_LINE = re.compile(r"^(?:[^\n]*\\[ \t]*\n)+[^\n]*", re.MULTILINE)
+_CONTROLS = dict.fromkeys(range(32), " ")
 
 OPENING = {"(": ")", "[": "]", "{": "}"}
 CLOSING = frozenset(OPENING.values())
@@ -30,7 +35,7 @@ class Token(NamedTuple):
     file: str
     line: int
     spaced: bool = True  # Whether white space came before it.
-    hidden: frozenset[str] = frozenset()  # The macros that it came out of.
+    painted: bool = False  # It names a macro that it came out of, so it is never expanded.
 
     def saying(self, text: str) -> Token:
         """Other text in this token's place."""
@@ -72,6 +77,11 @@ def tokenize(text: str, file: str = "") -> list[Token]:
     return [token for line in lines(text, file) for token in line.tokens]
 
 
+def is_one_token(text: str) -> bool:
+    match = _TOKEN.match(text)
+    return match is not None and match.span("text") == (0, len(text))
+
+
 def code_only(text: str) -> str:
     """The text without its comments and literals. Quick, and keeps line numbers."""
     return _NOT_CODE.sub(
@@ -85,7 +95,7 @@ def spell(tokens: Sequence[Token]) -> str:
 
 def quote(text: str) -> str:
     """A C string literal."""
-    return '"' + re.sub(r"[\x00-\x1f]", " ", re.sub(r'(["\\])', r"\\\1", text)) + '"'
+    return '"' + text.translate(_CONTROLS).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def line_directive(line: int, file: str) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from saferes.errors import ArgumentError, CompileError
-from saferes.source import macros
+from saferes.source import budget
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.tokens import tokenize
 
@@ -29,6 +29,12 @@ def words(tokens):
         ("#define V(a, ...) f(a, __VA_ARGS__)\nV(1, 2, (3, 4))", "f(1, 2, (3, 4))"),
         ("#define V(a, ...) f(a, ##__VA_ARGS__)\nV(1) V(1, 2)", "f(1) f(1, 2)"),
         ("#define V(...) f(1, ##__VA_ARGS__)\nV() V(2)", "f(1) f(1, 2)"),
+        ("#define V(a, ...) __VA_ARGS__##a\nV(, 1,)", "1,"),
+        ("#define I(x) x\n#define A I(A) B\n#define B A\nI(I(A))", "A A"),
+        ("#define O F(O\n#define F(x) x\nO)", "O"),
+        ("#define I(x) x\n" + "I(" * 600 + "1" + ")" * 600, "1"),
+        ("#if 0\n#elifdef INT_MAX\na\n#elifndef B\nb\n#endif", "a"),
+        ("#if 0\nit's /*\n#endif\nx", "x"),
         ("#define L a \\\n b /* c\n */ d\nL __LINE__", "a b d 4"),
         ("#define A 1\nA\n#undef A\nA", "1 A"),
         ("#if 0\n#if 1\na\n#else\nb\n#endif\n#elif 1\nc\n#elif 1\nd\n#else\ne\n#endif", "c"),
@@ -48,6 +54,8 @@ def test_expansion(text, expected):
         "-7 / 2 == -3 && -7 % 2 == -1",
         "-1 < 0 && !(-1 < 0u) && ~0u == 0xffffffffffffffff",
         "0 && 1 / 0 || (0 ? 0 : 1 ? 2 : 0) == 2",
+        "(1 ? 0 ? 5 : 6 : 7) == 6 && (1 ? -1 : 0u) > 0 && -1 >> 1u == -1 && 8 - 2 - 1 == 5",
+        pytest.param("(" * 5000 + "!" * 3000 + "1" + ")" * 5000, id="deep"),
         "'a' == 97 && UNKNOWN == 0 && !defined UNKNOWN",
         "defined(__VERSION) && __VERSION >= CL_VERSION_1_2 && INT_MAX == 2147483647",
     ],
@@ -74,6 +82,8 @@ def test_tokens_keep_their_file_and_line(tmp_path):
         ("\n#if 1\n", "main.cl:2: .*no #endif"),
         ("#endif", "no #if"),
         ("#if 1 +\n#endif", "not an integer constant"),
+        *((f"#if {bad}\n#endif", "not an integer") for bad in ("1)", "(1", "1 ? 2", "(1 : 2)")),
+        ("#error first\n#error second", "first"),
         ("#define F(a) a\nF(1, 2)", "takes 1 argument"),
         ("#define F(a) a\nF(1", "do not end"),
         ('#include "gone.h"', "include_dirs"),
@@ -89,12 +99,12 @@ def test_mistakes(text, message):
 
 def test_a_header_that_includes_itself(tmp_path):
     (tmp_path / "a.h").write_text('#include "a.h"')
-    with pytest.raises(CompileError, match="nested over"):
+    with pytest.raises(ArgumentError, match="limit of 200 levels"):
         run('#include "a.h"', [tmp_path])
 
 
 def test_macros_that_double_are_stopped(monkeypatch):
-    monkeypatch.setattr(macros, "MAX_EXPANDED_TOKENS", 10_000)
+    monkeypatch.setattr(budget, "MAX_EXPANDED_TOKENS", 10_000)
     text = "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(60)) + "M0"
     with pytest.raises(ArgumentError, match=r"main\.cl:61: macros expand to more"):
         run(text)

@@ -7,6 +7,7 @@ cannot be read is put to the compiler as a question.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from uuid import uuid4
 
 from saferes.backends.opencl.api import OCLGRIND, platform_of
 from saferes.backends.opencl.declared_types import ConfirmedTypes
-from saferes.backends.opencl.device_macros import device_macro
+from saferes.backends.opencl.device_macros import DeviceMacros
 from saferes.backends.opencl.image_parameters import object_parameter
 from saferes.backends.opencl.program import ArgumentInfo, KernelInfo, NativeProgram
 from saferes.backends.opencl.questions import Questions
@@ -106,9 +107,9 @@ class OpenCLBuild(TypeSource):
         flags = " ".join(options.flags)
         head = line_directive(1, "<structs>") + request.declarations + "\n"
         head += line_directive(1, "<options>") + options.directives
-        preprocessor = Preprocessor(
-            options.include_dirs, partial(device_macro, context, device, flags)
-        )
+        # Drivers look in the working folder too, and would find a header that was never read here.
+        folders = (*options.include_dirs, os.curdir)
+        preprocessor = Preprocessor(folders, DeviceMacros(context, device, flags).value)
         # Headers are pasted in already, unless the compiler takes another branch than foreseen.
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
         quiet = "" if "-Werror" in options.flags else _QUIET
@@ -116,8 +117,7 @@ class OpenCLBuild(TypeSource):
         start = echo + quiet + head
         text, checks, advice = start + joined(*request.sources), "", ""
         try:
-            preprocessor.feed(head, "<structs>")
-            pasted = ((name, preprocessor.feed(source, name)) for name, source in request.sources)
+            _, *pasted = _feed_all(preprocessor, [("<structs>", head), *request.sources])
             text = start + joined(*pasted)
             self._outline = _read(preprocessor.tokens, Questions(context, device, text, flags))
             words = {token.text for token in preprocessor.tokens}
@@ -126,7 +126,7 @@ class OpenCLBuild(TypeSource):
             advice = _MISSING_HEADER if "include_dirs" in str(error) else ""
             texts = [text]
             for name, source in request.sources:
-                texts += reachable_headers(source, name, options.include_dirs)[0].values()
+                texts += reachable_headers(source, name, folders)[0].values()
             words = set(re.findall(r"\w+", code_only("\n".join(texts))))
         self._mentions_groups = any(map(NEEDS_BLOCK.fullmatch, words))
         self._questions = Questions(context, device, text, flags)
@@ -267,6 +267,19 @@ def _warnings(context: int, device: int, request: Request, text: str, flags: str
 def _as_comments(source: str) -> str:
     """Oclgrind takes a line's number from `#line`, but quotes that line of the whole text."""
     return "".join(f"// {' '.join(line.split())}\n" for line in source.split("\n")) + "\n"
+
+
+def _feed_all(preprocessor: Preprocessor, sources: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Each with its headers pasted in. Those after a mistake are still held to the limits."""
+    pasted, mistakes = [], []
+    for name, source in sources:
+        try:
+            pasted.append((name, preprocessor.feed(source, name)))
+        except CompileError as mistake:
+            mistakes.append(mistake)
+    if mistakes:
+        raise mistakes[0]
+    return pasted
 
 
 def _read(tokens: Sequence[Token], questions: Questions) -> Outline:
