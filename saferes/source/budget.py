@@ -11,7 +11,8 @@ MAX_EXPANDED_BYTES = 32 * 2**20
 MAX_STEPS = 3_000_000
 MAX_QUESTIONS = 500
 MAX_INCLUDE_DEPTH = 200  # As clang has it.
-MAX_DEPTH = 10_000
+MAX_BRACKETS = 2_000  # Clang takes 256. Reading them takes a time that grows with their square.
+MAX_OPERATORS = 10_000  # That wait for an operand, in a constant expression.
 
 _USE_CODE = "Use loops or functions in place of macros, and pass large tables as buffers."
 
@@ -21,10 +22,10 @@ def over_limit(where: Token, problem: str) -> ArgumentError:
     return ArgumentError(f"{where.file}:{where.line}: {problem}")
 
 
-def too_deep(where: Token) -> ArgumentError:
+def too_deep(where: Token, most: int) -> ArgumentError:
     return over_limit(
         where,
-        f"brackets or operators are nested deeper than the limit of {MAX_DEPTH:,} levels. "
+        f"brackets or operators are nested deeper than the limit of {most:,} levels. "
         "Split the expression into several.",
     )
 

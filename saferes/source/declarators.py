@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from saferes.errors import CompileError
+from saferes.source.budget import over_limit
 from saferes.source.expressions import evaluate
+from saferes.source.field_counts import MAX_DECLARED_FIELDS, FieldCounts, more_fields_than
 from saferes.source.layouts import OFFSET_TARGET
 from saferes.source.scalars import (
     FUNCTION,
@@ -78,6 +80,7 @@ class TypeReader:
         self.enums: dict[int, Scalar] = {}  # By the index of the opening brace.
         self.declared: dict[str, CType] = {}  # By typedef, and by tag as in "struct Grid".
         self._alignments: dict[Struct, int] = {}
+        self._counts = FieldCounts()
         self._packing: list[int] = [0]
 
     def peek(self, ahead: int = 0) -> str:
@@ -278,6 +281,9 @@ class TypeReader:
             struct.flaw = UNREAD
             fields = self._fields(struct)
             self._lay_out(struct, fields, attributes | self.attributes(), keyword == "union")
+            if self._counts.of(struct) > MAX_DECLARED_FIELDS:
+                problem = f"this {keyword} {more_fields_than(MAX_DECLARED_FIELDS)}. Use arrays."
+                raise over_limit(self.here, problem)
         return Type(struct), spelling
 
     def _enum(self, tag: str, attributes: dict[str, list[Token]]) -> CType:

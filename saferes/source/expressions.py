@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from saferes.source.budget import MAX_DEPTH, too_deep
+from saferes.source.budget import MAX_OPERATORS, too_deep
 from saferes.source.tokens import Token
 
 
@@ -49,7 +49,7 @@ def evaluate(tokens: Sequence[Token], where: Token) -> int:
     """The value in 64-bit arithmetic. The caller has replaced every name by a number."""
     try:
         return _value([token.text for token in tokens], where)
-    except (IndexError, KeyError, ValueError):
+    except (IndexError, KeyError, SyntaxError):
         raise where.error("this is not an integer constant expression") from None
 
 
@@ -72,7 +72,7 @@ def _value(words: list[str], where: Token) -> int:
         elif word in (")", ":"):
             apply_down_to(_CHOICE)
             if waiting.pop()[1] + word not in ("()", "?:") or not waiting:
-                raise ValueError(word)
+                raise SyntaxError(word)
             if wants_operand := word == ":":
                 waiting.append((_CHOICE, word))
         else:
@@ -80,11 +80,11 @@ def _value(words: list[str], where: Token) -> int:
             apply_down_to(max(rank, 0))
             waiting.append((rank, word))
             wants_operand = True
-        if len(waiting) > MAX_DEPTH:
-            raise too_deep(where)
+        if len(waiting) > MAX_OPERATORS:
+            raise too_deep(where, MAX_OPERATORS)
     apply_down_to(_CHOICE)
     if wants_operand or len(waiting) > 1:
-        raise ValueError
+        raise SyntaxError
     return values[0][0]
 
 
@@ -110,7 +110,7 @@ def _literal(word: str) -> _Value:
         return _wrapped(value, "u" in match[2].lower() or value >= 2**63)
     if match := re.fullmatch(r"'(?:([^\\])|\\([ntr0\\'\"]))'", word):
         return (ord(match[1]) if match[1] else _ESCAPES[match[2]]), False
-    raise ValueError(word)
+    raise SyntaxError(word)
 
 
 def _wrapped(value: int, unsigned: bool) -> _Value:

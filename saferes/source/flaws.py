@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from saferes.source.field_counts import MAX_CHECKED_FIELDS, FieldCounts, more_fields_than
 from saferes.source.scalars import FUNCTION, small_floats_in
 from saferes.structs import limits
 from saferes.structs.ctype import (
@@ -22,11 +23,14 @@ class Flaws:
 
     def __init__(self) -> None:
         self._known: dict[Struct, Flaw | None] = {}
+        self._counts = FieldCounts()
 
     def of(self, ctype: CType) -> Flaw | None:
         """The first flaw, with the path to its field."""
         ctype = without_arrays(ctype)
         if isinstance(ctype, Struct):
+            if self._counts.of(ctype) > MAX_CHECKED_FIELDS:
+                return Flaw("", more_fields_than(MAX_CHECKED_FIELDS))
             if ctype not in self._known:
                 self._known[ctype] = ctype.flaw or self._in_members(ctype) or _of_whole(ctype)
             return self._known[ctype]

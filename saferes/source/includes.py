@@ -120,7 +120,7 @@ def in_memory(
 
 
 def _directives(text: str, file: str) -> Iterator[LogicalLine]:
-    for line in lines(text, file) if "include" in text or "define" in text else ():
+    for line in lines(text, file, cpp=True) if "include" in text or "define" in text else ():
         if line.tokens[0].text == "#" and line.tokens[1:]:
             yield line
 

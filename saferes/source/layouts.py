@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
+from saferes.source.field_counts import MAX_CHECKED_FIELDS, FieldCounts, more_fields_than
 from saferes.source.scalars import float_name, misreads, union_name
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import (
@@ -160,11 +162,17 @@ class _Comparison:
     def __init__(self) -> None:
         self._waiting: deque[tuple[_Part, _Part]] = deque()
         self._seen: set[tuple[int, int]] = set()
+        self._counts = FieldCounts()
 
     def run(self, declared: CType, given: CType) -> None:
         self._target(_Part(describe(declared), 0, declared), _Part(describe(given), 0, given))
         while self._waiting:
             ours, theirs = self._waiting.popleft()
+            if self._counts.of(ours.type) > MAX_CHECKED_FIELDS:
+                raise LayoutError(
+                    f"{ours.path} {more_fields_than(MAX_CHECKED_FIELDS)}, so its layout cannot be "
+                    "checked. Use arrays in place of repeated fields."
+                )
             _require_same_order(ours, theirs)
             self._walk(ours, _split(ours), _split_given(theirs))
             if ours.type.size != theirs.type.size:
@@ -222,11 +230,11 @@ class _Comparison:
         if _is_filler(ours) and ours.offset <= theirs.offset and theirs.end <= ours.end:
             _require_own_floats(ours, theirs)
             given.pop()
-        elif level and isinstance(a, Array) and isinstance(b, Array) and a.item.size == b.item.size:
-            self._later(_first(declared.pop()), _first(given.pop()))
-            count = min(a.count, b.count)
-            declared += _after(ours, count)
-            given += _after(theirs, count)
+        elif level and isinstance(a, Array) and isinstance(b, Array) and (period := _period(a, b)):
+            self._later(_front(declared.pop(), period), _front(given.pop(), period))
+            shared = min(a.size, b.size) // period * period
+            declared += _after(ours, shared // a.item.size)
+            given += _after(theirs, shared // b.item.size)
         elif level and isinstance(a, Struct) and isinstance(b, Struct) and a.size == b.size:
             self._later(declared.pop(), given.pop())
         elif _is_aggregate(a) and (a.size >= b.size or not _is_aggregate(b)):
@@ -381,6 +389,21 @@ def _path(outer: str, member: str) -> str:
 def _first(array: _Part) -> _Part:
     assert isinstance(array.type, Array)
     return _Part(f"{array.path}[{array.skipped}]", array.offset, array.type.item)
+
+
+def _period(a: Array, b: Array) -> int:
+    """The bytes after which both repeat, or 0 where either is too short for that to help."""
+    period = math.lcm(a.item.size, b.item.size)
+    return period if a.item.size == b.item.size or 2 * period <= min(a.size, b.size) else 0
+
+
+def _front(array: _Part, size: int) -> _Part:
+    """The elements in its first `size` bytes."""
+    assert isinstance(array.type, Array)
+    item = array.type.item
+    if size == item.size:
+        return _first(array)
+    return array._replace(type=Array(item, size // item.size, size))
 
 
 def _after(array: _Part, count: int) -> list[_Part]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +11,10 @@ from typing import NamedTuple
 
 from saferes.errors import CompileError
 from saferes.source.budget import Budget
-from saferes.source.tokens import Token, closing, is_one_token, quote, spell
+from saferes.source.tokens import Token, closing, is_one_token, new_token, quote, spell
 
 _COMPUTED = frozenset({"__LINE__", "__FILE__", "__COUNTER__"})
-_new = tuple.__new__  # Twice as fast as `Token(...)`, which is most of the time of an expansion.
+_JOINING = 5  # The steps of the budget that a `#` or a `##` takes.
 
 # It yields each argument that it needs expanded, and is sent the result.
 _Expansion = Generator[Sequence[Token], list[Token], list[Token]]
@@ -49,10 +50,24 @@ class Macro:
         return items
 
     @cached_property
-    def plain_size(self) -> int | None:
-        """The body's bytes, if it is used as it stands."""
-        is_plain = self.parameters is None and len(self.items) == len(self.body)
-        return _size(self.body) if is_plain else None
+    def is_plain(self) -> bool:
+        """Whether the body is used as it stands."""
+        return self.parameters is None and len(self.items) == len(self.body)
+
+    @cached_property
+    def uses(self) -> Counter[tuple[int, bool]]:
+        """How often each argument is used, expanded and not."""
+        return Counter((i.argument, i.expanded) for i in self.items if i.argument is not None)
+
+    @cached_property
+    def own_cost(self) -> tuple[int, int]:
+        """The tokens and bytes of an expansion, without arguments. An empty one counts too."""
+        own = [item.token for item in self.items if item.argument is None]
+        return len(own) + 1, _size(own)
+
+    @cached_property
+    def steps(self) -> int:
+        return sum(1 + _JOINING * (item.quoted + item.pasted) for item in self.items)
 
 
 class Macros:
@@ -109,12 +124,12 @@ class Macros:
                 done.append(self._computed(token) if name in _COMPUTED else token)
                 continue
             if name in is_open:
-                done.append(token._replace(painted=True))
+                done.append(_painted(token))
                 continue
             macro = defined[name]
-            if (size := macro.plain_size) is not None:
+            if macro.is_plain:
                 result = macro.body
-                self._budget.expansion(token, len(result) + 1, size)
+                self._budget.expansion(token, *macro.own_cost)
             elif macro.parameters is None:
                 result = yield from self._substitute(macro, [], token)
             elif rest and rest[-1].text == "(":
@@ -130,8 +145,8 @@ class Macros:
                 is_open.add(name)
                 _, file, line, spaced, _ = token
                 for text, _, _, own, painted in result[:0:-1]:
-                    rest.append(_new(Token, (text, file, line, own, painted)))
-                rest.append(_new(Token, (result[0].text, file, line, spaced, result[0].painted)))
+                    rest.append(new_token((text, file, line, own, painted)))
+                rest.append(new_token((result[0].text, file, line, spaced, result[0].painted)))
         is_open.difference_update(name for _, name in opened)
         return done
 
@@ -167,7 +182,7 @@ class Macros:
             elif text == "," and depth == 1 and not (macro.variadic and len(found) == wanted):
                 found.append([])
                 continue
-            found[-1].append(token._replace(painted=True) if text in is_open else token)
+            found[-1].append(_painted(token) if text in is_open else token)
         self._budget.steps(use, length - len(rest))
         if macro.variadic and len(found) == wanted - 1 and not depth:
             found.append([])
@@ -183,32 +198,28 @@ class Macros:
         return None
 
     def _substitute(self, macro: Macro, arguments: list[list[Token]], use: Token) -> _Expansion:
-        pay = self._budget.expansion
-        self._budget.steps(use, len(macro.items))
-        result: list[Token] = []
+        self._budget.steps(use, macro.steps)
         ready: dict[int, list[Token]] = {}
+        tokens, size = macro.own_cost
+        for (place, expanded), uses in macro.uses.items():
+            piece = arguments[place]
+            if expanded:
+                piece = ready[place] = (yield piece) if self._has_macros(piece) else piece
+            tokens, size = tokens + uses * len(piece), size + uses * _size(piece)
+        self._budget.expansion(use, tokens, size)
+        result: list[Token] = []
         can_paste = False
-        unpaid_tokens, unpaid_bytes = 1, 0  # The body's own, of which there are only so many.
         for token, place, quoted, pasted, expanded in macro.items:
-            pasting = pasted and can_paste
             if place is None:
                 piece = [token]
-                unpaid_tokens += not pasting
-                unpaid_bytes += len(token.text)
             elif quoted:
-                self._budget.steps(use, len(arguments[place]))
-                pay(use, 1, 2 * _size(arguments[place]))  # Each character may need an escape.
                 piece = [token.saying(quote(spell(arguments[place])))]
             else:
-                piece = arguments[place]
-                if expanded:
-                    if place not in ready:
-                        ready[place] = (yield piece) if self._has_macros(piece) else piece
-                    piece = ready[place]
-                if piece:
-                    pay(use, len(piece) - pasting, _size(piece))
-                    if piece[0].spaced != token.spaced:
-                        piece = [piece[0]._replace(spaced=token.spaced), *piece[1:]]
+                piece = ready[place] if expanded else arguments[place]
+                if piece and piece[0].spaced != token.spaced:
+                    text, file, line, _, painted = piece[0]
+                    piece = [new_token((text, file, line, token.spaced, painted)), *piece[1:]]
+            pasting = pasted and can_paste
             can_paste = pasting or bool(piece)
             if (
                 pasting
@@ -220,11 +231,12 @@ class Macros:
                     result.pop()  # `, ## __VA_ARGS__` drops the comma where there are none.
                     can_paste = False
             elif pasting and piece:
-                pay(use, 0, len(result[-1].text))
-                if is_one_token(text := result[-1].text + piece[0].text):
+                text = result[-1].text + piece[0].text
+                joins = is_one_token(text)
+                self._budget.expansion(use, -joins, len(text))  # Two tokens may become one.
+                if joins:
                     result[-1], piece = result[-1].saying(text), piece[1:]
             result += piece
-        pay(use, unpaid_tokens, unpaid_bytes)
         return result
 
     def _has_macros(self, tokens: list[Token]) -> bool:
@@ -234,5 +246,9 @@ class Macros:
         return False
 
 
+def _painted(token: Token) -> Token:
+    return new_token((token.text, token.file, token.line, token.spaced, True))
+
+
 def _size(tokens: Sequence[Token]) -> int:
-    return len(tokens[0].text) if len(tokens) == 1 else sum([len(token.text) for token in tokens])
+    return sum([len(token.text) for token in tokens])

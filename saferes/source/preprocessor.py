@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from functools import cache
 
 from saferes.errors import CompileError
-from saferes.source.budget import MAX_DEPTH, MAX_INCLUDE_DEPTH, Budget, over_limit, too_deep
+from saferes.source.budget import (
+    MAX_BRACKETS,
+    MAX_INCLUDE_DEPTH,
+    MAX_OPERATORS,
+    Budget,
+    over_limit,
+    too_deep,
+)
 from saferes.source.dialect import read_file
 from saferes.source.expressions import evaluate
 from saferes.source.includes import find_header, is_header_name
@@ -155,8 +162,8 @@ class Preprocessor:
                 continue
             if text in OPENING:
                 self._brackets += 1
-                if self._brackets > MAX_DEPTH:
-                    raise too_deep(token)
+                if self._brackets > MAX_BRACKETS:
+                    raise too_deep(token, MAX_BRACKETS)
             elif text in CLOSING and self._brackets:
                 self._brackets -= 1
             self.tokens.append(token.saying(_KEYWORDS[text]) if text in _KEYWORDS else token)
@@ -246,6 +253,8 @@ class Preprocessor:
         try:
             return evaluate(numbers, word) != 0
         except CompileError as mistake:
+            if len(expanded) > MAX_OPERATORS:  # Nothing says how deep it is.
+                raise too_deep(word, MAX_OPERATORS) from None
             self._report(mistake)
             return self._predefined(f"({spell(expanded)})") is not None
 

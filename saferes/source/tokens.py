@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from saferes.errors import CompileError
 
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 # One that is never closed runs as far as it can, as in compilers. So no text is searched twice.
-_QUOTED = (
-    r"""\b(?:u8|[LuU])?R"(?P<fence>\w{0,16})\(.*?(?:\)(?P=fence)"|\Z)"""
-    r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
-)
+_QUOTED = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_RAW = r"""\b(?:u8|[LuU])?R"(?P<fence>\w{0,16})\(.*?(?:\)(?P=fence)"|\Z)"""  # C++ only.
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*+"
-_TOKEN = re.compile(
-    rf"(?P<gap>(?:[^\S\n]+|{_COMMENT})*+)"
-    rf"(?P<text>{_QUOTED}|{_NUMBER}|[\w$]+|<<=|>>=|\.\.\.|->|\+\+|--|<<|>>|&&|\|\||##|::"
-    r"|[-+*/%&|^<>=!]=|.)",
-    re.DOTALL,
+_TOKEN, _CPP_TOKEN = (
+    re.compile(
+        rf"(?P<gap>(?:[^\S\n]+|{_COMMENT})*+)"
+        rf"(?P<text>{quoted}|{_NUMBER}|[\w$]+|<<=|>>=|\.\.\.|->|\+\+|--|<<|>>|&&|\|\||##|::"
+        r"|[-+*/%&|^<>=!]=|.)",
+        re.DOTALL,
+    )
+    for quoted in (_QUOTED, f"{_RAW}|{_QUOTED}")
 )
-_NOT_CODE = re.compile(rf"{_COMMENT}|{_QUOTED}|(?P<number>\b\d\w*+'\w[\w']*)", re.DOTALL)
+_NOT_CODE = re.compile(rf"{_COMMENT}|{_RAW}|{_QUOTED}|(?P<number>\b\d\w*+'\w[\w']*)", re.DOTALL)
 _SPLICE = re.compile(r"\\[ \t]*\n")
 _SPLICED_LINE = re.compile(r"^(?:[^\n]*\\[ \t]*\n)+[^\n]*", re.MULTILINE)
 _CONTROLS = dict.fromkeys(range(32), " ")
@@ -39,11 +41,15 @@ class Token(NamedTuple):
 
     def saying(self, text: str) -> Token:
         """Other text in this token's place."""
-        return Token(text, self.file, self.line, self.spaced)
+        return new_token((text, self.file, self.line, self.spaced, False))
 
     def error(self, problem: str) -> CompileError:
         log = f"{self.file}:{self.line}: error: {problem}"
         return CompileError(log, log)
+
+
+# From all five fields. Twice as fast as `Token(...)`, which is most of the time of an expansion.
+new_token: Callable[[tuple[str, str, int, bool, bool]], Token] = partial(tuple.__new__, Token)
 
 
 class LogicalLine(NamedTuple):
@@ -54,11 +60,11 @@ class LogicalLine(NamedTuple):
     tokens: list[Token]
 
 
-def lines(text: str, file: str) -> Iterator[LogicalLine]:
+def lines(text: str, file: str, cpp: bool = False) -> Iterator[LogicalLine]:
     """The logical lines that hold any tokens."""
     tokens: list[Token] = []
     first = line = 1
-    for match in _TOKEN.finditer(_join_spliced(text) + "\n"):
+    for match in (_CPP_TOKEN if cpp else _TOKEN).finditer(_join_spliced(text) + "\n"):
         gap, word = match.group("gap", "text")
         line += gap.count("\n")
         if word == "\n":
@@ -67,7 +73,7 @@ def lines(text: str, file: str) -> Iterator[LogicalLine]:
                 tokens = []
             first = line = line + 1
         else:
-            tokens.append(Token(word, file, line, bool(gap) or not tokens))
+            tokens.append(new_token((word, file, line, bool(gap) or not tokens, False)))
             line += word.count("\n")
     if tokens:
         yield LogicalLine(first, line, tokens)

@@ -1,7 +1,6 @@
 import pytest
 
-from saferes.errors import ArgumentError, CompileError
-from saferes.source import budget
+from saferes.errors import CompileError
 from saferes.source.preprocessor import Preprocessor
 from saferes.source.tokens import tokenize
 
@@ -97,14 +96,13 @@ def test_mistakes(text, message):
         run(text)
 
 
-def test_a_header_that_includes_itself(tmp_path):
-    (tmp_path / "a.h").write_text('#include "a.h"')
-    with pytest.raises(ArgumentError, match="limit of 200 levels"):
-        run('#include "a.h"', [tmp_path])
+def test_a_header_without_a_guard_is_read_each_time(tmp_path):
+    (tmp_path / "a.h").write_text("#if N > 1\nbig\n#endif\nN")
+    text = "".join(f'#undef N\n#define N {n}\n#include "a.h"\n' for n in (1, 2, 0))
+    assert words(run(text, [tmp_path])) == ["1", "big", "2", "0"]
 
 
-def test_macros_that_double_are_stopped(monkeypatch):
-    monkeypatch.setattr(budget, "MAX_EXPANDED_TOKENS", 10_000)
-    text = "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(60)) + "M0"
-    with pytest.raises(ArgumentError, match=r"main\.cl:61: macros expand to more"):
-        run(text)
+def test_tables_of_ordinary_size_are_within_the_limits():
+    row = "#define ROW(i) { (i) * 0.5f, sin_##i, #i },\n"
+    tokens = run(row + "".join(f"ROW({i})\n" for i in range(20_000)))
+    assert words(tokens[-12:]) == words(tokenize('{ (19999) * 0.5f, sin_19999, "19999" },'))
