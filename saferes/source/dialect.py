@@ -23,6 +23,7 @@ _SIGNS: tuple[dict[Dialect, re.Pattern[str]], ...] = (
     {
         "opencl": re.compile(
             r"\b__kernel\b|\bkernel\s+(?:void|__attribute__)\b|\bvoid\s+kernel\s+\w"
+            r"|\bdefine[ \t]+\w+[ \t]+kernel[ \t]*\n"
         ),
         "cuda": re.compile(r"\b__global__\b"),
     },
@@ -68,8 +69,8 @@ def read_sources(given: object) -> list[tuple[str, str]]:
         raise ArgumentError("the list of sources is empty")
     sources = []
     for place, source in enumerate(listed, 1):
-        numbered = isinstance(source, str) and len(listed) > 1
-        text, name = ("", "") if numbered and not str(source).strip() else read_source(source)
+        numbered = isinstance(source, str | bytes) and len(listed) > 1
+        text, name = ("", "") if numbered and not source.strip() else read_source(source)
         sources.append((f"<source {place}>" if numbered else name, text))
     if len(listed) > 1 and not any(text.strip() for _, text in sources):
         raise ArgumentError("every source in the list is empty")
@@ -84,10 +85,12 @@ def read_source(source: object) -> tuple[str, str]:
     if isinstance(source, os.PathLike):
         filename = os.fsdecode(source)
         return read_file(filename), filename
+    if isinstance(source, bytes):
+        source = _decoded(source, "the source")
     if not isinstance(source, str):
         raise ArgumentError(
             f"source must be text or a pathlib.Path, not {type(source).__name__}. "
-            "Several go in a list. Decode bytes first; compiled code goes to load()."
+            "Several go in a list. Compiled code goes to load()."
         )
     _require_small(len(source), "the source")
     name = source.strip()
@@ -113,13 +116,17 @@ def read_file(path: str) -> str:
         raise ArgumentError(
             f"cannot read the source file {os.path.abspath(path)}: {reason}"
         ) from None
-    _require_small(len(data), path)
+    return _decoded(data, path)
+
+
+def _decoded(data: bytes, what: str) -> str:
+    _require_small(len(data), what)
     wide = data.startswith(_UTF16_MARKS)
     try:
         text = data.decode("utf-16" if wide else "utf-8")
     except UnicodeDecodeError:
         text = data.decode("latin-1")
-    return _clean(text, path)
+    return _clean(text, what)
 
 
 def is_utf16(path: str) -> bool:

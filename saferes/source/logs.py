@@ -22,6 +22,7 @@ _NOISE = re.compile(
     r"|\(\): Warning: Function \w+ is a kernel|compilation terminated"
 )
 _LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
+_QUOTED_VALUE = re.compile(r'(?m)(?:-D\s*)?(\w+=)"([^"]* [^"]*)"$')
 _UNNAMED = ("input.cl", "<kernel>")  # What compilers that ignore `#line` call their input.
 
 
@@ -35,8 +36,14 @@ def compile_error(request: Request, log: str, compiled: str = "", advice: str = 
         advice = (
             f"structs= declares {twice} already. Delete the source's own, or leave it out there."
         )
+    quoted = _QUOTED_VALUE.search("\n".join(request.options))
+    if quoted and request.language == "opencl":  # Some drivers drop such quotes for pyopencl.
+        advice += (
+            f"\nThe quotes in {quoted[0]} make its value a string. If it is none, give the option "
+            f"as {'-D' + quoted[1] + quoted[2]!r}, in a list."
+        )
     names = ", ".join(name for name, _ in request.sources)
-    message = "\n".join([f"{names} did not compile:", *shown, advice])
+    message = "\n".join([f"{names} did not compile:", *shown, advice.lstrip()])
     return CompileError(message.rstrip(), "\n".join(tidied))
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 
 from saferes.errors import ArgumentError
 from saferes.source.signature import Request
@@ -25,7 +27,8 @@ _WITH_PATH = re.compile(
 )
 _FOR_THE_HOST = re.compile(r"""(?:-Xcompiler|--compiler-options)=[^"']*""")
 _TWO_WORDS = re.compile(r"-[\w-]+\s|\S+\s+-")
-_SEVERAL = re.compile(r"\s(?:-[DUIOw]|--[a-z]|-[a-z]{2,}[-=_]|-W[a-z]|-lineinfo)")
+_SEVERAL = re.compile(r"\s(?:-[DUIOw]|--[a-z]|-[a-z]{2,}[-=_]|-W[a-z]|-lineinfo|-g(?!\S))")
+_FORCED = "PYOPENCL_BUILD_OPTIONS"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class CompilerOptions:
     own_dirs: tuple[str, ...]  # Of the source files. Like the next, they are absolute.
     given_dirs: tuple[str, ...]
     flags: tuple[str, ...]
+    driver_flags: tuple[str, ...] = ()  # From the environment, for an OpenCL driver only.
 
     @property
     def include_dirs(self) -> tuple[str, ...]:
@@ -41,11 +45,47 @@ class CompilerOptions:
 
 
 def parse_options(request: Request) -> CompilerOptions:
-    """Takes `-DN=4`, `-D N=4` and `-D`, `N=4` alike, and several options in one string."""
+    """For OpenCL C, with what pyopencl adds to each build: its headers, and its variable."""
+    own = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
+    directives, folders, flags = _sorted(request.options)
+    folders = [*request.include_dirs, *folders]
+    driver_flags: list[str] = []
+    if request.language == "opencl":
+        try:
+            forced, forced_folders, driver_flags = _sorted(os.environ.get(_FORCED, "").split())
+        except ArgumentError as error:
+            raise ArgumentError(f"in the environment variable {_FORCED}, {error}") from None
+        directives += forced
+        folders += [*_pyopencl_headers(), *forced_folders]
+    own_dirs, given_dirs = (tuple(map(os.path.abspath, some)) for some in (own, folders))
+    return CompilerOptions(directives, own_dirs, given_dirs, tuple(flags), tuple(driver_flags))
+
+
+def split_options(options: str) -> list[str]:
+    """As a shell would."""
+    try:
+        return shlex.split(options)
+    except ValueError as error:
+        raise ArgumentError(f"cannot split the options {options!r}: {error}") from None
+
+
+@cache
+def _pyopencl_headers() -> list[str]:
+    """Found without importing pyopencl, which a session on CUDA does not need."""
+    spec = find_spec("pyopencl")
+    packages = spec.submodule_search_locations if spec else None
+    return [os.path.join(package, "cl") for package in packages or ()]
+
+
+def _sorted(options: Sequence[str]) -> tuple[str, list[str], list[str]]:
+    """Macros as directives, folders, and the other flags.
+
+    Takes `-DN=4`, `-D N=4` and `-D`, `N=4` alike, and several options in one string.
+    """
     directives: list[str] = []
-    folders = list(request.include_dirs)
+    folders: list[str] = []
     flags: list[str] = []
-    words = _words(request.options)
+    words = _words(options)
     for word in words:
         if _FOR_A_TOOL.fullmatch(word):
             flags.append(f"{word}={_unquoted(_value(word, words))}")
@@ -59,9 +99,7 @@ def parse_options(request: Request) -> CompilerOptions:
                 directives.append(_directive(flag, value))
         elif word:
             flags.append(word)
-    own = [os.path.dirname(name) for name, _ in request.sources if not name.startswith("<")]
-    own_dirs, given_dirs = (tuple(map(os.path.abspath, some)) for some in (own, folders))
-    return CompilerOptions("".join(directives), own_dirs, given_dirs, tuple(flags))
+    return "".join(directives), folders, flags
 
 
 def _value(option: str, words: Iterator[str]) -> str:
@@ -74,7 +112,7 @@ def _unquoted(value: str) -> str:
     return value.strip("\"'")
 
 
-def _words(options: tuple[str, ...]) -> Iterator[str]:
+def _words(options: Sequence[str]) -> Iterator[str]:
     last = ""
     for option in options:
         if not isinstance(option, str) or "\0" in option:
@@ -89,10 +127,7 @@ def _split(option: str) -> list[str]:
     if _FOR_THE_HOST.fullmatch(option):
         return [option]
     if _SEVERAL.search(option):
-        try:
-            return shlex.split(option)
-        except ValueError as error:
-            raise ArgumentError(f"cannot split the options {option!r}: {error}") from None
+        return split_options(option)
     is_two = _TWO_WORDS.match(option) and not _WITH_VALUE.fullmatch(option)
     return option.split(None, 1) if is_two else [option]
 

@@ -17,6 +17,7 @@ from saferes.source.dialect import MAX_SOURCE_BYTES, detect_language, read_sourc
         ("// continued \\\n__global__\n__kernel void k() {}", "", "opencl"),
         ("int n = 1'000; __global__ void k(char c = 'x') {}", "", "cuda"),
         ("#define __kernel __global__\n__kernel void k() {}", "", "cuda"),
+        ("#ifdef __CUDACC__\n#define K __global__\n#else\n#define K kernel\n#endif", "", None),
         ("DEFINE(k) { p[get_global_id(0)] = 0; }", "", "opencl"),
         ("DEFINE(k) { p[threadIdx.x] = 0; }", "", "cuda"),
         ('#include "all.h"', "main.CU", "cuda"),
@@ -41,6 +42,7 @@ def test_files_in_any_usual_encoding(tmp_path, data):
     path = tmp_path / "k.cl"
     path.write_bytes(data)
     assert read_source(path) == ("// é\nint x;\n", str(path))
+    assert read_source(data) == ("// é\nint x;\n", "<source>")
 
 
 def test_text_is_cleaned_like_a_file():
@@ -54,7 +56,7 @@ def test_text_is_cleaned_like_a_file():
         (__file__, "looks like a file name"),
         (" \n", "empty"),
         ("int x;\0", "NUL"),
-        (b"int x;", "not bytes"),
+        (b"\x7fELF\0", "goes to load"),
         (None, "not NoneType"),
     ],
 )

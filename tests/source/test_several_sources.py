@@ -75,7 +75,7 @@ def test_each_joined_file_finds_its_own_header(s, tmp_path):
     ("source", "message"),
     [
         ([], "list of sources is empty"),
-        ([KERNEL, b"bytes"], "not bytes"),
+        ([KERNEL, 7], "not int"),
         ([KERNEL, "helper.cl"], "looks like a file name"),
         ([KERNEL, CALLER], "<source 1> is OpenCL C and <source 2> is CUDA C"),
     ],

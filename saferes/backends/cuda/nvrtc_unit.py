@@ -27,6 +27,10 @@ _MISSING_HEADER = (
     "nvidia-cuda-runtime, nvidia-cuda-cccl and nvidia-cuda-crt, or from CUDA_HOME. NVRTC has none "
     'of the host\'s headers: give compiler="nvcc", or use <cuda/std/...>.'
 )
+_PYOPENCL_HEADER = (
+    "pyopencl's headers are OpenCL C, and this was compiled as CUDA C++. If it is OpenCL C, give "
+    'language="opencl". CUDA C++ has <cuda/std/complex> and <cuComplex.h> for complex numbers.'
+)
 _HOST_CODE = (
     'NVRTC compiles only device code. Give compiler="nvcc", or put host code under '
     '`#ifndef __CUDACC_RTC__`. Mark helpers `__device__`, or give options=["-default-device"].'
@@ -140,6 +144,8 @@ class NvrtcUnit(Unit):
         )
         if _EMPTY_ARRAY.search(log):
             advice = f'{_FOR_EMPTY_ARRAYS}, or give compiler="nvcc".'
+        if 'open source file "pyopencl-' in log:
+            return super()._error(log, _PYOPENCL_HEADER)
         return super()._error(log, _MISSING_HEADER if "open source file" in log else advice)
 
 

@@ -39,6 +39,7 @@ from saferes.structs.ctype import CType, Dialect, Opaque, Pointer, Struct, conta
 _ARG_INFO = "-cl-kernel-arg-info"
 # Some compilers count their warnings on stderr, even under `-w`.
 _QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
+_FOR_OCLGRIND = "#define PYOPENCL_USING_OCLGRIND 1\n"  # pyopencl's headers look for it.
 _RENAMED = "_cl_"  # PoCL puts this before any name that is also a built-in function's.
 # PoCL crashes on a damaged binary of its own, so those get a checksum in front.
 _POCL_BINARY, _SEAL = b"poclbin", b"saferes\0"
@@ -104,15 +105,17 @@ class OpenCLBuild(TypeSource):
 
     def _compile(self, context: int, device: int, request: Request) -> None:
         options = parse_options(request)
-        flags = " ".join(options.flags)
+        given = options.flags + options.driver_flags
+        flags = " ".join(given)
         head = line_directive(1, "<structs>") + request.declarations + "\n"
         head += line_directive(1, "<options>") + options.directives
+        head += _FOR_OCLGRIND if self._platform == OCLGRIND else ""
         # Drivers look in the working folder too, and would find a header that was never read here.
         folders = (*options.include_dirs, os.curdir)
         preprocessor = Preprocessor(folders, DeviceMacros(context, device, flags).value)
         # Headers are pasted in already, unless the compiler takes another branch than foreseen.
         flags += "".join(f" -I {path}" for path in options.include_dirs if " " not in path)
-        quiet = "" if "-Werror" in options.flags else _QUIET
+        quiet = "" if "-Werror" in given else _QUIET
         echo = _as_comments(request.text) if self._platform == OCLGRIND else ""
         start = echo + quiet + head
         text, checks, advice = start + joined(*request.sources), "", ""

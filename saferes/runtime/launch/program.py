@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ from saferes.runtime.memory.region import new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
 from saferes.source.dialect import common_language, read_sources
+from saferes.source.options import split_options
 from saferes.source.program_types import ProgramTypes
 from saferes.source.signature import Request
 from saferes.structs.ctype import Target
@@ -31,7 +31,7 @@ from saferes.structs.lengths import Lengths
 from saferes.structs.tags import Tags
 
 T = TypeVar("T", bound=np.generic)
-Source = str | os.PathLike[str]
+Source = str | bytes | os.PathLike[str]
 
 
 class ProgramRecord(CodeRecord):
@@ -176,7 +176,8 @@ def new_program(
 
 
 def _several(role: str, value: Any, kinds: Any) -> tuple[Any, ...]:
-    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    items = tuple(value) if is_several else (value,)
     for item in items:
         if not isinstance(item, kinds):
             raise ArgumentError(f"{role}= cannot hold {item!r}")
@@ -201,15 +202,17 @@ def request_for(
         source, language = native, target.dialect
     (filename, text), *others = sources = read_sources(source)
     language = language or common_language(sources) or target.dialect
-    folders = map(os.fspath, _several("include_dirs", include_dirs, (str, os.PathLike)))
-    flags = shlex.split(options) if isinstance(options, str) else _several("options", options, str)
+    folders = map(os.fsdecode, _several("include_dirs", include_dirs, (str, bytes, os.PathLike)))
+    if isinstance(options, str):
+        options = split_options(options)
+    flags = () if options is None else _several("options", options, str)
     declarations = struct_types.declarations(_several("structs", structs, object), target)
     return Request(
         text,
         language,
         filename,
         declarations,
-        tuple(flags),
+        flags,
         tuple(folders),
         tuple(others),
         compiler or "nvrtc",
