@@ -70,7 +70,8 @@ def read_sources(given: object) -> list[tuple[str, str]]:
     sources = []
     for place, source in enumerate(listed, 1):
         numbered = isinstance(source, str | bytes) and len(listed) > 1
-        text, name = ("", "") if numbered and not source.strip() else read_source(source)
+        is_blank = isinstance(source, str | bytes) and not source.strip()
+        text, name = ("", "") if numbered and is_blank else read_source(source)
         sources.append((f"<source {place}>" if numbered else name, text))
     if len(listed) > 1 and not any(text.strip() for _, text in sources):
         raise ArgumentError("every source in the list is empty")

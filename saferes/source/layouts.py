@@ -231,7 +231,11 @@ class _Comparison:
             _require_own_floats(ours, theirs)
             given.pop()
         elif level and isinstance(a, Array) and isinstance(b, Array) and (period := _period(a, b)):
-            self._later(_front(declared.pop(), period), _front(given.pop(), period))
+            front, other = _front(declared.pop(), period), _front(given.pop(), period)
+            if a.item.size == b.item.size:
+                self._later(front, other)
+            else:
+                self._walk(front, [front], [other])
             shared = min(a.size, b.size) // period * period
             declared += _after(ours, shared // a.item.size)
             given += _after(theirs, shared // b.item.size)

@@ -201,10 +201,10 @@ class Macros:
         self._budget.steps(use, macro.steps)
         ready: dict[int, list[Token]] = {}
         tokens, size = macro.own_cost
-        for (place, expanded), uses in macro.uses.items():
-            piece = arguments[place]
+        for (index, expanded), uses in macro.uses.items():
+            piece = arguments[index]
             if expanded:
-                piece = ready[place] = (yield piece) if self._has_macros(piece) else piece
+                piece = ready[index] = (yield piece) if self._has_macros(piece) else piece
             tokens, size = tokens + uses * len(piece), size + uses * _size(piece)
         self._budget.expansion(use, tokens, size)
         result: list[Token] = []

@@ -52,7 +52,7 @@ def test_a_failed_call_leaves_nothing(opencl, call):
 
 
 def test_a_misread_type_is_caught_by_the_compiler(opencl, monkeypatch):
-    monkeypatch.setattr(module, "device_macro", lambda *question: None)
+    monkeypatch.setattr(module.DeviceMacros, "value", lambda *question: None)
     build = opencl("""
         #ifdef __OPENCL_VERSION__
         typedef int word;
