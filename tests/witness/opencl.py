@@ -32,6 +32,8 @@ def _compilers():
 
 def build():
     """The path of the compiled layer."""
+    if built := os.environ.get("SAFERES_TEST_WITNESS"):  # For Windows, by a cross compiler.
+        return Path(built)
     digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
     library = _SOURCE.parents[2] / "build" / f"witness-{platform.machine()}-{digest}.so"
     if library.exists():
@@ -50,8 +52,8 @@ def build():
 
 def install():
     """The loader reads its layers at the first OpenCL call, so this must come before."""
-    layers = [layer for layer in os.environ.get("OPENCL_LAYERS", "").split(":") if layer]
-    os.environ["OPENCL_LAYERS"] = ":".join(dict.fromkeys([*layers, str(build())]))
+    layers = [layer for layer in os.environ.get("OPENCL_LAYERS", "").split(os.pathsep) if layer]
+    os.environ["OPENCL_LAYERS"] = os.pathsep.join(dict.fromkeys([*layers, str(build())]))
 
 
 @functools.cache

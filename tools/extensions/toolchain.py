@@ -3,6 +3,7 @@
 import functools
 import os
 import shlex
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -36,6 +37,8 @@ def why_interpreted() -> str | None:
     """None where the extensions are to be built."""
     if os.environ.get("SAFERES_PURE") == "1":
         return "SAFERES_PURE=1 is set"
+    if sys.platform == "win32":  # setuptools would use MSVC, whichever compiler was found.
+        return "there is no compiled build for Windows"
     if find_compiler() is None:
         chosen = os.environ.get("CC")
         return f"CC={chosen} is no working C compiler" if chosen else "there is no C compiler"

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import pyopencl
@@ -23,7 +24,17 @@ from saferes.errors import DeviceError
 from saferes.lifetime.record import call_once
 from saferes.native.driver_function import DriverFunction
 
-_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else pyopencl._cl.__file__)
+
+def _loader() -> ctypes.CDLL:
+    extension = Path(pyopencl._cl.__file__)
+    if sys.platform != "win32":
+        return ctypes.CDLL(str(extension))  # A search for a symbol goes on into what it links.
+    # A wheel brings its own loader. Otherwise the name gives the one that pyopencl has loaded.
+    bundled = extension.parent.with_name("pyopencl.libs").glob("opencl*.dll")
+    return ctypes.CDLL(str(next(bundled, "OpenCL.dll")))
+
+
+_library = _loader()
 
 # The result, then the arguments: pointer, size_t, cl_uint, 64-bit flags; i is a status.
 _TYPES: dict[str, Any] = {
