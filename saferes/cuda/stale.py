@@ -13,6 +13,7 @@ from saferes.cuda.record import CudaRecord
 from saferes.cuda.table import HandleTable
 from saferes.cuda.tracker import NO_BUFFER
 from saferes.errors import Error
+from saferes.native.readable import first_unreadable
 
 # The kinds that are cheap to make, and whose handles the driver reuses promptly.
 _MAKERS = {
@@ -105,5 +106,5 @@ def _may_be_host_memory(record: CudaRecord, address: int) -> bool:
                     )
                     return access.startswith(b"r") and not is_drivers
     except OSError:
-        return record.type is kinds.PINNED
+        return first_unreadable([address]) is None
     return False

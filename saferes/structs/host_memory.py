@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from saferes.native.readable import first_unreadable
 from saferes.structs.block import StrayError
 
 _CTYPES_DATA = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
@@ -40,15 +42,16 @@ class HostMemory:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._kept = Ranges(_kept_by(roots))
+        self._readable_pages: set[int] = set()
 
     def is_kept(self, address: int) -> bool:
         return self._kept.room_at(address) is not None
 
     def require(self, address: int, nbytes: int) -> None:
         room = self._kept.room_at(address)
-        if room is None and self._mapped is not None:
-            room = self._mapped.room_at(address) or 0
-        if room is not None and nbytes > room:
+        if room is None:
+            room = self._mapped_room(address, nbytes)
+        if nbytes > room:
             raise StrayError(f"its length needs {nbytes:,} bytes, but it points to {room:,}")
 
     def text_length(self, address: int) -> int:
@@ -60,6 +63,16 @@ class HostMemory:
             if found >= 0:
                 return length + found
             length += step
+
+    def _mapped_room(self, address: int, nbytes: int) -> int:
+        if self._mapped is not None:
+            return self._mapped.room_at(address) or 0
+        pages = range(address - address % mmap.PAGESIZE, address + nbytes, mmap.PAGESIZE)
+        if not all(page in self._readable_pages for page in pages):
+            if (end := first_unreadable(pages)) is not None:
+                return max(end - address, 0)
+            self._readable_pages.update(pages)
+        return nbytes
 
     @cached_property
     def _mapped(self) -> Ranges | None:

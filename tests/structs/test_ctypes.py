@@ -7,6 +7,7 @@ import pytest
 
 from saferes import structs
 from saferes.errors import ArgumentError, DeviceError, LayoutError
+from saferes.structs.host_memory import HostMemory
 from tests.structs.support import CUDA, HostBlock
 
 
@@ -189,6 +190,16 @@ def test_a_large_array_is_a_piece_of_its_own():
 def test_bad_lengths(lengths, message):
     with pytest.raises(ArgumentError, match=message):
         structs.pack(ring_of_books(), CUDA, lengths)
+
+
+def test_memory_is_checked_where_there_is_no_proc(monkeypatch):
+    monkeypatch.setattr(HostMemory, "_mapped", None)
+    memory = np.arange(5000, dtype=np.float32)
+    data = ctypes.cast(memory.ctypes.data + 4, POINTER(c_float))  # It keeps nothing alive.
+    block = HostBlock(Series(n=4999, data=data), CUDA, {"data": "n"})
+    np.testing.assert_array_equal(block.view("data"), memory[1:])
+    with pytest.raises(ArgumentError, match=r"series\.data: .*points to 0"):
+        structs.pack(Series(n=1, data=ctypes.cast(64, POINTER(c_float))), CUDA, {"data": "n"})
 
 
 def test_a_negative_length_and_a_pointer_to_nothing():
