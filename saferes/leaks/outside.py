@@ -18,6 +18,10 @@ from saferes.errors import Error
 from saferes.leaks.timeline import PARTS, Point, Timeline, rising_floor
 from saferes.lifetime.record import PROCESS, Record
 
+if sys.platform != "linux":
+    with contextlib.suppress(ImportError):  # A child may run in an environment without it.
+        import psutil
+
 HOST = "this process's host memory"
 OWN_DEVICE = "this process's device memory"
 
@@ -44,9 +48,9 @@ class OutsideGrowth:
 
 
 def host_bytes() -> int | None:
-    """The resident memory of this process, where the system has /proc."""
+    """The resident memory of this process."""
     if sys.platform != "linux":
-        return None
+        return int(psutil.Process().memory_info().rss) if "psutil" in globals() else None
     libc, opened, text = _libc(), list[int](), ctypes.create_string_buffer(128)
     # One C call that keeps the GIL. Else another thread could close the descriptor, as a daemon
     # does, and get its number for a file that would then be closed here.

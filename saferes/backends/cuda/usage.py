@@ -12,6 +12,8 @@ import os
 import sys
 from time import monotonic
 
+_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NVML = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 _NVML_NOT_AVAILABLE = 2**64 - 1
 _MOST_PROCESSES = 256
 _RETRY_SECONDS = 0.25
@@ -26,6 +28,15 @@ class _ProcessInfo(ctypes.Structure):
     )
 
 
+def _if_loaded(name: str) -> ctypes.CDLL | None:
+    with contextlib.suppress(OSError):
+        if sys.platform != "win32":
+            return ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
+        if ctypes.WinDLL("kernel32").GetModuleHandleExW(0, name, ctypes.byref(ctypes.c_void_p())):
+            return ctypes.CDLL(name)
+    return None
+
+
 class _DriverSearch:
     """Finds the driver if it is loaded. A failed search is slow, so it is not repeated at once."""
 
@@ -35,10 +46,9 @@ class _DriverSearch:
 
     def __call__(self, at_once: bool = False) -> ctypes.CDLL | None:
         is_due = at_once or monotonic() >= self._next_try
-        if self._found is None and sys.platform == "linux" and is_due:
+        if self._found is None and is_due:
             self._next_try = monotonic() + _RETRY_SECONDS
-            with contextlib.suppress(OSError):
-                self._found = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+            self._found = _if_loaded(_DRIVER)
         return self._found
 
 
@@ -48,7 +58,7 @@ _loaded_driver = _DriverSearch()
 @functools.cache
 def _nvml() -> ctypes.CDLL | None:
     try:
-        library = ctypes.CDLL("libnvidia-ml.so.1")
+        library = ctypes.CDLL(_NVML)
     except OSError:
         return None
     usable = hasattr(library, "nvmlDeviceGetComputeRunningProcesses_v3")
@@ -84,7 +94,8 @@ def free_bytes() -> tuple[str, int] | None:
 def own_bytes() -> int | None:
     """The memory that this process holds on all NVIDIA devices.
 
-    None where NVML does not list this process, as in many containers.
+    None where NVML does not list this process, as in many containers, or gives no figure, as
+    with the usual driver on Windows.
     """
     nvml = _nvml() if _loaded_driver() else None
     devices = ctypes.c_uint()

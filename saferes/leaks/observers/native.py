@@ -50,6 +50,7 @@ def _loaders_in_use() -> int:
 
 @functools.cache
 def _is_driver(path: str) -> bool:
+    assert sys.platform == "linux"
     if not re.search("ocl|opencl", os.path.basename(path), re.IGNORECASE):
         return False
     try:

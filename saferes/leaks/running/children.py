@@ -33,9 +33,13 @@ def unwatched_in(folder: RunFolder) -> list[str]:
 
 
 def _has_ended(process: int) -> bool:
-    if not hasattr(os, "fork"):  # On Windows, `os.kill` would end it.
-        return False
-    with contextlib.suppress(ChildProcessError, AttributeError):  # Nobody may have waited for it.
+    if sys.platform != "linux":  # On Windows `os.kill` would end it, and macOS may lack `waitid`.
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return bool(psutil.Process(process).status() == psutil.STATUS_ZOMBIE)
+        return True
+    with contextlib.suppress(ChildProcessError):  # Nobody may have waited for it.
         return os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
     try:
         os.kill(process, 0)

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from time import monotonic, sleep
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from saferes.leaks.import_hook import after_import
@@ -20,6 +21,10 @@ from saferes.leaks.observers.wrapping import preceded_by
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _REPORTING_SECONDS = 0.1
+_EXECUTABLE: dict[str, tuple[bytes, ...]] = {
+    "win32": (b"MZ",),
+    "darwin": (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"),
+}
 _PYTHON = re.compile(r"\bpython[\d.]*\b")
 _HIDDEN_PYTHON = re.compile(
     r"(\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\benv -i\b).*?\bpython[\d.]*"
@@ -65,6 +70,7 @@ def pass_on(folder: RunFolder) -> None:
         os.execve = preceded_by(os.execve, _before_exec_with_environment)
         after_import("subprocess", _patch_subprocess)
         after_import("multiprocessing.util", _patch_spawn)
+        after_import("multiprocessing.popen_spawn_win32", _patch_windows_spawn)
         after_import("multiprocessing.process", _patch_terminate)
 
 
@@ -96,7 +102,7 @@ def would_run(path: Any) -> bool:
     start = _start_of(path)
     if script := re.match(rb"#![ \t]*([^ \t\n]+)", start):
         return bool(_start_of(script[1]))
-    return start.startswith(b"\x7fELF")
+    return start.startswith(_EXECUTABLE.get(sys.platform, b"\x7fELF"))
 
 
 def _may_be_python(path: Any, words: Any) -> bool:
@@ -123,6 +129,19 @@ def _note_unwatched(note: str) -> None:
 
 def _patch_spawn(util: Any) -> None:
     util.spawnv_passfds = preceded_by(util.spawnv_passfds, _export)
+
+
+def _patch_windows_spawn(spawn: Any) -> None:
+    """In a virtual environment it would pass a copy of `os.environ`, which lacks our variables."""
+
+    def add_variables(*arguments: Any) -> None:
+        _export()
+        if (env := arguments[6]) is not None:
+            env.update(_folder.variables(env))
+
+    own = SimpleNamespace(**vars(spawn._winapi))  # subprocess has that module too.
+    own.CreateProcess = preceded_by(own.CreateProcess, add_variables)
+    spawn._winapi = own
 
 
 def _patch_terminate(process: Any) -> None:
