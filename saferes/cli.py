@@ -22,7 +22,9 @@ _RUN_DESCRIPTION = (
     "holds them. Everything after the program's name goes to the program."
 )
 _INTERPRETED = (
-    "The core is interpreted, which is slower. For the compiled one, unset SAFERES_PURE, "
+    "The core is interpreted: there is no compiled build for Windows."
+    if sys.platform == "win32"
+    else "The core is interpreted, which is slower. For the compiled one, unset SAFERES_PURE, "
     "and install saferes where there is a C compiler."
 )
 _OPTIONS_WITH_A_VALUE = ("--every", "--ignore", "--json", "--html")

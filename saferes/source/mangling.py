@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import pairwise
 
+from saferes.errors import UnsupportedError
 from saferes.source.scalars import built_in_type
 from saferes.source.signature import Parameter, Signature
 from saferes.structs.ctype import CType, Opaque, Pointer
@@ -112,8 +114,24 @@ def _leading_name(symbol: str) -> str:
     return "::".join(parts) if parts and not rest.startswith("I") else symbol
 
 
+def _demangle_by_llvm(symbol: str) -> str | None:
+    try:
+        import pycxxfilt
+    except ImportError:
+        raise UnsupportedError(
+            "on Windows, reading the names of C++ kernels needs pycxxfilt: pip install pycxxfilt"
+        ) from None
+    try:
+        text: str | None = pycxxfilt.itanium_demangle(symbol)
+    except ValueError:
+        return None
+    return text
+
+
 @cache
 def _demangler() -> Callable[[str], str | None]:
+    if sys.platform == "win32":  # Its C++ runtime knows only Microsoft's names, and not CUDA's.
+        return _demangle_by_llvm
     try:
         demangle, free = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"], ctypes.CDLL(None)["free"]
     except (OSError, AttributeError):

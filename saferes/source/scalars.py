@@ -26,6 +26,8 @@ _CODES = {
     "float": "f4",
     "double": "f8",
 }
+# CUDA's `long` is the host's, which has 4 bytes on Windows.
+_CUDA_CODES = _CODES | {"long": "l", "ulong": "L", "longlong": "i8", "ulonglong": "u8"}
 _OPENCL_ALIASES = {"size_t": "ulong", "uintptr_t": "ulong", "ptrdiff_t": "long", "intptr_t": "long"}
 _CUDA_ALIASES = {
     "__half": "half",
@@ -93,24 +95,21 @@ def built_in_type(name: str, dialect: Dialect) -> Scalar | None:
     """The type that `name` spells, such as "float4" or "unsigned long"."""
     if name == "char":
         return CHAR
-    words = name.split()
+    words, codes = name.split(), _CUDA_CODES if dialect == "cuda" else _CODES
     if words and INTEGER_WORDS.issuperset(words):
         width = next((word for word in ("char", "short", "long") if word in words), "int")
-        code = _CODES["u" + width if "unsigned" in words else width]
-        if dialect == "cuda" and words.count("long") == 1:  # CUDA follows the host here.
-            code = "L" if "unsigned" in words else "l"
+        if dialect == "cuda" and words.count("long") == 2:
+            width = "longlong"
+        code = codes["u" + width if "unsigned" in words else width]
         return number(np.dtype(code).str)
-    if dialect == "cuda":
-        name = _CUDA_ALIASES.get(name, name).replace("longlong", "long")
-    else:
-        name = _OPENCL_ALIASES.get(name, name)
+    name = (_CUDA_ALIASES if dialect == "cuda" else _OPENCL_ALIASES).get(name, name)
     match = _VECTOR.fullmatch(name)
-    if not match or match[1] not in _CODES or (match[1] == "bool" and match[2]):
+    if not match or match[1] not in codes or (match[1] == "bool" and match[2]):
         return None
     lanes = int(match[2] or 1)
     if (dialect, match[2]) == ("opencl", "1") or (dialect == "cuda" and lanes > 4):
         return None
-    dtype = np.dtype(_CODES[match[1]])
+    dtype = np.dtype(codes[match[1]])
     return Scalar(
         dtype, lanes, dtype.itemsize * (4 if (lanes, dialect) == (3, "opencl") else lanes)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterable, Sequence
 
 from saferes.source.predefined import NOT_FINITE, standard_values
@@ -13,9 +14,13 @@ _MATHS = """abs fabs fmod fmin fmax fma exp exp2 expm1 log log2 log10 log1p pow 
     copysign isnan isinf isfinite"""
 _SIZED = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_LONG_BITS = 8 * struct.calcsize("l")  # CUDA's is the host's.
 _VALUES = {
     **standard_values(),
     **NOT_FINITE,
+    "LONG_MAX": f"{2 ** (_LONG_BITS - 1) - 1:#x}L",
+    "LONG_MIN": f"(-{2 ** (_LONG_BITS - 1) - 1:#x}L - 1)",
+    "ULONG_MAX": f"{2**_LONG_BITS - 1:#x}UL",
     "LLONG_MAX": "0x7fffffffffffffffLL",
     "LLONG_MIN": "(-0x7fffffffffffffffLL - 1)",
     "ULLONG_MAX": "0xffffffffffffffffULL",

@@ -37,6 +37,10 @@ _MISSING = (
     'CUDA_HOME. For CUDA 13, run `pip install "cuda-toolkit[nvcc,nvvm,crt,cccl]"` and start '
     "Python again. Or install the CUDA toolkit, with its bin folder on PATH. nvcc also needs g++."
 )
+_NOT_ON_WINDOWS = (
+    'compiler="nvcc" does not work on Windows. Leave it out to use NVRTC, or run `nvcc -ptx` '
+    "yourself and give the file to s.load()."
+)
 
 
 class Preprocessed(NamedTuple):
@@ -57,6 +61,8 @@ class Nvcc:
     """A `CompileError` from its methods carries the raw log."""
 
     def __init__(self) -> None:
+        if os.name == "nt":  # It is given options for g++, and there it runs MSVC.
+            raise UnsupportedError(_NOT_ON_WINDOWS)
         if (path := find_nvcc()) is None:
             raise UnsupportedError(_MISSING)
         self.path = os.path.abspath(path)
