@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.programs import run
+from tests.support.programs import needs_fork, run
 
 PRELUDE = """
 import os, sys, threading, time
@@ -17,6 +17,7 @@ atexit.register(lambda: print("live:", dict(seen.live), dict(seen.double_frees))
 """
 
 
+@needs_fork
 def test_a_forked_child_is_refused_at_once_and_touches_nothing(device):
     source = f"""{PRELUDE}
 with watch({device.backend!r}) as seen, gpu.session() as s:
@@ -55,6 +56,7 @@ with watch({device.backend!r}) as seen, gpu.session() as s:
     assert run(source, device=device).stdout == "child\n"
 
 
+@needs_fork
 def test_a_forked_child_exits_in_the_usual_way(device):
     source = f"""{PRELUDE}
 with gpu.session() as s:
@@ -69,6 +71,7 @@ with gpu.session() as s:
     assert (result.stdout, result.stderr) == ("7\n", "")
 
 
+@needs_fork
 def test_import_then_fork_then_first_use(device):
     source = f"""{PRELUDE}
 child = os.fork()

@@ -13,7 +13,10 @@ import pytest
 from tests.faults.intruders import INTRUDERS, Program
 from tests.witness import cuda as cuda_witness
 
-pytestmark = pytest.mark.timeout(300, method="thread")  # The usual method needs SIGALRM.
+pytestmark = [
+    pytest.mark.timeout(300, method="thread"),  # The usual method needs SIGALRM.
+    pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="Windows has no SIGALRM"),
+]
 
 INTRUSIONS = 150
 INTERRUPTS = 300

@@ -28,7 +28,12 @@ def ctrl_c_soon(wakes=True):
 
     def press():
         sent.append(time.monotonic())
-        os.kill(os.getpid(), signal.SIGINT) if wakes else _thread.interrupt_main()
+        if not wakes:
+            _thread.interrupt_main()
+        elif os.name == "nt":  # There `kill` ends the process, and Ctrl-C comes on another thread.
+            signal.raise_signal(signal.SIGINT)
+        else:
+            os.kill(os.getpid(), signal.SIGINT)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.1, press)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.programs import run
+from tests.support.programs import needs_fork, run
 
 LEFT_OPEN = """
 from saferes.lifetime.owner import owner
@@ -28,6 +28,7 @@ def test_open_owners_are_closed_and_reported_at_exit(action):
     assert "Traceback" not in result.stderr
 
 
+@needs_fork
 def test_a_forked_child_frees_only_its_own():
     result = run(
         """

@@ -24,8 +24,15 @@ _WITNESS = _HOME / "witness.dll"
 _VERSION = "3.11"  # Later ones call functions that Wine 8 lacks.
 _COMPILER = "x86_64-w64-mingw32-gcc"
 # NumPy 2 calls functions that the C runtime of Wine 8 lacks. Pytest needs colorama on Windows.
-_TOOLS = "numpy<2 intel-opencl-rt pip setuptools cython pytest pytest-timeout colorama hypothesis"
+_TOOLS = "numpy<2 intel-opencl-rt pip setuptools pytest pytest-timeout colorama hypothesis"
+_TORCH = "torch==2.13.0"
 _C_RUNTIME = ("ucrtbase.dll", "api-ms-win-*")  # Wine needs its own.
+_TESTS = [
+    "tests/leaks/test_any_system.py",
+    "tests/source/test_any_system.py",
+    "tests/structs/test_ctypes.py",
+    *CORE,
+]
 _LEAK_IN_A_CHILD = """
 import multiprocessing
 from saferes import gpu
@@ -52,6 +59,7 @@ def _wine(*command: object, cwd: Path = ROOT) -> int:
         # Wine's own OpenCL would lead to Linux's drivers. The rest would wait for a click.
         "WINEDLLOVERRIDES": "opencl=n;mscoree=;mshtml=;winedbg.exe=",
         "WINEPATH": ";".join(map(_on_windows, [_RUNTIME, _PYTHON / "Library" / "bin"])),
+        "KMP_AFFINITY": "disabled",  # Or PyTorch's OpenMP calls a function that Wine 8 lacks.
         "SAFERES_TEST_WITNESS": _on_windows(_WITNESS),
     }
     words = [_on_windows(word) if isinstance(word, Path) else str(word) for word in command]
@@ -80,7 +88,8 @@ def _requirements() -> list[str]:
 
 def _install_python() -> None:
     requirements, stamp = _requirements(), _PYTHON / "installed"
-    if stamp.exists() and stamp.read_text().split() == [_VERSION, *requirements]:
+    contents = " ".join([_VERSION, _TORCH, *requirements])
+    if stamp.exists() and stamp.read_text() == contents:
         return
     say(f"Installing Python {_VERSION} for Windows in {_PYTHON}.")
     shutil.rmtree(_PYTHON, ignore_errors=True)
@@ -94,9 +103,10 @@ def _install_python() -> None:
         file.unlink()
     install = ["install", "--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
     install += ["--platform=win_amd64", f"--python-version={_VERSION}", "--target", _PACKAGES]
-    if not succeeds(sys.executable, "-m", "pip", *install, "--no-compile", *requirements):
-        raise SetupError("pip could not install the wheels for Windows; its messages are above")
-    stamp.write_text(" ".join([_VERSION, *requirements]))
+    for wanted in (requirements, ["--no-deps", _TORCH]):  # It would ask for Linux's CUDA.
+        if not succeeds(sys.executable, "-m", "pip", *install, "--no-compile", *wanted):
+            raise SetupError("pip could not install the wheels for Windows; its messages are above")
+    stamp.write_text(contents)
 
 
 def _register(key: str, library: Path) -> None:
@@ -145,7 +155,7 @@ def _find_a_leak() -> int:
 def run(pytest_arguments: list[str]) -> int:
     """Set up what is missing, and give the status of the first step that fails, or 0."""
     _set_up()
-    core = f"--override-ini=testpaths={' '.join(CORE)}"
+    core = f"--override-ini=testpaths={' '.join(_TESTS)}"
     steps = {
         "pip install .": _install_saferes,
         "saferes devices": lambda: _wine(_SAFERES, "devices"),
