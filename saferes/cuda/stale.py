@@ -8,6 +8,8 @@ For those the only safe proof is that the driver gives the same handle to a new 
 
 from __future__ import annotations
 
+import sys
+
 from saferes.cuda import kinds
 from saferes.cuda.record import CudaRecord
 from saferes.cuda.table import HandleTable
@@ -93,6 +95,8 @@ def _is_unallocated(record: CudaRecord, address: int, freeing: bool) -> bool:
 
 def _may_be_host_memory(record: CudaRecord, address: int) -> bool:
     """The system may give an address that the driver has let go to any allocator."""
+    if sys.platform != "linux":
+        return first_unreadable([address]) is None
     try:
         with open("/proc/self/maps", "rb") as mappings:
             for line in mappings:
@@ -106,5 +110,5 @@ def _may_be_host_memory(record: CudaRecord, address: int) -> bool:
                     )
                     return access.startswith(b"r") and not is_drivers
     except OSError:
-        return first_unreadable([address]) is None
+        return record.type is kinds.PINNED
     return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sys
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
@@ -76,6 +77,8 @@ class HostMemory:
 
     @cached_property
     def _mapped(self) -> Ranges | None:
+        if sys.platform != "linux":  # Under Wine that file opens, and describes another process.
+            return None
         try:
             lines = Path("/proc/self/maps").read_bytes().splitlines()
         except OSError:
