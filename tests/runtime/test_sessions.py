@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,7 @@ def test_bad_options_are_named(options):
         gpu.session(**options)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="no variable hides the registry's OpenCL drivers")
 def test_no_device_says_what_was_tried_and_how_to_mend_it(tmp_path):
     result = run(f"""
         import os

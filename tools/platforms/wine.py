@@ -24,7 +24,8 @@ _WITNESS = _HOME / "witness.dll"
 _VERSION = "3.11"  # Later ones call functions that Wine 8 lacks.
 _COMPILER = "x86_64-w64-mingw32-gcc"
 # NumPy 2 calls functions that the C runtime of Wine 8 lacks. Pytest needs colorama on Windows.
-_TOOLS = "numpy<2 intel-opencl-rt pip setuptools pytest pytest-timeout colorama hypothesis"
+_TOOLS = """numpy<2 intel-opencl-rt pip setuptools
+    pytest pytest-timeout pytest-xdist colorama hypothesis"""
 _TORCH = "torch==2.13.0"
 _C_RUNTIME = ("ucrtbase.dll", "api-ms-win-*")  # Wine needs its own.
 _TESTS = [
@@ -33,6 +34,8 @@ _TESTS = [
     "tests/structs/test_ctypes.py",
     *CORE,
 ]
+# Under Wine 8, PyTorch itself crashes as it raises NotImplementedError.
+_CRASHES_WINE = "tests/runtime/test_foreign_values.py::test_bad_tensors_and_dtypes"
 _LEAK_IN_A_CHILD = """
 import multiprocessing
 from saferes import gpu
@@ -104,7 +107,7 @@ def _install_python() -> None:
     install = ["install", "--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
     install += ["--platform=win_amd64", f"--python-version={_VERSION}", "--target", _PACKAGES]
     for wanted in (requirements, ["--no-deps", _TORCH]):  # It would ask for Linux's CUDA.
-        if not succeeds(sys.executable, "-m", "pip", *install, "--no-compile", *wanted):
+        if not succeeds(sys.executable, "-m", "pip", *install, *wanted):
             raise SetupError("pip could not install the wheels for Windows; its messages are above")
     stamp.write_text(contents)
 
@@ -136,8 +139,9 @@ def _install_saferes() -> int:
 
 
 def _demo() -> int:
-    files = [path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("docs/*.md"))]
-    return _python("examples/search.py", "buffer", "kernel", "release", "--in", "README.md", *files)
+    """As `make demo`. Windows limits a command's length, so the files are fewer."""
+    words = "buffer", "kernel", "release", "scope", "session"
+    return _python("examples/search.py", *words, "--in", *sorted(ROOT.glob("docs/*.md")))
 
 
 def _find_a_leak() -> int:
@@ -155,13 +159,13 @@ def _find_a_leak() -> int:
 def run(pytest_arguments: list[str]) -> int:
     """Set up what is missing, and give the status of the first step that fails, or 0."""
     _set_up()
-    core = f"--override-ini=testpaths={' '.join(_TESTS)}"
+    chosen = [f"--override-ini=testpaths={' '.join(_TESTS)}", f"--deselect={_CRASHES_WINE}"]
     steps = {
         "pip install .": _install_saferes,
         "saferes devices": lambda: _wine(_SAFERES, "devices"),
         "the demo": _demo,
         "saferes run": _find_a_leak,
-        "the core's tests": lambda: _python("-m", "pytest", core, *pytest_arguments),
+        "the core's tests": lambda: _python("-m", "pytest", *chosen, *pytest_arguments),
     }
     for name, step in steps.items():
         say(f"Under Wine: {name}")
