@@ -72,6 +72,8 @@ def _tidy(request: Request, log: str, compiled: str) -> list[str]:
                 tidied.append(text)
             continue
         file, line = match["file"], int(match["line"] or match["row"])
+        if "\\" not in file.replace("\\\\", ""):  # Intel's runtime doubles each backslash.
+            file = file.replace("\\\\", "\\")
         if file in _UNNAMED and file not in dict(request.sources) and 0 < line <= len(origins):
             file, line = origins[line - 1]
         severity = f"{match['severity']}: " if match["severity"] else ""

@@ -62,9 +62,12 @@ def parse_options(request: Request) -> CompilerOptions:
 
 
 def split_options(options: str) -> list[str]:
-    """As a shell would."""
+    """As a shell would. On Windows a backslash belongs to a path, unless a double quote follows."""
+    escaped = options
+    if os.name == "nt":
+        escaped = re.sub(r"""('[^']*'|\\")|\\""", lambda match: match[1] or r"\\", options)
     try:
-        return shlex.split(options)
+        return shlex.split(escaped)
     except ValueError as error:
         raise ArgumentError(f"cannot split the options {options!r}: {error}") from None
 

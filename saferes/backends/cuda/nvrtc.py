@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -77,6 +78,8 @@ def run(
 
     A `CompileError` from here carries the raw log.
     """
+    if os.name == "nt":
+        text, headers, path = _with_ascii_names(text, headers, path)
     included = [
         [part.encode(errors="replace") for part in parts] for parts in (headers.values(), headers)
     ]
@@ -86,7 +89,7 @@ def run(
         if expression:
             _call("nvrtcAddNameExpression", program, expression.encode())
         try:
-            _call("nvrtcCompileProgram", program, len(flags), [os.fsencode(f) for f in flags])
+            _call("nvrtcCompileProgram", program, len(flags), [_encoded(f) for f in flags])
         except DeviceError as error:
             log = _text(_fetch("ProgramLog", program))
             if error.code not in (_INVALID_OPTION, _COMPILATION):
@@ -102,6 +105,25 @@ def run(
         return Output(binary, _text(ptx), lowered[0].decode(), _text(_fetch("ProgramLog", program)))
     finally:
         _call("nvrtcDestroyProgram", program)
+
+
+def _encoded(flag: str) -> bytes:
+    """On Windows NVRTC opens files by their names in the system's code page."""
+    return flag.encode("mbcs", "replace") if os.name == "nt" else os.fsencode(flag)
+
+
+def _with_ascii_names(
+    text: str, headers: dict[str, str], path: str
+) -> tuple[str, dict[str, str], str]:
+    """On Windows NVRTC finds a text in memory by no other name. `#line` keeps the true ones."""
+
+    def plain(name: str) -> str:
+        return name.encode("ascii", "xmlcharrefreplace").decode()
+
+    def redirected(text: str) -> str:
+        return re.sub(r'#include "(.*?)"', lambda m: plain(m[0]) if m[1] in headers else m[0], text)
+
+    return redirected(text), {plain(n): redirected(h) for n, h in headers.items()}, plain(path)
 
 
 def _text(data: bytes) -> str:

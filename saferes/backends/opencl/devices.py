@@ -30,7 +30,8 @@ def describe(raw: pyopencl.Device) -> Device:
     elif raw.type & (cl.device_type.GPU | cl.device_type.CPU) == cl.device_type.CPU:
         kind = "cpu"
     has_svm = (
-        not raw.version.startswith("OpenCL 1.")
+        cl.get_cl_header_version() >= (2, 0)  # On macOS pyopencl is built for 1.2.
+        and not raw.version.startswith("OpenCL 1.")
         and raw.address_bits == 64
         and bool(raw.svm_capabilities & cl.device_svm_capabilities.COARSE_GRAIN_BUFFER)
     )
