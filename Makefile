@@ -10,7 +10,7 @@ BOOTSTRAP = @$(or $(PYTHON),$(error saferes needs Python 3.11 or newer; name it 
 RUN = .venv/bin/python
 OWN_FILES = README.md $(sort $(shell find saferes tests examples docs -name '*.py' -o -name '*.md'))
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-platforms lint bench
 .NOTPARALLEL:
 
 demo:
@@ -20,6 +20,11 @@ demo:
 test:
 	$(BOOTSTRAP) --extras test bench cuda --build --device --compiler
 	$(RUN) -m tools.run_tests -q --numprocesses auto --maxprocesses 4 $(ARGS)
+
+# Or only some: make test-platforms PLATFORMS="rusticl wine"
+test-platforms:
+	$(BOOTSTRAP) --extras test bench cuda --build --compiler
+	$(RUN) -m tools.platforms $(PLATFORMS) -- -q $(ARGS)
 
 lint:
 	$(BOOTSTRAP) --extras test cuda

@@ -15,6 +15,7 @@ import tempfile
 
 import pytest
 
+from saferes.backends.protocol import Device
 from saferes.native import compiled
 from tests.support import devices, oclgrind
 from tests.support import stall as stalling
@@ -34,6 +35,7 @@ _real_stderr = pytest.StashKey[int]()
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="inject faults at many more places")
+    parser.addoption("--only-on", metavar="LABEL", help="run just the tests that use this device")
 
 
 def pytest_configure(config):
@@ -43,7 +45,8 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
     folder = tempfile.mkdtemp(prefix="saferes-tests-")
     config.add_cleanup(functools.partial(shutil.rmtree, folder))
-    oclgrind.register(folder)
+    if config.getoption("only_on") in (None, "oclgrind"):
+        oclgrind.register(folder)
     with contextlib.suppress(opencl_witness.NoCompilerError):  # The tests that need it say so.
         opencl_witness.install()
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
@@ -72,8 +75,17 @@ def _can_run(item):
     return not stalls or all(map(devices.can_stall, used))
 
 
+def _is_chosen(item):
+    only = item.config.getoption("only_on")
+    if only is None:
+        return True
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    parts = [part for value in values for part in (value if type(value) is tuple else [value])]
+    return {devices.label(part) for part in parts if isinstance(part, Device)} == {only}
+
+
 def pytest_collection_modifyitems(config, items):
-    verdicts = [(item, _can_run(item)) for item in items]
+    verdicts = [(item, _can_run(item) and _is_chosen(item)) for item in items]
     config.hook.pytest_deselected(items=[item for item, runs in verdicts if not runs])
     items[:] = [item for item, runs in verdicts if runs]
 

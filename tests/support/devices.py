@@ -5,19 +5,29 @@ import os
 import re
 import types
 
+_LABEL_OF_PLATFORM = {
+    "NVIDIA CUDA": "nvidia-opencl",
+    "Portable Computing Language": "pocl",
+    "Oclgrind": "oclgrind",
+    "Intel(R) OpenCL": "intel-cpu",
+    "Intel(R) FPGA Emulation Platform for OpenCL(TM)": "fpga-emulator",
+    "rusticl": "rusticl",
+}
 
+
+def raw(device):
+    import pyopencl as cl
+
+    return cl.Device.from_int_ptr(device.handle)
+
+
+@functools.cache
 def label(device):
-    """A short name for test ids: cuda, nvidia-opencl, pocl, oclgrind or the device's first word."""
-    name = device.name.lower()
+    """A short name for test ids. It names the driver, since several can have the same CPU."""
     if device.backend == "cuda":
         return "cuda"
-    if "oclgrind" in name:
-        return "oclgrind"
-    if name.startswith(("nvidia", "tesla", "quadro", "geforce")):
-        return "nvidia-opencl"
-    if name.startswith(("pthread", "cpu", "basic")):
-        return "pocl"
-    return re.split(r"\W+", name)[0] + "-opencl"
+    platform = raw(device).platform.name
+    return _LABEL_OF_PLATFORM.get(platform) or re.split(r"\W+", platform.lower())[0] + "-opencl"
 
 
 def can_stall(device):
@@ -82,7 +92,7 @@ def shared_context(device):
         return None
     import pyopencl as cl
 
-    return cl.Context([cl.Device.from_int_ptr(device.handle)])
+    return cl.Context([raw(device)])
 
 
 def synchronize(cuda_stream):

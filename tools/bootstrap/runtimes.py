@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 from tools.bootstrap.environment import PYTHON, ROOT, VENV, pip
 from tools.bootstrap.system import SetupError, apt_install, say, succeeds
@@ -41,22 +42,23 @@ def _from_debian() -> bool:
     return apt_install("pocl-opencl-icd") and _why_no_device() is None
 
 
-def _create_conda_prefix() -> bool:
-    shutil.rmtree(_CONDA_PREFIX, ignore_errors=True)
-    packages = ["pocl-cpu"] if shutil.which("ld") else ["pocl-cpu", "binutils"]
+def create_conda_prefix(prefix: Path, *packages: str) -> bool:
+    shutil.rmtree(prefix, ignore_errors=True)
     options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
     for client in ("micromamba", "mamba", "conda"):
-        if succeeds(client, "create", *options, "--prefix", _CONDA_PREFIX, *packages):
+        if succeeds(client, "create", *options, "--prefix", prefix, *packages):
             return True
-    return pip("install", "py-rattler") and succeeds(
-        PYTHON, "-c", _RATTLER, _CONDA_PREFIX, *packages
-    )
+    return pip("install", "py-rattler") and succeeds(PYTHON, "-c", _RATTLER, prefix, *packages)
+
+
+def create_pocl_prefix(prefix: Path, package: str = "pocl-cpu") -> bool:
+    return create_conda_prefix(prefix, package, *([] if shutil.which("ld") else ["binutils"]))
 
 
 def _from_conda_forge() -> bool:
     # The loader in pyopencl's wheel also reads the .icd files that lie beside it.
     loader = next(VENV.glob("lib/*/site-packages/pyopencl/.libs"), None)
-    if loader is None or not _create_conda_prefix():
+    if loader is None or not create_pocl_prefix(_CONDA_PREFIX):
         return False
     entry = loader / "conda-forge-pocl.icd"
     entry.write_text(f"{_CONDA_PREFIX / 'lib' / 'libpocl.so'}\n")
