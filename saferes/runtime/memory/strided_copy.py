@@ -124,7 +124,8 @@ def add_strided_copy(
         return
     starts = target.address | source.address | target.memory.backing | source.memory.backing
     misalignment = starts % _WIDEST_WORD
-    cores = 0 if device.kind == "gpu" else max(1, device.compute_units)
+    # Mesa's llvmpipe silently ends a work-item's loops after 65,535 rounds. A GPU's plan has few.
+    cores = 0 if device.kind == "gpu" or "llvmpipe" in device.name else max(1, device.compute_units)
     plan = _plan(shape, to, origin, target.element.itemsize, misalignment, cores, device.max_block)
     kernel = state.copy_kernels.get(plan.axes)
     if kernel is None:
