@@ -58,6 +58,7 @@ def fills_and_copies(s, bump, x, rounds):
                 y.copy_from(x)
                 bump(y, 1, threads=len(DATA))
                 x.copy_from(y)
+    s.synchronize()  # The arena's memory goes back to the driver only when the device is idle.
 
 
 LOOPS = {

@@ -3,6 +3,7 @@
 `device` and `s` (an open session) run a test on each device; `cuda_device`, `cuda_s`,
 `opencl_device` and `opencl_s` on those of one backend. A test that has no device to run on is
 deselected. Choose devices by id: `pytest -k pocl`. `--thorough` injects faults at more places.
+tests/support/shortcomings.py says when a test is skipped on a device, or expected to fail.
 """
 
 import contextlib
@@ -17,13 +18,14 @@ import pytest
 
 from saferes.backends.protocol import Device
 from saferes.native import compiled
-from tests.support import devices, oclgrind
+from tests.support import devices, oclgrind, shortcomings
 from tests.support import stall as stalling
 from tests.witness import opencl as opencl_witness
 
 _BACKEND_OF_FIXTURE = {"device": None, "cuda_device": "cuda", "opencl_device": "opencl"}
 _MARKERS = (
     "cuda: needs an NVIDIA GPU",
+    "needs(*fields): is skipped on a Device where one of these fields is false",
     "stalls: holds a stream without the `stall` fixture, so cannot run on Oclgrind",
     "oclgrind_reports: misbehaves on purpose, so Oclgrind may report it",
     "interpreted: traces or patches the core, which only SAFERES_PURE=1 allows",
@@ -75,24 +77,36 @@ def _can_run(item):
     return not stalls or all(map(devices.can_stall, used))
 
 
-def _is_chosen(item):
-    only = item.config.getoption("only_on")
-    if only is None:
-        return True
+def _devices_of(item):
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     parts = [part for value in values for part in (value if type(value) is tuple else [value])]
-    return {devices.label(part) for part in parts if isinstance(part, Device)} == {only}
+    return {part for part in parts if isinstance(part, Device)}
+
+
+def _is_chosen(item):
+    only = item.config.getoption("only_on")
+    return only is None or set(map(devices.label, _devices_of(item))) == {only}
 
 
 def pytest_collection_modifyitems(config, items):
     verdicts = [(item, _can_run(item) and _is_chosen(item)) for item in items]
     config.hook.pytest_deselected(items=[item for item, runs in verdicts if not runs])
     items[:] = [item for item, runs in verdicts if runs]
+    for item in items:
+        for device in _devices_of(item):
+            for mark in shortcomings.marks_for(item, device):
+                item.add_marker(mark)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
+    for device in _devices_of(item) if report.failed and call.excinfo else ():
+        if lack := shortcomings.lack_behind(call.excinfo.value, device):
+            report.outcome, report.longrepr = (
+                "skipped",
+                (str(item.path), item.location[1] + 1, lack),
+            )
     stderr = dict(report.sections).get(f"Captured stderr {call.when}", "")
     expected = item.get_closest_marker("oclgrind_reports")
     if report.passed and not expected and oclgrind.has_report(stderr):

@@ -93,6 +93,7 @@ def test_events_do_not_pile_up(pyopencl_lib):
 
 
 @pytest.mark.stalls
+@pytest.mark.needs("real_pointers")
 def test_shared_virtual_memory_is_held_until_the_launch_ends(pyopencl_lib, stall):
     class Allocation(cl.SVMAllocation):
         pass

@@ -1,5 +1,7 @@
 """Cooperative and cluster launches, and what kernels, streams and devices tell."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -106,7 +108,9 @@ def test_a_kernel_lists_its_parameters(s):
 def test_a_devices_limits_are_those_of_its_launches(s):
     device = s.device
     kernel = s.kernel("__kernel void k(__local char *scratch) {}")
-    assert device.compute_units >= 1 and device.has_float64
+    assert device.compute_units >= 1
+    with contextlib.nullcontext() if device.has_float64 else pytest.raises(gpu.CompileError):
+        s.kernel("__kernel void halve(__global double *x) { x[0] /= 2; }")
     assert kernel.max_block <= device.max_block
     with pytest.raises(gpu.ArgumentError, match="too large"):
         kernel(gpu.local(1, "i1"), grid=1, block=device.max_block + 1)
@@ -133,7 +137,7 @@ __kernel void where(__global int *out) {
     size_t x = column() - get_global_offset(0), y = get_global_id(1) - get_global_offset(1);
     __global int *mine = out + 4 * (y * get_global_size(0) + x);
     mine[0] = column(), mine[1] = get_global_id(1), mine[2] = get_global_id(2);
-    mine[3] = get_global_offset(3);
+    mine[3] = get_global_offset(2);
 }"""
 
 
@@ -149,6 +153,13 @@ def test_an_offset_shifts_the_global_ids(s, offset):
     assert np.array_equal(out.download(), plain)
     graph()
     assert np.array_equal(out.download(), shifted)
+
+
+def test_an_axis_that_does_not_exist_has_no_offset(s):
+    out = s.full(1, 9, np.int32)
+    beyond = s.kernel("__kernel void beyond(__global int *out) { *out = get_global_offset(3); }")
+    beyond(out, threads=(1, 1, 1), offset=(5, 6, 7))
+    assert out.item() == 0
 
 
 @pytest.mark.parametrize("offset", [-1, 1.5, (1, 2), 1 << 70], ids=str)

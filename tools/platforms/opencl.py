@@ -82,7 +82,8 @@ def environment_of(name: str) -> dict[str, str]:
 
 
 def run(name: str, pytest_arguments: list[str]) -> int:
-    # In a worker, so that a driver's crash fails one test and does not end the run.
-    options = ["--only-on", DRIVERS[name].label, "--numprocesses=1", "--max-worker-restart=50"]
+    # In a worker, so that a driver that crashes or hangs fails one test and does not end the run.
+    options = ["--numprocesses=1", "--max-worker-restart=50", "--timeout-method=thread"]
+    options += ["--only-on", DRIVERS[name].label]
     command = [sys.executable, "-m", "pytest", *options, *pytest_arguments]
     return subprocess.run(command, env=os.environ | environment_of(name), cwd=ROOT).returncode

@@ -1,0 +1,69 @@
+"""Why a test may not pass on a device: the device reports a lack, or its driver has a defect."""
+
+import re
+from typing import NamedTuple
+
+import pytest
+
+from saferes.errors import CompileError, UnsupportedError
+from tests.support import devices
+
+# How saferes, or the device's compiler, refuses a test's own use of an optional feature.
+_REFUSALS = {
+    "has_float64": (CompileError, re.compile(r"<(source|structs)>:\d+: .* requires cl_khr_fp64")),
+    "has_images": (UnsupportedError, re.compile("has no images")),
+}
+
+
+class Defect(NamedTuple):
+    """Each can be shown with plain pyopencl, and saferes has no way around it."""
+
+    label: str
+    version: str  # How the driver's version starts.
+    tests: str  # A pattern for their names.
+    reason: str
+    is_fatal: bool = False  # Then the test is not run.
+
+
+_DEFECTS = [
+    Defect(
+        "rusticl",
+        "22.3.",
+        "test_an_axis_that_does_not_exist_has_no_offset",
+        "making a kernel that calls get_global_offset(3) aborts the process",
+        is_fatal=True,
+    ),
+    Defect(
+        "rusticl",
+        "22.3.",
+        "test_arrays_without_a_length",
+        "its compiler ends the process at a struct whose last array has no length",
+        is_fatal=True,
+    ),
+]
+
+
+def marks_for(item, device):
+    """`@pytest.mark.needs("real_pointers")` names a field of `Device` that must be true."""
+    for feature in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not getattr(device, feature):
+            yield pytest.mark.skip(_lacking(feature))
+    for defect in _DEFECTS:
+        if (
+            devices.label(device) == defect.label
+            and devices.raw(device).driver_version.startswith(defect.version)
+            and re.match(rf"(?:{defect.tests})(?!\w)", item.name)
+        ):
+            yield pytest.mark.xfail(reason=defect.reason, strict=True, run=not defect.is_fatal)
+
+
+def lack_behind(error, device):
+    """A reason to skip, if `error` refuses just what `device` reports that it lacks."""
+    for feature, (kind, words) in _REFUSALS.items():
+        if not getattr(device, feature) and isinstance(error, kind) and words.search(str(error)):
+            return _lacking(feature)
+    return None
+
+
+def _lacking(feature):
+    return f"the device reports {feature}=False"
