@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
 frame = cla.zeros(queue, 65536, np.float32)
 history = []
 for _ in range(300):

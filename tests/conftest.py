@@ -25,7 +25,8 @@ from tests.witness import opencl as opencl_witness
 _BACKEND_OF_FIXTURE = {"device": None, "cuda_device": "cuda", "opencl_device": "opencl"}
 _MARKERS = (
     "cuda: needs an NVIDIA GPU",
-    "needs(*fields): is skipped on a Device where one of these fields is false",
+    "device_has(*fields): is skipped on a Device where one of these fields is false",
+    "default_device: opens the default device, and so runs under --only-on too",
     "stalls: holds a stream without the `stall` fixture, so cannot run on Oclgrind",
     "oclgrind_reports: misbehaves on purpose, so Oclgrind may report it",
     "interpreted: traces or patches the core, which only SAFERES_PURE=1 allows",
@@ -84,8 +85,10 @@ def _devices_of(item):
 
 
 def _is_chosen(item):
-    only = item.config.getoption("only_on")
-    return only is None or set(map(devices.label, _devices_of(item))) == {only}
+    if (only := item.config.getoption("only_on")) is None:
+        return True
+    default = devices.present()[:1] if item.get_closest_marker("default_device") else ()
+    return set(map(devices.label, _devices_of(item) or default)) == {only}
 
 
 def pytest_collection_modifyitems(config, items):

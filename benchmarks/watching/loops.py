@@ -4,6 +4,7 @@ For each number on its input it does that many rounds, and prints the seconds th
 resident memory, and what the loop has computed so far.
 """
 
+import functools
 import os
 import sys
 import time
@@ -56,12 +57,19 @@ def cupy_allocations():
     return lambda: cupy.empty(16, np.float32), lambda: 0
 
 
-def _queue():
+@functools.cache  # On Intel's runtime, a queue does not keep it.
+def _context():
     import pyopencl as cl
 
     devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     wanted = os.environ.get("SAFERES_DEVICE", "")
-    return cl.CommandQueue(cl.Context([d for d in devices if wanted in d.name][:1]))
+    return cl.Context([d for d in devices if wanted in d.name][:1])
+
+
+def _queue():
+    import pyopencl as cl
+
+    return cl.CommandQueue(_context())
 
 
 def pyopencl_loop():
@@ -96,7 +104,7 @@ def pyopencl_launches():
 def pyopencl_allocations():
     import pyopencl as cl
 
-    context = _queue().context
+    context = _context()
     return lambda: cl.Buffer(context, cl.mem_flags.READ_WRITE, 64), lambda: 0
 
 

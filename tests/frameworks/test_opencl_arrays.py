@@ -64,7 +64,8 @@ def test_a_read_only_array_needs_a_const_pointer(pyopencl_lib):
 
 
 def test_another_context_is_refused(pyopencl_lib):
-    queue = cl.CommandQueue(cl.Context(pyopencl_lib.context.devices))
+    context = cl.Context(pyopencl_lib.context.devices)
+    queue = cl.CommandQueue(context)
     x = cla.to_device(queue, np.zeros(1, "f4"))
     with pytest.raises(gpu.ArgumentError, match=r"argument 1 .*borrow=array\.queue"):
         pyopencl_lib.copy(x, x, 1.0, threads=1)
@@ -93,7 +94,7 @@ def test_events_do_not_pile_up(pyopencl_lib):
 
 
 @pytest.mark.stalls
-@pytest.mark.needs("real_pointers")
+@pytest.mark.device_has("real_pointers")
 def test_shared_virtual_memory_is_held_until_the_launch_ends(pyopencl_lib, stall):
     class Allocation(cl.SVMAllocation):
         pass

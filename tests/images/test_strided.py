@@ -179,8 +179,9 @@ def test_a_buffer_object_may_lie_in_misaligned_host_memory(opencl_device):
     from pyopencl.array import Array
 
     host = np.arange(1 + 8 * 8, dtype=np.float32)[1:].reshape(8, 8)
-    queue = cl.CommandQueue(cl.Context([cl.Device.from_int_ptr(opencl_device.handle)]))
-    data = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    context = cl.Context([cl.Device.from_int_ptr(opencl_device.handle)])
+    queue = cl.CommandQueue(context)
+    data = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
     with gpu.session(borrow=queue) as s:
         wrapped = s.wrap(Array(queue, host.shape, host.dtype, data=data))
         assert np.array_equal(wrapped[::2].download(), host[::2])

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.default_device
+
 EXAMPLES = ROOT / "examples"
 
 

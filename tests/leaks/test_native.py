@@ -8,6 +8,8 @@ import pytest
 
 from tests.leaks.reports import marked, opencl
 
+pytestmark = pytest.mark.default_device
+
 START = """
 import ctypes, sys
 library, pointer, forgets = ctypes.CDLL("./libleaky.so"), ctypes.c_void_p, "--clean" not in sys.argv

@@ -6,6 +6,8 @@ import pytest
 from tests.support import devices
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.default_device
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PLUGIN = PROJECT["entry-points"]["pytest11"]["saferes"]
 
@@ -23,7 +25,7 @@ SUITE = """
 
     @pytest.fixture(scope="module")
     def queue():
-        return cl.CommandQueue(cl.create_some_context(interactive=False))
+        yield cl.CommandQueue(context := cl.create_some_context(interactive=False))
 
     @pytest.fixture
     def buffer(shared):
@@ -49,7 +51,7 @@ SUITE = """
         kept.append(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 64))
 
     def test_fills_pyopencls_caches():
-        queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+        queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
         assert (cla.zeros(queue, 4, np.float32) + 1).get().all()
 
     def test_fails_by_itself(shared):
@@ -107,10 +109,11 @@ CACHES = """
     import numpy as np, pyopencl as cl, pyopencl.array as cla, pytest
 
     current, recent, kept, runs = {}, collections.deque(maxlen=50), [], []
+    context = functools.cache(lambda: cl.create_some_context(False))
 
     @functools.cache
     def queue():
-        return cl.CommandQueue(cl.create_some_context(False))
+        return cl.CommandQueue(context())
 
     def make(size=64):
         return cl.Buffer(queue().context, cl.mem_flags.READ_WRITE, size)

@@ -8,6 +8,8 @@ import pytest
 
 from tests.leaks.reports import leaks, opencl
 
+pytestmark = pytest.mark.default_device
+
 OWNER = """\
 from saferes.lifetime.owner import owner
 scope = owner()

@@ -62,7 +62,8 @@ class Driver:
         self.log = collections.deque(maxlen=60)
         self.outcomes = collections.Counter()
         # Debugging and a full memory wait at any time. So may a GPU's driver.
-        self.can_stall = devices.label(device) == "pocl" and not debug and not limited
+        is_steady = device.kind != "gpu" and not debug and not limited
+        self.can_stall = is_steady and devices.can_stall(device)
         self.stalled = set()  # The streams that cannot get on. None is the default one.
         self._stall = contextlib.ExitStack()
 

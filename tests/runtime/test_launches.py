@@ -70,7 +70,7 @@ def test_bad_launches_are_named_and_run_nothing(s, warm):
         ({"threads": (1, 1, 1, 1)}, "one to three"),
         ({"threads": 4, "block": 3}, "does not divide"),
         ({"threads": 4, "block": 0}, "at least 1"),
-        ({"threads": 1 << 20, "block": 1 << 20}, "too large"),
+        ({"grid": 1, "block": s.device.max_block + 1}, "too large"),
         ({"threads": 2**62}, "more than any device"),
         ({"threads": 4, "shared": 16}, "gpu.local"),
     ]

@@ -161,16 +161,17 @@ def test_a_void_pointer_stands_for_any_pointer_and_no_number(compiler, checks):
             check("Number", Untyped)
 
 
-def check_open_arrays(check):
-    for name in OPEN:
+def check_open_arrays(check, names=OPEN):
+    for name in names:
         for given in (record(0), record(7), np.dtype([("n", "i4")]), Three):
             check(name, given)
         with pytest.raises(LayoutError, match=r"items\[0\] is int32"):
             check(name, record(7, "i4"))
 
 
-def test_arrays_without_a_length(opencl):
-    check_open_arrays(checker(opencl(source(OPEN)), opencl.target))
+@pytest.mark.parametrize("name", OPEN)
+def test_arrays_without_a_length(opencl, name):
+    check_open_arrays(checker(opencl(source({name: OPEN[name]})), opencl.target), [name])
 
 
 @pytest.mark.parametrize("language", ["opencl", "cuda"])

@@ -35,7 +35,7 @@ def test_the_kernels_compile_for_cuda():
     ]
 
 
-@pytest.mark.needs("has_float64")
+@pytest.mark.device_has("has_float64")
 def test_kdtree_from_files(default_device, tmp_path, capsys):
     queries = np.random.default_rng(2).uniform(-20, 120, (40, 3))
     (tmp_path / "p.npy").write_bytes(npy(POINTS))

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import pytest
 
-from saferes.errors import CompileError, UnsupportedError
 from tests.support import devices
 
-# How saferes, or the device's compiler, refuses a test's own use of an optional feature.
+# How saferes or a driver refuses a test's own use of an optional feature.
 _REFUSALS = {
-    "has_float64": (CompileError, re.compile(r"<(source|structs)>:\d+: .* requires cl_khr_fp64")),
-    "has_images": (UnsupportedError, re.compile("has no images")),
+    "has_float64": r"<(source|structs)[ \d]*>:\d+: .* requires cl_khr_fp64",
+    "has_images": r"has no images|(clCreateImage|Sampler) failed: INVALID_OPERATION",
 }
 
 
@@ -26,6 +25,24 @@ class Defect(NamedTuple):
 
 
 _DEFECTS = [
+    Defect(
+        "intel-cpu",
+        "20",
+        "test_a_wrapped_pointer_may_start_anywhere",
+        "it cannot fill a buffer object over an odd address, as the test's pose as NVIDIA needs",
+    ),
+    Defect(
+        "intel-cpu",
+        "20",
+        r"test_arrays_without_a_length\[.*Zero",
+        "its compiler lacks the extension that allows `items[0]`",
+    ),
+    Defect(
+        "rusticl",
+        "22.3.",
+        "test_warnings_name_the_users_lines",
+        "it keeps no log of a build that succeeds",
+    ),
     Defect(
         "rusticl",
         "22.3.",
@@ -44,8 +61,8 @@ _DEFECTS = [
 
 
 def marks_for(item, device):
-    """`@pytest.mark.needs("real_pointers")` names a field of `Device` that must be true."""
-    for feature in (name for mark in item.iter_markers("needs") for name in mark.args):
+    """`@pytest.mark.device_has("real_pointers")` names a field of `Device` that must be true."""
+    for feature in (name for mark in item.iter_markers("device_has") for name in mark.args):
         if not getattr(device, feature):
             yield pytest.mark.skip(_lacking(feature))
     for defect in _DEFECTS:
@@ -59,8 +76,8 @@ def marks_for(item, device):
 
 def lack_behind(error, device):
     """A reason to skip, if `error` refuses just what `device` reports that it lacks."""
-    for feature, (kind, words) in _REFUSALS.items():
-        if not getattr(device, feature) and isinstance(error, kind) and words.search(str(error)):
+    for feature, words in _REFUSALS.items():
+        if not getattr(device, feature) and re.search(words, str(error)):
             return _lacking(feature)
     return None
 

@@ -187,13 +187,16 @@ def test_cuda_memory_is_gone_by_the_drivers_own_account(cuda_device):
 def test_closed_sessions_leave_the_driver_no_context(device):
     """A driver can keep a context that the witness saw released. NVIDIA's hold descriptors."""
     source = """
-        import os
+        import contextlib, os
         from saferes import gpu
         from tests.witness.uses import USES
 
         for _ in range(4):
             with gpu.session() as s:
-                kept = [use(s) for use in USES.values()]
+                kept, lacks = [], () if s.device.has_images else [gpu.UnsupportedError]
+                for use in USES.values():
+                    with contextlib.suppress(*lacks):
+                        kept.append(use(s))
             print(len(os.listdir("/proc/self/fd")))
     """
     descriptors = run(source, device=device).stdout.split()
