@@ -7,11 +7,13 @@ import pytest
 
 from saferes import gpu
 from tests.runtime.kernels import ADD
+from tests.support import devices
 
 
 @pytest.fixture
 def queue(opencl_device):
-    return cl.CommandQueue(cl.Context([cl.Device.from_int_ptr(opencl_device.handle)]))
+    context = cl.Context([devices.raw(opencl_device)])  # On Intel's runtime, no queue keeps it.
+    yield cl.CommandQueue(context)
 
 
 def test_native_objects_see_our_data_and_we_see_theirs(opencl_s):
@@ -81,3 +83,21 @@ def test_what_cannot_be_shared_is_refused(opencl_s, queue):
     assert not hasattr(x, "__cuda_array_interface__")
     with pytest.raises(gpu.UnsupportedError, match="native"):
         np.from_dlpack(x)
+
+
+def test_an_export_of_a_later_part_is_known_to_overlap_its_buffer(opencl_s):
+    s, host = opencl_s, np.arange(1024, dtype="f4")
+    x = s.upload(host)
+    tail = x[256:].as_array()
+    s.kernel(ADD)(tail[256:], 1.0, threads=512)
+    s.wrap(tail).copy_from(x[:768])
+    host[512:] += 1
+    assert np.array_equal(x.download(), np.concatenate([host[:256], host[:768]]))
+
+
+def test_a_kernel_takes_part_of_a_sub_buffer_whose_parent_was_dropped(queue):
+    part = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4096)[1024:]
+    array = cla.Array(queue, 768, "f4", data=part).fill(np.float32(1))
+    with gpu.session(borrow=queue) as s:
+        s.kernel(ADD)(array[256:], 2.0, threads=512)
+    assert array.get().tolist() == [1] * 256 + [3] * 512

@@ -181,6 +181,8 @@ class OpenCLBackend:
         handle = self._memories.exact(place.part(-offset, offset + place.nbytes))
         data: Any = cl.Buffer.from_int_ptr(handle)
         data._saferes_lease = lease
+        start = place.address - offset - place.memory.address
+        data._saferes_place = (self._memories.whole(place.memory), start)  # See in_parent().
         offset += address - place.address
         return pyopencl.array.Array(
             queue, shape, dtype, data=data, offset=offset, strides=strides, events=peer.events

@@ -46,6 +46,9 @@ class ArrayPeer:
     def before(self, queue: OpenCLQueue) -> None:
         theirs, self.followed = self.queue, list(self.events)
         events = self.followed[:]
+        for event in events:  # Another queue's wait does not submit it.
+            if (source := event.command_queue) is not None:
+                source.flush()
         if theirs is not None and theirs.int_ptr != queue.handle:
             events.append(cl.enqueue_marker(theirs))
             theirs.flush()
@@ -135,7 +138,7 @@ class OpenCLLibraries(Libraries):
             question = (data.int_ptr, cl.mem_info.HOST_PTR, sizeof(backing), byref(backing), None)
             self._api.call("clGetMemObjectInfo", *question)
             array.memory.backing = backing.value or 0
-        elif offset % self._alignment:
+        elif offset % self._alignment or (offset and data.offset):  # Or still a sub-buffer.
             array.memory, array.address, array.needs_copy = _lent(data, data.size), offset, True
         else:
             if offset:
@@ -181,7 +184,13 @@ class OpenCLLibraries(Libraries):
 
 def in_parent(data: Any, offset: int) -> tuple[Any, int]:
     """The same place in a buffer object that is no sub-buffer. Those do not nest."""
-    parent = data.associated_memobject
+    try:
+        parent = data.associated_memobject
+    except cl.LogicError:
+        # Intel's runtime names a parent that it then calls invalid: one that its owner has let go
+        # of, or the runtime's own over shared virtual memory. Of our exports we know better.
+        whole, start = getattr(data, "_saferes_place", (data.int_ptr, 0))
+        return cl.Buffer.from_int_ptr(whole), offset + start
     return (data, offset) if parent is None else (parent, offset + data.offset)
 
 
