@@ -20,6 +20,9 @@ _CARET = re.compile(r"[\s|]*[~^][\s~^]*")
 _NOISE = re.compile(
     r"Remark: The warnings|\d+ \w*\s?errors? detected in|Device .* failed to build"
     r"|\(\): Warning: Function \w+ is a kernel|compilation terminated"
+    # Intel's runtime tells of each step.
+    r"|(Compilation|Linking|Device build) (started|done|failed)$|Options used by backend|Done\.$"
+    r'|remark: <unknown>|Kernel "\w+" was (not|successfully) vectorized'
 )
 _LINE_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
 _QUOTED_VALUE = re.compile(r'(?m)(?:-D\s*)?(\w+=)"([^"]* [^"]*)"$')
@@ -65,10 +68,12 @@ def _tidy(request: Request, log: str, compiled: str) -> list[str]:
     origins = _origins(compiled)
     tidied: list[str] = []
     for index, text in enumerate(said):
+        if _NOISE.match(text):
+            continue
         match = _DIAGNOSTIC.fullmatch(text)
         if not match:
             # What the compiler quotes may be generated text, so the user's line replaces it.
-            if text.strip() and not {index, index + 1} & carets and not _NOISE.match(text):
+            if text.strip() and not {index, index + 1} & carets:
                 tidied.append(text)
             continue
         file, line = match["file"], int(match["line"] or match["row"])
