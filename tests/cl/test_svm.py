@@ -14,7 +14,7 @@ from saferes.lifetime.owner import owner
 from tests.cl.support import COMPLETE, SOURCE, VALUES, N, download, eventually, upload
 from tests.witness.opencl import OpenCLWitness
 
-pytestmark = pytest.mark.stalls
+pytestmark = [pytest.mark.stalls, pytest.mark.device_has("real_pointers")]
 
 MAKERS = {
     "allocation": lambda context: cl.SVMAllocation(context, VALUES.nbytes, 64, 1),
