@@ -44,7 +44,12 @@ def module_session(device):
 
 @pytest.fixture(scope="module")
 def program(module_session):
-    return module_session.program(PROGRAM)
+    device, source = module_session.device, PROGRAM
+    if device.backend == "opencl" and "int64_base_atomics" not in devices.raw(device).extensions:
+        source = source.replace(
+            "atom_add(l, -(1L << 40))", "if (!i) *l -= get_global_size(0) << 40"
+        )
+    return module_session.program(source)
 
 
 @pytest.fixture
