@@ -91,10 +91,9 @@ def test_synchronize_waits_for_launches_on_their_stream(lib, stall):
 
 def test_their_streams_may_come_and_go(lib):
     x = lib.s.zeros(1, "f4")
-    for _ in range(100):
+    for done in range(1, 101):
         lib.copy(x, x, 1.0, threads=1, stream=lib.stream())
-        lib.s.event().wait()
-    assert x.item() == 100
+        assert x.item() == done
     assert len(lib.s._state.streams) < 40
 
 
