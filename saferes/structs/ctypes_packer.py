@@ -19,7 +19,6 @@ from saferes.errors import ArgumentError, DeviceError
 from saferes.structs.block import (
     FEW,
     LARGE_BYTES,
-    VIEW_ALIGNMENT,
     Bytes,
     Offsets,
     PackedBlock,
@@ -75,7 +74,7 @@ def pack_ctypes(cls: type, value: Any, setting: Setting, lengths: Lengths | None
         walk.run()
     except StrayError as error:
         raise ArgumentError(f"{spell(walk.trail)}: {error}.") from None
-    return _Mover(image, spans, walk, roots).packed
+    return _Mover(image, spans, walk, roots, setting.view_alignment).packed
 
 
 @dataclass(eq=False, kw_only=True)
@@ -116,8 +115,14 @@ class _Mover:
     """Lays out the roots, then the rest of what a walk found, and aims the pointers."""
 
     def __init__(
-        self, image: StructImage, roots: list[AddressRange], walk: HostWalk, owners: object
+        self,
+        image: StructImage,
+        roots: list[AddressRange],
+        walk: HostWalk,
+        owners: object,
+        view_alignment: int,
     ) -> None:
+        self.view_alignment = view_alignment
         self.block = block = image.block
         self.slots = sorted([*walk.spans, *walk.lent])
         self.roots = sorted(self._place_roots(roots))
@@ -156,7 +161,8 @@ class _Mover:
 
     def _place(self, start: int, end: int) -> Move:
         skew = start % _ALIGNMENT  # Keeping it keeps the alignment of everything inside.
-        alignment = VIEW_ALIGNMENT if self.is_roomy or end - start >= VIEW_ALIGNMENT else _ALIGNMENT
+        is_viewable = self.is_roomy or end - start >= self.view_alignment
+        alignment = self.view_alignment if is_viewable else _ALIGNMENT
         block = self.block
         block.reserve(block.gap, 1)
         offset = block.reserve(skew + end - start + block.gap, alignment) + skew

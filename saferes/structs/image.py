@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from saferes.errors import UnsupportedError
-from saferes.structs.block import GUARD, Bytes, Offsets, PackedBlock, Rules, at_every_byte
+from saferes.structs.block import (
+    GUARD,
+    VIEW_ALIGNMENT,
+    Bytes,
+    Offsets,
+    PackedBlock,
+    Rules,
+    at_every_byte,
+)
 from saferes.structs.ctype import Struct, Target
 from saferes.structs.locate import ByteReader, Location, locate
 
@@ -26,6 +34,7 @@ class Setting:
     wrap: Callable[[Any], Any] | None = None  # Gives a Buffer for another library's array.
     # Gives a Buffer that begins at an address, or None if that is no device memory.
     buffer_at: Callable[[int], Any] | None = None
+    view_alignment: int = VIEW_ALIGNMENT  # Where an array must start for a kernel to take it alone.
 
     def require_real_pointers(self, label: str) -> None:
         if not self.target.real_pointers:

@@ -190,7 +190,8 @@ class Mirror(DeviceStruct[S]):
 
     def _start(self, scope: ScopeRecord, name: str | None, stream: Progress, after: Points) -> None:
         """Everything goes to a new block, with new tables."""
-        parts = Parts(self._loans.setting().gap)
+        setting = self._loans.setting()
+        parts = Parts(setting.gap, setting.view_alignment)
         edit = self._edit(parts, ())
         capacity = capacity_for(edit.placement.new_pieces, edit.placement.top)
         region = new_block(scope, self._image, capacity, name, stream, False)
@@ -274,6 +275,6 @@ def new_mirror(
     mirror: Any = Mirror.__new__(Mirror)
     mirror._record, mirror._reach, mirror._lock, mirror._loans = None, [], Lock(), Loans(state)
     mirror._value, mirror._pointee = value, schema.roots if is_list else schema.root
-    mirror._image = new_image(schema, 0 if is_list else None, MirrorBlock(state.target, Parts(0)))
+    mirror._image = new_image(schema, 0 if is_list else None, MirrorBlock(state.target, Parts()))
     mirror._start(scope, name, progress, points)
     return mirror  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ from saferes.runtime.resources.base import new_handle, require_in
 from saferes.runtime.resources.buffer import Buffer
 from saferes.runtime.resources.device_struct import DeviceStruct
 from saferes.structs import Setting
-from saferes.structs.block import Lent
+from saferes.structs.block import VIEW_ALIGNMENT, Lent
 
 
 class Loans:
@@ -33,7 +33,8 @@ class Loans:
     def setting(self, *, has_block: bool = True) -> Setting:
         state = self.state
         gap = guards.ARRAY_ZONE if state.has_guards and has_block else 0
-        return Setting(state.target, gap, self.wrap, self._buffer_at)
+        alignment = VIEW_ALIGNMENT if state.target.real_pointers else state.alignment
+        return Setting(state.target, gap, self.wrap, self._buffer_at, alignment)
 
     def wrap(self, array: object) -> Buffer[Any]:
         """The same Buffer as last time, while the array is where it was."""

@@ -121,7 +121,7 @@ class MirrorPlan(Plan):
 
 
 def new_plan(parts: Parts, wrap: Any, is_whole: bool) -> MirrorPlan:
-    plan = MirrorPlan(0, wrap)
+    plan = MirrorPlan(0, 1, wrap)
     plan.parts, plan.is_whole, plan.drafts, plan.kept = parts, is_whole, [], []
     plan.given = []
     return plan

@@ -3,7 +3,7 @@ cimport cython
 from saferes.native.zeroed cimport Zeroed
 from saferes.structs.packing.plan cimport Pointee
 
-cdef Py_ssize_t FEW, VIEW_ALIGNMENT
+cdef Py_ssize_t FEW
 
 cdef class Piece
 
@@ -35,7 +35,7 @@ cpdef Part new_part(Piece piece, Py_ssize_t offset, Pointee pointee, value)
 @cython.final
 cdef class Parts(Zeroed):
     cdef public Piece root
-    cdef public Py_ssize_t top, gap
+    cdef public Py_ssize_t top, gap, view_alignment
     cdef public bint lent_changed
     cdef public list pieces, starts
     cdef public dict lent, aligned

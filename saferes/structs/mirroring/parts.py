@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from saferes.native.zeroed import Zeroed
-from saferes.structs.block import FEW, VIEW_ALIGNMENT, Lent
+from saferes.structs.block import FEW, Lent
 from saferes.structs.packing.plan import Pointee
 
 _FEW_DOUBTS = 16  # With more, searches to the root share their work.
@@ -71,8 +71,8 @@ class Parts(Zeroed):
     top: int
     lent_changed: bool
 
-    def __init__(self, gap: int) -> None:
-        self.gap = gap
+    def __init__(self, gap: int = 0, view_alignment: int = 1) -> None:
+        self.gap, self.view_alignment = gap, view_alignment
         self.pieces: list[Piece] = []
         self.starts: list[int] = []
         self.lent: dict[int, Lent] = {}  # By the pointer's offset in the block.
@@ -87,7 +87,7 @@ class Parts(Zeroed):
             count = self.aligned.get(pointee, 0)
             if count < FEW:
                 self.aligned[pointee] = count + 1
-                alignment = max(alignment, VIEW_ALIGNMENT)
+                alignment = max(alignment, self.view_alignment)
             if top:
                 top += self.gap
         return (top + alignment - 1) & -alignment

@@ -16,7 +16,7 @@ import numpy as np
 from saferes.errors import ArgumentError, DeviceError
 from saferes.native.tables import Column
 from saferes.structs import paths
-from saferes.structs.block import VIEW_ALIGNMENT, Bytes, FieldError, Offsets, PackedBlock
+from saferes.structs.block import Bytes, FieldError, Offsets, PackedBlock
 from saferes.structs.image import Packed, Setting, StructImage
 from saferes.structs.packing.plan import Plan
 from saferes.structs.packing.reading import BlockReading
@@ -97,7 +97,7 @@ def steps_to_fault(plan: Plan, is_start: Callable[[int], bool]) -> tuple[int, li
 
 
 def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> Packed:
-    plan = Plan(setting.gap if schema.has_pointers else 0, setting.wrap)
+    plan = Plan(setting.gap if schema.has_pointers else 0, setting.view_alignment, setting.wrap)
     try:
         plan.run_from(value, schema.roots if is_list else schema.root)
     except FieldError as error:
@@ -112,7 +112,7 @@ def pack_graph(schema: Schema, value: Any, is_list: bool, setting: Setting) -> P
     for entry in large:
         pointee, count = plan.pointees[entry], plan.counts[entry]
         block.reserve(plan.gap, 1)
-        offsets[entry] = start = block.reserve(count * pointee.size + plan.gap, VIEW_ALIGNMENT)
+        offsets[entry] = start = block.reserve(count * pointee.size + plan.gap, plan.view_alignment)
         packed.large.append((start, partial(pointee.device_bytes, plan.contents[entry])))
     for pointee, entries in plan.arrays.items():
         starts, counts = offsets[_numbers(entries)], _numbers(plan.counts)[_numbers(entries)]

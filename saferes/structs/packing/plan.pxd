@@ -7,7 +7,7 @@ from saferes.native.zeroed cimport Zeroed
 from saferes.structs.packing.claims cimport PointerClaim
 from saferes.structs.packing.reading cimport BlockReading
 
-cdef Py_ssize_t OUTSIDE, UNPLACED, LARGE_BYTES, FEW, VIEW_ALIGNMENT
+cdef Py_ssize_t OUTSIDE, UNPLACED, LARGE_BYTES, FEW
 cdef object _LOOSE
 
 cdef class Plan
@@ -31,7 +31,7 @@ cdef class Pointee(Codec):
 
 cdef class Plan(Zeroed):
     cdef public Scratch scratch
-    cdef public Py_ssize_t gap, filling
+    cdef public Py_ssize_t gap, view_alignment, filling
     cdef public bint is_graph
     cdef list _left
     cdef public object wrap

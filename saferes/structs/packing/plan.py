@@ -13,7 +13,7 @@ from saferes.native.scratch import Scratch
 from saferes.native.signals import answer_signals
 from saferes.native.tables import Column, IdentityTable
 from saferes.native.zeroed import Zeroed
-from saferes.structs.block import FEW, LARGE_BYTES, OUTSIDE, UNPLACED, VIEW_ALIGNMENT
+from saferes.structs.block import FEW, LARGE_BYTES, OUTSIDE, UNPLACED
 from saferes.structs.ctype import CType
 from saferes.structs.packing.claims import PointerClaim
 from saferes.structs.packing.reading import BlockReading
@@ -75,8 +75,9 @@ class Plan(Zeroed):
     _stale_start: int  # A loose struct's bytes, while it is being written to its final place.
     _stale_end: int
 
-    def __init__(self, gap: int, wrap: Any) -> None:
-        self.scratch, self.gap, self.wrap = Scratch(), gap, wrap
+    def __init__(self, gap: int, view_alignment: int, wrap: Any) -> None:
+        self.scratch, self.wrap = Scratch(), wrap
+        self.gap, self.view_alignment = gap, view_alignment
         self._identities, self.is_graph = IdentityTable(), True
         self.values, self.pointees = self._identities.firsts, self._identities.seconds
         self.contents: list[Any] = [None]
@@ -156,8 +157,8 @@ class Plan(Zeroed):
     def _reserve_items(self, pointee: Pointee, count: int, rank: int) -> int:
         """Even none have an address of their own."""
         alignment = pointee.alignment
-        if rank < FEW and alignment < VIEW_ALIGNMENT:
-            alignment = VIEW_ALIGNMENT
+        if rank < FEW and alignment < self.view_alignment:
+            alignment = self.view_alignment
         if self.gap and self.scratch.size:
             self.reserve(self.gap, 1)
         nbytes = (count * pointee.size + pointee.ending) or pointee.alignment
@@ -205,7 +206,7 @@ class Plan(Zeroed):
     def place_leaves(self) -> list[int]:
         """Gives the entries that are too large to be copied on the host, and have no place yet."""
         large = []
-        padding = min(self.counts.count, FEW * len(self.arrays)) * VIEW_ALIGNMENT
+        padding = min(self.counts.count, FEW * len(self.arrays)) * self.view_alignment
         self.scratch.expect(self.scratch.size + self._leaf_bytes + padding)
         for pointee, entries in self.arrays.items():
             for rank in range(0 if pointee.is_list else entries.count):
