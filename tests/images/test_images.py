@@ -4,11 +4,14 @@ import dataclasses
 import itertools
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from saferes import gpu
 from tests.images import sampling
 from tests.support import devices
+
+pytestmark = pytest.mark.device_has("has_images")
 
 SHAPES = [(8,), (4, 8), (2, 4, 8)]
 PICTURE = np.arange(6 * 8 * 4, dtype=np.float32).reshape(6, 8, 4)
@@ -55,6 +58,20 @@ def noise(shape, dtype):
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
+def is_reported(s, axes, dtype, channels, normalized):
+    """Whether the driver lists this format."""
+    if s.backend == "cuda":
+        return True
+    kinds = {"u": "UNORM", "i": "SNORM"} if normalized else {"u": "UNSIGNED", "i": "SIGNED"}
+    floats = {"float16": "HALF_FLOAT", "float32": "FLOAT"}
+    name = floats.get(dtype.name) or f"{kinds[dtype.kind]}_INT{8 * dtype.itemsize}"
+    wanted = getattr(cl.channel_order, "RGBA"[:channels]), getattr(cl.channel_type, name)
+    kind = getattr(cl.mem_object_type, f"IMAGE{axes}D")
+    with s.default_stream.native() as queue:
+        formats = cl.get_supported_image_formats(queue.context, cl.mem_flags.READ_WRITE, kind)
+    return wanted in [(each.channel_order, each.channel_data_type) for each in formats]
+
+
 def every_image(s, shape):
     """With its data."""
     kinds = [(code, False) for code in ("u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4")]
@@ -65,11 +82,8 @@ def every_image(s, shape):
         try:
             image = s.image(host, channels=channels, normalized=normalized)
         except gpu.UnsupportedError:
-            lacking = {
-                "pocl": channels == 2 or (dtype, channels) == ("f2", 1),
-                "nvidia-opencl": (dtype, normalized) == ("i1", True),
-            }
-            assert lacking[devices.label(s.device)]
+            is_broken = (devices.label(s.device), dtype, channels) == ("pocl", "f2", 1)
+            assert is_broken or not is_reported(s, len(shape), host.dtype, channels, normalized)
             continue
         with image:
             yield image, host, pixels.reshape(-1, channels)
