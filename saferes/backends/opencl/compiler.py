@@ -78,6 +78,8 @@ class OpenCLBuild(TypeSource):
         build._start(context, device, real_pointers)
         try:
             image = _unsealed(binary)
+            if build._platform == "rusticl" and not _is_whole_rusticl_binary(image):
+                image = b""
             log = build._program.load(image, _ARG_INFO) if image else "it is empty or damaged"
             if log is not None:
                 raise CompileError(
@@ -305,6 +307,12 @@ def _unsealed(binary: bytes) -> bytes:
         return binary
     start = len(_SEAL) + sha256().digest_size
     return binary[start:] if sha256(binary[start:]).digest() == binary[len(_SEAL) : start] else b""
+
+
+def _is_whole_rusticl_binary(image: bytes) -> bool:
+    """Until rusticl gave its format a name, it aborted at a wrong version or length."""
+    old_head = (1).to_bytes(4, "little") + max(0, len(image) - 12).to_bytes(4, "little")
+    return len(image) > 12 and image.startswith((b"rusticl\0", old_head))
 
 
 def _from_driver(index: int, told: ArgumentInfo | None) -> Parameter:
