@@ -156,6 +156,8 @@ REFUSED = [
     ("", "o[0] = '\\e';", "the sequence \\e"),
     ("", 'o[0] = sizeof("??=");', "the sequence ??="),
     ("", 'printf("a" "%v2d", (int2)1);', "printf() of vectors"),
+    ("", 'printf("%02hhx", 511);', "printf() with %hh"),
+    ("", 'printf("%F", 1.0f);', "printf() with %F"),
     ("", f'printf("{"%d" * 33}"{", 1" * 33});', "printf() of over 32 values"),
     ("", "o[0] = (uint32_t)o[1];", '"uint32_t" is undefined'),
     ("", "o[0] = 1", 'expected a ";"'),
@@ -211,13 +213,13 @@ def test_generated_sources_may_be_long_and_deep():
 
 def test_printf(s, capfd):
     statements = (
-        'o[0] = printf("[%ld %hhx %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "a");'
+        'o[0] = printf("[%ld %x %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "a");'
     )
     o = s.full(1, 9, np.int32)
     s.kernel(source("", statements))(o, o, threads=1)
     assert o.download()[0] == 0
     s.synchronize()
-    assert "[-1099511627776 ff 1   2.5 a %ld]" in capfd.readouterr().out
+    assert "[-1099511627776 1ff 1   2.5 a %ld]" in capfd.readouterr().out
 
 
 class Flags(enum.IntFlag):

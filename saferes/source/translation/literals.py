@@ -9,7 +9,7 @@ from saferes.source.translation.names import LONG
 
 _INTEGER = re.compile(r"(0x[\da-f]{1,99}|0b[01]{1,99}|0[0-7]{0,99}|[1-9]\d{0,99})([ul]{0,3})", re.I)
 _READ_OTHERWISE = re.compile(r"\?\?[=/'()!<>-]|\\[eE]")
-_CONVERSION = re.compile(r"%%|(%[-+ #.*\d]*)(v|ll?(?=[diouxX])|)")
+_CONVERSION = re.compile(r"%%|(%[-+ #.*\d]*)(v|hh|F|ll?(?=[diouxX])|)")
 _LONG_LETTERS = "l" * len(LONG.split())
 
 
@@ -43,6 +43,8 @@ def printf_format(token: Token) -> str:
     def spell(conversion: re.Match[str]) -> str:
         if conversion[2] == "v":
             raise token.error("printf() of vectors is not translated")
+        if conversion[2] in ("hh", "F"):  # CUDA's lacks them, and then misreads the other values.
+            raise token.error(f"printf() with %{conversion[2]} is not translated")
         return conversion[1] + _LONG_LETTERS if conversion[2] else conversion[0]
 
     return _CONVERSION.sub(spell, token.text)
