@@ -9,7 +9,9 @@ import pytest
 
 from saferes import gpu
 from saferes.backends.cuda.compiler import CudaBuild
+from saferes.source.options import parse_options
 from saferes.source.signature import Request
+from saferes.source.translation.translate import translate
 
 OVERLOAD = "__attribute__((overloadable))"
 PACKED = "typedef struct __attribute__((packed)) { char c; int2 v; int n; } P;"
@@ -41,6 +43,23 @@ CORNERS = {
         "int sign(int x) { return 7; }",
         "",
         {"sign(0.5f)": 1, "sign(2)": 7},
+    ),
+    "overloads that convert an argument": (
+        f"{OVERLOAD} float2 pow(float2 v, float a) {{ return 7; }}"
+        "uint4 rotate(uint4 v, uint n) { return 8; } int clamp(int *p) { return *p; }",
+        "float2 v = 3; uint4 u = 1;",
+        {"pow(v, 2).x": 7, "round(pow(v, v).y)": 27, "rotate(u, 2).x": 8, "rotate(u, u).x": 2}
+        | {"clamp(v, 0, 1).x": 1, "clamp(u, u + 1, u + 2).w": 2},
+    ),
+    "functions with the names of those that are left out": (
+        "void shuffle(int *a, uint n) { *a = 7; } int upsample(const int *a, int i) { return *a; }",
+        "int a[2]; shuffle(a, 2);",
+        {"upsample(a, 1)": 7},
+    ),
+    "structs with the names of functions": (
+        "struct length { char a; }; struct atomic_inc { __global int *p; };",
+        "struct length l = {3}; atomic_inc(o); (void)atomic_inc(o);",
+        {"sizeof(length(1.0f))": 4, "(length(*&l.a + 1.0f))": 4, "o[0]": 2},
     ),
     "compound literals": (
         "typedef struct { int a[2]; int b; } S;",
@@ -81,6 +100,22 @@ CORNERS = {
         "typedef struct __attribute__((aligned)) { union { char c; }; char d; } F;",
         "",
         {"sizeof(B)": 32, "sizeof(C)": 16, "sizeof(D)": 16, "sizeof(E)": 6, "sizeof(F)": 16},
+    ),
+    "aligned beside a type that is defined in place": (
+        "#define ALIGNED(n) __attribute__((aligned(n)))\n"
+        "typedef struct { char c; ALIGNED(16) union { int a; float b; }; char d; } A;"
+        "typedef struct { char c; ALIGNED(1) union { char b; int a; }; } Low;"
+        "typedef union { struct { float x, y; }; float4 v; } ALIGNED(8) B;"
+        "typedef struct { struct In { char c; } p; struct In q; } ALIGNED(4) C;",
+        "A a;",
+        {"sizeof(A)": 32, "&a.d - &a.c": 20, "__alignof__(B)": 16, "sizeof(C)": 4}
+        | {"sizeof(Low)": 8},
+    ),
+    "volatile beside a packed struct": (
+        f"{PACKED} typedef struct {{ int n; }} Q;",
+        "volatile __global P *p = (__global P *)(o + 8); volatile __global Q *q = (__global Q *)o;"
+        "p->n += 3; p->n <<= o[30] + 33; q->n += 5;",
+        {"p->n": 6, "q->n": 5},
     ),
     "members named like lanes": (
         "",
@@ -157,7 +192,8 @@ REFUSED = [
     ("", 'o[0] = sizeof("??=");', "the sequence ??="),
     ("", 'printf("a" "%v2d", (int2)1);', "printf() of vectors"),
     ("", 'printf("%02hhx", 511);', "printf() with %hh"),
-    ("", 'printf("%F", 1.0f);', "printf() with %F"),
+    ('__constant char F[] = "%" "hhd";', "printf(F, 511);", "printf() with %hh"),
+    ("", 'printf(*o ? "%f" : "%.*f", 2, 1.0f);', "printf() with %.*"),
     ("", f'printf("{"%d" * 33}"{", 1" * 33});', "printf() of over 32 values"),
     ("", "o[0] = (uint32_t)o[1];", '"uint32_t" is undefined'),
     ("", "o[0] = 1", 'expected a ";"'),
@@ -176,6 +212,11 @@ def s(request, reference):
     opened = reference.scope() if request.param == "opencl" else gpu.session(backend="cuda")
     with opened as scope:
         yield scope
+
+
+def translate_text(text):
+    request = Request(text, "opencl")
+    return translate(request, parse_options(request)).text
 
 
 def translated(text):
@@ -201,6 +242,11 @@ def test_what_would_differ_is_refused_by_name(top, statements, words):
         translated(source(top, statements))
 
 
+def test_a_packed_struct_changes_no_other_access():
+    kernel = "__kernel void k(volatile __local float *t, int n) { t[n] += t[n + 32]; }"
+    assert "saferes_unaligned" not in translate_text(PACKED + kernel)
+
+
 def test_generated_sources_may_be_long_and_deep():
     constants = ", ".join(f"C{n}" for n in range(2000))
     horner = "1 + o[0] * (" * 250 + "1" + ")" * 250
@@ -212,9 +258,7 @@ def test_generated_sources_may_be_long_and_deep():
 
 
 def test_printf(s, capfd):
-    statements = (
-        'o[0] = printf("[%ld %x %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "a");'
-    )
+    statements = 'o[0] = printf("[%ld %x %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "a");'
     o = s.full(1, 9, np.int32)
     s.kernel(source("", statements))(o, o, threads=1)
     assert o.download()[0] == 0

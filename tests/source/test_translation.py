@@ -25,7 +25,8 @@ def test_every_statement_compiles(translated):
 
 def test_every_function_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "opencl-on-cuda.md").read_text()
-    names = {re.sub(r"^(native|half|fast|atom|atomic)_", "", name) for name in builtins.NAMES}
+    defined = builtins._DEFINITIONS
+    names = {re.sub(r"^(native|half|fast|atom|atomic)_", "", name) for name in defined}
     assert names <= set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page))))
 
 

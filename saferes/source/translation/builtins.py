@@ -6,6 +6,7 @@ In a definition, T is the type, U its unsigned twin, and `#` the suffix of CUDA'
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -186,15 +187,22 @@ for _name, _definition in (
     _DEFINITIONS.setdefault(_name, []).append(_definition)
 
 # Neither CUDA's functions of these names nor the program's overloads may stand in for OpenCL's.
-UNSUPPORTED = frozenset(
-    """acospi all any asinpi atan2pi atanpi ctz ilogb isnormal isordered isunordered islessgreater
-    lgamma_r mad_sat maxmag minmag prefetch remquo rootn shuffle shuffle2 tanpi
-    upsample""".split()  # noqa: SIM905
-)
-NAMES = frozenset(_DEFINITIONS)
+# A digit for each parameter: 1 a number or a vector, 2 a pointer.
+UNSUPPORTED = {
+    **dict.fromkeys(("acospi", "asinpi", "atanpi", "tanpi", "ilogb", "isnormal"), 1),
+    **dict.fromkeys(("all", "any", "ctz"), 1),
+    **dict.fromkeys(("atan2pi", "maxmag", "minmag", "rootn", "shuffle", "upsample"), 11),
+    **dict.fromkeys(("isordered", "isunordered", "islessgreater"), 11),
+    **{"lgamma_r": 12, "prefetch": 21, "mad_sat": 111, "shuffle2": 111, "remquo": 112},
+}
+_REFUSAL = """
+template <class... A> requires (saferes_number_places<A...>() == {places})
+void {name}(A...) = delete;
+"""
 
 _LANEWISE = """
-template <class... A, class T = typename saferes_first<A...>::element> inline auto {name}(A... a) {{
+template <class... A, class T = typename saferes_first<A...>::element>
+  inline auto {called}(A... a) {{
   auto one = [](auto... lane) {{ return {name}(lane...); }};
   constexpr bool spread = saferes_vector_places<A...>() != {places};
   typedef decltype(one(saferes_lane<T>(a, 0)...)) R;
@@ -223,8 +231,10 @@ def definition(name: str, vectors: bool, overloaded: bool = False) -> str:
     If the program has `overloaded` it, these are templates, so that the program's win a tie.
     """
     if overloaded and name in UNSUPPORTED:
-        return f"template <class... A> void {name}(A...) = delete;\n"
+        return _REFUSAL.format(name=name, places=UNSUPPORTED[name])
     text = _overloads(name, vectors)
+    if vectors:
+        text += _on_vectors(name, overloaded)
     return re.sub(r"(?m)^inline ", "template <int = 0> inline ", text) if overloaded else text
 
 
@@ -233,16 +243,29 @@ def _overloads(name: str, vectors: bool) -> str:
         return _conversion(name, *match.groups())
     if match := _REINTERPRET.fullmatch(name):
         return _REINTERPRETATION.format(type=match[1])
-    found = _DEFINITIONS.get(name, [])
-    text = "".join(
+    return "".join(
         f"inline {_for_type(text, element)}\n"
-        for types, text, _ in found
+        for types, text, _ in _DEFINITIONS.get(name, [])
         for element in types
         if vectors or not re.search(r"\bT[234]\b", text)
     )
-    if vectors and any(definition.lanewise for definition in found):
-        text += _LANEWISE.format(name=name, places=_WITH_SCALARS.get(name, 0))
-    return text
+
+
+def _on_vectors(name: str, overloaded: bool) -> str:
+    """One template, which would win over the program's overloads. Then each form is spelled out."""
+    found = [each for each in _DEFINITIONS.get(name, []) if each.lanewise]
+    if not found:
+        return ""
+    called, places = f"saferes_{name}" if overloaded else name, _WITH_SCALARS.get(name, 0)
+    parts = [_LANEWISE.format(name=name, called=called, places=places)]
+    for types, text, _ in found if overloaded else ():
+        names = "abc"[: text.partition(")")[0].count(",") + 1]
+        forms = sorted({"2" * len(names), str(places)} - {"0"})
+        for element, lanes, form in itertools.product(types, "234", forms):
+            typed = (f"{element}{lanes * (d == '2')} {n}" for d, n in zip(form, names, strict=True))
+            body = f"return {called}({', '.join(names)});"
+            parts.append(f"inline auto {name}({', '.join(typed)}) {{ {body} }}\n")
+    return "".join(parts)
 
 
 def _for_type(text: str, element: str) -> str:

@@ -67,7 +67,10 @@ class DeclarationRewriter(AttributeRewriter):
     def _starts_type(self, ahead: int) -> bool:
         word = self._draft.peek(ahead)
         keywords = _QUALIFIERS, _NUMBER_WORDS, _TAGGED, _TYPEOF, ATTRIBUTE_WORDS
-        return any(word in each for each in keywords) or self._names.is_type(word)
+        if any(word in each for each in keywords):
+            return True
+        is_called = self._draft.peek(ahead + 1) == "(" and not self._names.meaning(word)
+        return not is_called and self._names.is_type(word)
 
     def _declaration(self, attributes: Attributes) -> NameScope | None:
         """Stops before the body of a function, and then returns its parameters."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
@@ -9,12 +10,19 @@ from saferes.source.translation.declarations import DeclarationRewriter
 from saferes.source.translation.draft import CppText
 from saferes.source.translation.names import ENUM, LONG, Meaning, Names, NameScope, Role, in_cpp
 
+_TAG = re.compile(r"\b(?:struct|union|decltype)\b")  # Such a type may be defined inside the struct.
+
 
 class MemberText(NamedTuple):
-    end: int  # Its last token.
+    end: int  # The token after which its attributes go.
     type: str  # One with its alignment, or "" if that cannot be named before the member.
     packed: bool
     alignments: list[str]
+
+
+def _plain_type(member: MemberText) -> str:
+    """One that can be named before the struct, and whose alignment the struct has at least."""
+    return "" if member.packed or _TAG.search(member.type) else member.type
 
 
 class DefinitionRewriter(DeclarationRewriter):
@@ -23,6 +31,7 @@ class DefinitionRewriter(DeclarationRewriter):
         self._member_names: list[str] = []
         self._packs = any(token.text.startswith("#pragma pack") for token in draft.tokens)
         self._item_declares = True  # If not, what is hoisted would outlast its scope.
+        self._aligned_as_last = ""  # A type with the alignment of the struct that was read last.
 
     def _struct(self) -> Meaning:
         draft = self._draft
@@ -44,6 +53,8 @@ class DefinitionRewriter(DeclarationRewriter):
         packed = "packed" in attributes.values()
         self._align(keyword, self._take_alignments(attributes), members, packed)
         draft.after[keyword] += f" {draft.cut(after_brace)}"  # NVRTC would ignore them there.
+        types = [""] if packed else [_plain_type(member) for member in members]
+        self._aligned_as_last = f"saferes_aligned_as<{', '.join(types)}>" if all(types) else ""
         names = self._member_names[known:]  # With those of the structs that are defined inside.
         if packed or self._packs:
             self._unaligned.update(names)
@@ -55,11 +66,11 @@ class DefinitionRewriter(DeclarationRewriter):
     def _members(self, scope: NameScope) -> Iterator[MemberText]:
         """Those of one declaration."""
         draft = self._draft
-        start = self._specifiers()
+        previous, start = draft.last, self._specifiers()
         assert start.meaning
         common = self._take_alignments(start.attributes)
-        if draft.peek() == ";":
-            yield MemberText(draft.last, "", False, [])
+        if draft.peek() == ";":  # A struct or a union without a name. Attributes go before it.
+            yield MemberText(previous, self._aligned_as_last if common else "", False, common)
         while draft.peek() != ";":
             declared = self._declarator(start)
             self._member_names.append(declared.name)
@@ -86,6 +97,8 @@ class DefinitionRewriter(DeclarationRewriter):
         if members and members[0].type and not self._packs:
             members[0].alignments.extend(own)
         elif own:
+            if not (packed or self._packs):
+                own += [f"alignof({named})" for named in map(_plain_type, members) if named]
             draft.after[keyword] += f" alignas(saferes_most({', '.join(own)}))"
         for end, named, is_packed, alignments in members:
             is_loose = packed or is_packed

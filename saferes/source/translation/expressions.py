@@ -5,6 +5,7 @@ Only their structure is read here. The helpers in `prelude.py` let the compiler 
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
@@ -12,8 +13,13 @@ from typing import NamedTuple
 
 from saferes.source.translation.builtins import UNSUPPORTED
 from saferes.source.translation.draft import CppText
-from saferes.source.translation.literals import is_literal, literal, printf_format
-from saferes.source.translation.names import Names, Role
+from saferes.source.translation.literals import (
+    is_literal,
+    literal,
+    printf_format,
+    require_printable,
+)
+from saferes.source.translation.names import BUILT_IN, Names, Role
 
 SIZES = "saferes_global_size"  # A hidden first argument of the functions that need the launch's.
 
@@ -51,6 +57,7 @@ class ExpressionRewriter(ABC):
         self._selected: list[int] = []  # The names after `.` and `->`.
         self._unaligned: set[str] = set()  # Members that may lie at any address.
         self._only_typed = False
+        self._prints = any(token.text == "printf" for token in draft.tokens)
 
     @abstractmethod
     def _starts_type(self, ahead: int) -> bool: ...
@@ -106,8 +113,12 @@ class ExpressionRewriter(ABC):
 
     def _may_be_unaligned(self, place: Subexpression) -> bool:
         """Our operators take a reference, which would forget that."""
-        tokens = self._draft.tokens[place.start : self._draft.last + 1]
-        return any(token.text in self._unaligned for token in tokens[1:])
+        tokens, depth = self._draft.tokens[place.start : self._draft.last + 1], 0
+        for sign, name in itertools.pairwise(token.text for token in tokens):
+            depth += (sign == "[") - (sign == "]")
+            if not depth and sign in (".", "->") and name in self._unaligned:
+                return True
+        return False
 
     @contextmanager
     def _for_its_type(self) -> Iterator[None]:
@@ -179,14 +190,19 @@ class ExpressionRewriter(ABC):
             while draft.last < start or (word[0] == '"' and draft.peek().startswith('"')):
                 index = draft.advance()
                 draft.new[index] = literal(draft.tokens[index])
+            if word[0] == '"' and self._prints:  # Any string may become its format.
+                require_printable(draft.tokens[start : draft.last + 1])
             return Subexpression(start, promoted=word[0] != '"')
         if not word.replace("$", "_").isidentifier():
             raise draft.error("expected an expression")
         meaning = self._names.use(draft.tokens[draft.advance()])
         if meaning and meaning.spelling:
             draft.new[start] = meaning.spelling
-        if word in UNSUPPORTED and not meaning and draft.peek() == "(":
-            raise draft.error(f"{word}() is not translated")
+        if not meaning and draft.peek() == "(":
+            if word in UNSUPPORTED:
+                raise draft.error(f"{word}() is not translated")
+            if self._names.tag(word):  # In C++ the struct would hide the function.
+                draft.new[start] = f"{BUILT_IN}::{word}"
         return Subexpression(start, name=word)
 
     def _postfix(self, operand: Subexpression) -> Subexpression:

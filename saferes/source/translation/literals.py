@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from saferes.source.tokens import Token
 from saferes.source.translation.names import LONG
 
 _INTEGER = re.compile(r"(0x[\da-f]{1,99}|0b[01]{1,99}|0[0-7]{0,99}|[1-9]\d{0,99})([ul]{0,3})", re.I)
 _READ_OTHERWISE = re.compile(r"\?\?[=/'()!<>-]|\\[eE]")
-_CONVERSION = re.compile(r"%%|(%[-+ #.*\d]*)(v|hh|F|ll?(?=[diouxX])|)")
+_OF_A_LONG = re.compile(r"%%|(%[-+ #.*\d]*)ll?(?=[diouxX])")
+_UNPRINTABLE = re.compile(r"%%|%[-+ #.*\d]*?(v(?=\d)|hh|\.\*)")
 _LONG_LETTERS = "l" * len(LONG.split())
 
 
@@ -39,12 +41,13 @@ def _number(word: str) -> str:
     return digits + "u" * unsigned + _LONG_LETTERS * wide
 
 
-def printf_format(token: Token) -> str:
-    def spell(conversion: re.Match[str]) -> str:
-        if conversion[2] == "v":
-            raise token.error("printf() of vectors is not translated")
-        if conversion[2] in ("hh", "F"):  # CUDA's lacks them, and then misreads the other values.
-            raise token.error(f"printf() with %{conversion[2]} is not translated")
-        return conversion[1] + _LONG_LETTERS if conversion[2] else conversion[0]
+def require_printable(pieces: Sequence[Token]) -> None:
+    """CUDA's printf() lacks some conversions, and misreads the values that follow one."""
+    text = "".join(piece.text[1:-1] for piece in pieces)
+    for lacking in filter(None, _UNPRINTABLE.findall(text)):
+        named = "of vectors" if lacking == "v" else f"with %{lacking}"
+        raise pieces[0].error(f"printf() {named} is not translated")
 
-    return _CONVERSION.sub(spell, token.text)
+
+def printf_format(token: Token) -> str:
+    return _OF_A_LONG.sub(lambda found: found[1] + _LONG_LETTERS if found[1] else "%%", token.text)

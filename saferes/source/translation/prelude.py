@@ -42,6 +42,14 @@ template <class T> constexpr ulong saferes_own_alignment() {
   else if constexpr (requires { T() * T(); }) return sizeof(T);
   else return alignof(T);
 }
+template <class... A> struct alignas(A...) saferes_aligned_as {};
+// A digit for each argument of a call: 1 for a number or a vector, 2 for anything else.
+template <class A> constexpr bool saferes_is_number = requires(A a) { a * a; };
+template <class... A> constexpr ulong saferes_number_places() {
+  ulong places = 0;
+  ((places = places * 10 + 2 - saferes_is_number<A>), ...);
+  return places;
+}
 template <class... A> constexpr ulong saferes_most(A... a) {
   ulong most = 0;
   ((most = (ulong)a > most ? a : most), ...);
@@ -91,19 +99,28 @@ template <int Packed, auto... V> constexpr auto saferes_integer_for() {
 """
 # A member of a packed struct, on the left of an operator such as `+=`.
 _UNALIGNED = """
-template <class T> struct saferes_anywhere {{ char *bytes; {operators} }};
-template <class T> inline saferes_anywhere<T> saferes_unaligned(volatile T *p) {{
+template <class T, class Stored> struct saferes_anywhere {{
+  volatile char *bytes;
+  bool is_aligned() const {{ return (ulong)bytes % sizeof(T) == 0; }}
+  T load() const {{
+    if (is_aligned()) return *(Stored *)bytes;
+    T a;
+    for (int i = 0; i < sizeof(T); i++) ((char *)&a)[i] = bytes[i];
+    return a;
+  }}
+  T store(T a) const {{
+    if (is_aligned()) *(Stored *)bytes = a;
+    else for (int i = 0; i < sizeof(T); i++) bytes[i] = ((char *)&a)[i];
+    return a;
+  }}
+  {operators}
+}};
+template <class T> inline saferes_anywhere<T, T> saferes_unaligned(T *p) {{ return {{(char *)p}}; }}
+template <class T> inline saferes_anywhere<T, volatile T> saferes_unaligned(volatile T *p) {{
   return {{(char *)p}};
 }}
 """
-_UPDATE = """
-template <class B> T operator{sign}=(B b) {{
-  T a;
-  ::memcpy(&a, bytes, sizeof(a));
-  a {sign}= b;
-  ::memcpy(bytes, &a, sizeof(a));
-  return a;
-}}"""
+_UPDATE = "template <class B> T operator{sign}=(B b) {{ T a = load(); return store(a {sign}= b); }}"
 _SIGNED_CHAR = 'static_assert((char)-1 < 0, "OpenCL C needs a platform whose char is signed");\n'
 # OpenCL takes a shift's count modulo the width. C++ leaves a larger count undefined.
 _COUNT = """
