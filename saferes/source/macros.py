@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,25 @@ class Macro:
         return items
 
     @cached_property
+    def variants(self) -> list[Macro]:
+        """If it uses `__VA_OPT__`: what it is without variable arguments, and with them."""
+        if not self.variadic or all(token.text != "__VA_OPT__" for token in self.body):
+            return []
+        without, full, index = [], [], 0
+        while index < len(self.body):
+            token = self.body[index]
+            if token.text == "__VA_OPT__" and index + 1 < len(self.body):
+                start, index = index + 2, closing(self.body, index + 1)
+                # Being empty, the arguments hold its place beside a `##`.
+                without.append(token.saying((self.parameters or ())[-1]))
+                full += self.body[start:index]
+            else:
+                without.append(token)
+                full.append(token)
+            index += 1
+        return [replace(self, body=body) for body in (without, full)]
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the body is used as it stands."""
         return self.parameters is None and len(self.items) == len(self.body)
@@ -79,6 +98,7 @@ class Macros:
         self._report = report
         self._counter = itertools.count()
         self._open: set[str] = set()  # The macros whose results are being read.
+        self.in_condition = False  # There a macro may give `defined`, whose operand must stay.
 
     def define(self, tokens: Sequence[Token]) -> None:
         """`tokens` is what follows `#define`."""
@@ -122,6 +142,9 @@ class Macros:
             name = token.text
             if name not in defined or token.painted:
                 done.append(self._computed(token) if name in _COMPUTED else token)
+                if name == "defined" and self.in_condition and rest:
+                    operand = -2 if rest[-1].text == "(" and len(rest) > 1 else -1
+                    rest[operand] = _painted(rest[operand])
                 continue
             if name in is_open:
                 done.append(_painted(token))
@@ -198,6 +221,8 @@ class Macros:
         return None
 
     def _substitute(self, macro: Macro, arguments: list[list[Token]], use: Token) -> _Expansion:
+        if macro.variants:
+            macro = macro.variants[bool((yield arguments[-1]))]
         self._budget.steps(use, macro.steps)
         ready: dict[int, list[Token]] = {}
         tokens, size = macro.own_cost
@@ -205,7 +230,9 @@ class Macros:
             piece = arguments[index]
             if expanded:
                 piece = ready[index] = (yield piece) if self._has_macros(piece) else piece
-            tokens, size = tokens + uses * len(piece), size + uses * _size(piece)
+            # Reading an argument was paid for in steps, so only what it grows by counts here.
+            tokens += max(uses * len(piece) - len(arguments[index]), 0)
+            size += uses * _size(piece)
         self._budget.expansion(use, tokens, size)
         result: list[Token] = []
         can_paste = False

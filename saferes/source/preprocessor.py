@@ -112,7 +112,8 @@ class Preprocessor:
             active = not branches or branches[-1].active
             is_code, moved = tokens[0].text != "#", shift or shown != file
             if again:
-                each = _DIRECTIVE_TOKEN if moved or not is_code else active
+                is_obeyed = not is_code and (active or spell(tokens[1:2]) == "elif")
+                each = _DIRECTIVE_TOKEN if moved or is_obeyed else active
                 self._budget.steps(tokens[0], 2 + each * len(tokens))
             if moved:
                 tokens = [token._replace(file=shown, line=token.line + shift) for token in tokens]
@@ -241,7 +242,11 @@ class Preprocessor:
             return True
         if word.text.endswith("def"):
             return self._is_defined(spell(rest[:1])) != word.text.endswith("ndef")
-        expanded = self._answer(self.macros.expand(self._answer(rest, file)), file)
+        self.macros.in_condition = True
+        try:
+            expanded = self._answer(self.macros.expand(self._answer(rest, file)), file)
+        finally:
+            self.macros.in_condition = False
         self._budget.steps(word, _DIRECTIVE_TOKEN * max(len(expanded) - len(rest), 0))
         numbers: list[Token] = []
         for token in expanded:

@@ -119,12 +119,12 @@ def build_each(build, bombs):
 
 def on_a_device():
     with gpu.session() as s:
+        data = s.empty(1, np.dtype([("a", "i1", 1 << 20)]))  # CUDA maps more than the cap allows.
         cap()
         told = build_each(lambda given: s.program(**given), BOMBS)
         if s.backend == "opencl":
             told |= build_each(lambda given: s.program(**given), FOR_A_DRIVER)
         program = s.program(structs("char a;", 20))
-        data = s.empty(1, np.dtype([("a", "i1", 1 << 20)]))
         told["launch"] = outcome(lambda: program["k"](data, threads=1))
         told["struct"] = outcome(program.struct, "T20")
         told["dtype"] = outcome(program.dtype, "T20")

@@ -39,6 +39,15 @@ def words(tokens):
         ("#if 0\n#if 1\na\n#else\nb\n#endif\n#elif 1\nc\n#elif 1\nd\n#else\ne\n#endif", "c"),
         ("#if 0\nit's\n#nonsense\n#endif\n#\nx", "x"),
         ("#define TWICE(x) x x\nTWICE(__COUNTER__) __COUNTER__", "0 0 1"),
+        (
+            "#define X 0\n#define HAS defined(X) && defined X\n#if HAS\ndefined X\n#endif",
+            "defined 0",
+        ),
+        (
+            "#define E\n#define F(...) f(0 __VA_OPT__(,) __VA_ARGS__)\nF() F(E) F(1)",
+            "f(0) f(0) f(0, 1)",
+        ),
+        ("#define J(a, ...) a ## __VA_OPT__(b) c\nJ(x) J(x, 1)", "x c xb c"),
         ("#line 70\n__LINE__ __FILE__", '70 "main.cl"'),
     ],
 )
@@ -106,3 +115,14 @@ def test_tables_of_ordinary_size_are_within_the_limits():
     row = "#define ROW(i) { (i) * 0.5f, sin_##i, #i },\n"
     tokens = run(row + "".join(f"ROW({i})\n" for i in range(20_000)))
     assert words(tokens[-12:]) == words(tokenize('{ (19999) * 0.5f, sin_19999, "19999" },'))
+
+
+def test_a_guarded_header_may_be_included_often(tmp_path):
+    lines = "".join(f"#define R{n} (BASE + {n} * 4)\n" for n in range(2000))
+    (tmp_path / "g.h").write_text(f"#ifndef G\n#define G\n{lines}#endif\n")
+    assert words(run('#include "g.h"\n' * 40 + "R7", [tmp_path])) == [*"(", "BASE", *"+7*4)"]
+
+
+def test_passing_arguments_on_adds_no_tokens():
+    levels = "".join(f"#define E{n + 1}(x) E{n}(E{n}(E{n}(x)))\n" for n in range(5))
+    assert len(run(f"#define E0(x) x\n{levels}E5({'a ' * 3000})")) == 3000
