@@ -23,7 +23,7 @@ OUTSIDE = -2
 
 LARGE_BYTES = 4 << 20  # From here on, a copy of its own is cheaper than one more on the host.
 VIEW_ALIGNMENT = 128  # The least that a Buffer view needs without shared virtual memory.
-GUARD = b"\xa5"  # What debug=True fills guard zones with.
+GUARD = b"\xa5"  # What debug=True fills the guard zones of arrays with.
 FEW = 32  # Up to this many arrays of one type are worth that padding.
 
 

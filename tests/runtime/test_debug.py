@@ -24,6 +24,14 @@ def test_an_overrun_names_the_kernel_and_the_buffer(s, in_frame, at, side):
     assert not neighbour.download().any()
 
 
+@pytest.mark.parametrize("statement", ["y[i] = x[i]", "y[i] -= x[i] * x[i]", "y[i] += x[i]"])
+def test_an_overrun_with_values_from_another_overrun_is_found(s, statement):
+    head = "__kernel void k(__global float *y, __global float *x)"
+    kernel = s.kernel(f"{head} {{ int i = get_global_id(0); {statement}; }}")
+    with pytest.raises(gpu.DeviceError, match=r"past the end of buffer 'y'"):
+        kernel(s.zeros(5, "f4", name="y"), s.zeros(5, "f4"), threads=6)
+
+
 def test_an_overrun_in_a_graph_is_found(s):
     poke, arena = s.kernel(POKE), s.arena()
 

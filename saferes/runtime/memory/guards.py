@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -23,12 +24,16 @@ ARRAY_ZONE = 128  # On each side of each array of a struct.
 _NEAR = 64 << 10  # Zones that are nearer to each other than this are read in one copy.
 _MAX_TOLD = 4
 _POISON = b"\xff"  # NaN as a float, and -1 as an integer.
+# Buffers take these in turn, so that a copy from one's zone into another's shows. As floats they
+# are large enough for their products to change a sum.
+_ZONE_BYTES = itertools.cycle([bytes([byte]) for byte in range(0xC0, 0xD0)])
 
 
 class Guarded(NamedTuple):
     before: Span
     after: Span
     description: str
+    pattern: bytes
     image: StructImage | None = None  # Of a struct whose arrays have zones too.
 
 
@@ -46,8 +51,9 @@ def surround(region: Region, is_recorded: bool) -> None:
     state, span, size = region.state, region.span(), margin(region)
     description = f"{region.describe()}, made at {sites.show(region.made)}"
     before, after = span.part(-size, size), span.part(span.nbytes, size)
-    region.guarded = Guarded(before, after, description)
-    steps: list[Step] = [Fill(before, GUARD), Fill(span, _POISON), Fill(after, GUARD)]
+    pattern = next(_ZONE_BYTES)
+    region.guarded = Guarded(before, after, description, pattern)
+    steps: list[Step] = [Fill(before, pattern), Fill(span, _POISON), Fill(after, pattern)]
     stream, operation = state.stream_or_default(region.home), Operation(steps, [], [region])
     if is_recorded:
         state.run(stream, operation, None)
@@ -74,7 +80,7 @@ def check(state: SessionState, stream: Progress, kernel: str, guarded: Iterable[
     """Waits for the launch, and raises if it wrote into a guard zone."""
     state.wait(stream, stream.tick)
     faults = []
-    for before, after, description, image in guarded:
+    for before, after, description, pattern, image in guarded:
         if image is not None:
             block = before.part(before.nbytes, after.address - before.address - before.nbytes)
             for where in _array_faults(state, stream, block, image):
@@ -82,9 +88,9 @@ def check(state: SessionState, stream: Progress, kernel: str, guarded: Iterable[
         for zone in (before, after):
             found = np.empty(zone.nbytes, np.uint8)
             transfer.read(state, stream, zone, found, [], None)
-            changed = np.flatnonzero(found != GUARD[0])
+            changed = np.flatnonzero(found != pattern[0])
             if changed.size:
-                state.submit(stream, Operation([Fill(zone, GUARD)], [], []))
+                state.submit(stream, Operation([Fill(zone, pattern)], [], []))
                 how_far = _how_far(changed, zone.nbytes, zone is after)
                 faults.append(f"kernel {kernel!r} wrote {how_far} of {description}")
     if faults:
