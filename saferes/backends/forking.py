@@ -20,11 +20,15 @@ _parents_mappings = b""  # They show whether other code in the parent has starte
 def before_using_a_driver() -> None:
     global _has_used_a_driver
     if not _has_used_a_driver:
-        if _parent_used_a_driver or _shows_an_opencl_driver(_parents_mappings):
+        if is_forked_after_use():
             raise UnsupportedError(
                 f"this process was forked after its parent used a GPU. {FORK_ADVICE}"
             )
         _has_used_a_driver = True
+
+
+def is_forked_after_use() -> bool:
+    return _parent_used_a_driver or _shows_an_opencl_driver(_parents_mappings)
 
 
 @functools.cache
@@ -34,8 +38,9 @@ def _shows_an_opencl_driver(mappings: bytes) -> bool:
     paths = {os.fsdecode(row[5]) for row in rows if len(row) == 6 and b"x" in row[1]}
     if not paths:
         return False
-    if not any("libpocl-devices" in path for path in paths):
-        # PoCL survives a fork until its devices are listed.
+    # Oclgrind survives a fork, and so does PoCL until it has started its threads.
+    paths = {path for path in paths if "oclgrind" not in path}
+    if not any("libpocl-devices" in path and "basic" not in path for path in paths):
         paths = {path for path in paths if "libpocl" not in path}
     loaders = {path for path in paths if "libOpenCL" in path or "pyopencl/_cl." in path}
     return bool({*map(_entry_point, paths)} - {None, *map(_entry_point, [None, *loaders])})

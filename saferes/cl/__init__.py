@@ -25,6 +25,7 @@ from saferes.cl._core.memory import Image as Image
 from saferes.cl._core.memory import create_image as create_image
 from saferes.cl._core.memory import image_from_array as image_from_array
 from saferes.cl._core.queues import create_some_context as create_some_context
+from saferes.cl._core.queues import get_platforms as get_platforms
 from saferes.cl._core.svm import SVM as SVM
 from saferes.cl._core.svm import SVMAllocation as SVMAllocation
 from saferes.cl._core.svm import SVMMap as SVMMap

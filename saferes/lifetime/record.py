@@ -30,7 +30,7 @@ FORKED = "in the parent process"
 
 FORK_ADVICE = (
     "GPU drivers do not survive fork(). Start workers with "
-    'multiprocessing.get_context("spawn"), and open a session in each.'
+    'multiprocessing.get_context("spawn"), and let each open its own device.'
 )
 
 

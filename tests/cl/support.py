@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pyopencl
+import pytest
 
 import saferes.cl as cl
 from saferes.lifetime.ledger import stats
@@ -18,6 +19,7 @@ __kernel void copy(__global int *to, __global const int *from) {
 """
 N = 256
 VALUES = np.arange(N, dtype=np.int32)
+NEEDS_SVM = pytest.mark.device_has("real_pointers")
 RW = cl.mem_flags.READ_WRITE
 COMPLETE = cl.command_execution_status.COMPLETE
 SUBMODULES = [

@@ -6,7 +6,7 @@ import pytest
 import saferes.cl as cl
 import saferes.cl.array as cla
 from saferes import gpu
-from tests.cl.support import VALUES, N, download, upload
+from tests.cl.support import NEEDS_SVM, VALUES, N, download, upload
 from tests.support import programs
 
 
@@ -29,7 +29,7 @@ KEPT = {
 
 
 @pytest.mark.parametrize("inner", ["owner", "frame"])
-@pytest.mark.parametrize("name", ["buffer", "array", pytest.param("svm", marks=pytest.mark.stalls)])
+@pytest.mark.parametrize("name", ["buffer", "array", pytest.param("svm", marks=NEEDS_SVM)])
 def test_keeping_what_a_scope_would_release(queue, name, inner):
     make, movable, read = KEPT[name]
     with gpu.session(borrow=queue.context) as outer:
@@ -55,7 +55,7 @@ def test_set_args_keeps_the_buffer_that_a_call_does_not(queue, program):
 
 
 def test_a_buffer_of_another_context(queue):
-    elsewhere = cl.CommandQueue(cl.Context(queue.context.devices))
+    elsewhere = cl.CommandQueue(_context := cl.Context(queue.context.devices))
     with gpu.session(borrow=queue) as s:
         buffer = s.upload(VALUES)
         with pytest.raises(gpu.ArgumentError, match=r"its session's streams, or .* borrow=queue"):

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from tests.cl.support import NEEDS_SVM
 from tests.support import programs
 
 START = """
@@ -73,7 +74,7 @@ def test_arrays_and_pools_are_blamed_on_the_users_line(run):
     """)
 
 
-@pytest.mark.stalls  # Those devices have shared virtual memory.
+@NEEDS_SVM
 def test_shared_memory_is_counted(run):
     run("""
         array = cl.csvm_empty(context, 100, np.int32)

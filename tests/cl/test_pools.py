@@ -30,7 +30,9 @@ def context(opencl_device):
 
 
 @pytest.fixture(params=POOLS)
-def pool(request, queue):
+def pool(request, queue, opencl_device):
+    if "svm" in request.param and not opencl_device.real_pointers:
+        pytest.skip("the device reports real_pointers=False")
     gc.collect()
     return POOLS[request.param](queue)
 

@@ -146,7 +146,7 @@ def device(module):
 
 def work():
     try:
-        queue = cl.CommandQueue(cl.Context(device(cl)))
+        queue = cl.CommandQueue(context := cl.Context(device(cl)))
     except gpu.UnsupportedError as error:
         return str(error)
     return str(cl.array.to_device(queue, np.arange(3)).get())

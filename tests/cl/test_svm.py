@@ -11,10 +11,10 @@ import saferes.cl as cl
 import saferes.cl.tools as tools
 from saferes.errors import ReleasedError
 from saferes.lifetime.owner import owner
-from tests.cl.support import COMPLETE, SOURCE, VALUES, N, download, eventually, upload
+from tests.cl.support import COMPLETE, NEEDS_SVM, SOURCE, VALUES, N, download, eventually, upload
 from tests.witness.opencl import OpenCLWitness
 
-pytestmark = [pytest.mark.stalls, pytest.mark.device_has("real_pointers")]
+pytestmark = [pytest.mark.stalls, NEEDS_SVM]
 
 MAKERS = {
     "allocation": lambda context: cl.SVMAllocation(context, VALUES.nbytes, 64, 1),

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl
 
-from saferes.backends.forking import before_using_a_driver
+from saferes.backends.forking import before_using_a_driver, is_forked_after_use
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.call_arguments import EVENT_TYPES, PLAIN_TYPES, CallArguments
 from saferes.cl._core.standin import StandIn
@@ -31,6 +31,16 @@ class Context(pyopencl.Context, metaclass=StandIn):
         context = ledgers.from_handle(pyopencl.Context.from_int_ptr, int_ptr_value, retain)
         _count(context, "context")
         return context
+
+
+@functools.wraps(pyopencl.get_platforms)
+def get_platforms() -> list[pyopencl.Platform]:
+    if is_forked_after_use():  # NVIDIA's driver then fails already here, with a bare error code.
+        try:
+            [device.name for each in pyopencl.get_platforms() for device in each.get_devices()]
+        except pyopencl.Error:
+            before_using_a_driver()
+    return list(pyopencl.get_platforms())
 
 
 @functools.wraps(pyopencl.create_some_context)
@@ -62,6 +72,7 @@ def _count_queue(queue: Any) -> None:
     if type(queue).finish is pyopencl.CommandQueue.finish:
         # As a method, it would need a class of ours. Bound to `queue`, it would make a cycle.
         queue.finish = functools.partial(_finish, other_handle)
+        queue.finish.__name__ = "finish"
 
 
 def _finish(queue: pyopencl.CommandQueue) -> None:
