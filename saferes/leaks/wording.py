@@ -169,8 +169,11 @@ def describe_leftovers(holdings: Sequence[Holding], maker: str) -> str:
     )
 
 
+ONLY_OURS = "only what saferes makes"
+
+
 def describe_coverage(watched: Sequence[str], unwatched: Sequence[str]) -> str:
-    text = f"Watched: {', '.join(watched) or 'only what saferes makes'}."
+    text = f"Watched: {', '.join(watched) or ONLY_OURS}."
     return printable(text + (f" Not watched: {'; '.join(unwatched)}." if unwatched else ""))
 
 

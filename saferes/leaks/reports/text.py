@@ -29,7 +29,8 @@ def child_title(child: Report) -> str:
 def coverage(report: Report) -> str:
     count = len(report.children)
     children = [wording.counted(count, "child process")] if count else []
-    return wording.describe_coverage([*report.watched, *children], report.unwatched)
+    watched = report.watched or [wording.ONLY_OURS]
+    return wording.describe_coverage([*watched, *children], report.unwatched)
 
 
 def notes(report: Report) -> Iterator[str]:

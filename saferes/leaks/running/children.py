@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from time import time_ns
+from time import sleep, time_ns
 
 from saferes.leaks import observing
 from saferes.leaks.reports.report import Report
@@ -18,14 +18,20 @@ from saferes.lifetime.record import PROCESS
 
 
 def reports_in(folder: RunFolder) -> list[Report]:
-    found = []
-    for file in sorted(folder.path.glob("*.json")):
-        with contextlib.suppress(OSError, ValueError):
-            report = Report.from_json(file.read_text("utf-8"))
-            if report.state == "running" and _has_ended(report.process):
-                report.state = "killed"
-            found.append(report)
+    found = [report for file in sorted(folder.path.glob("*.json")) if (report := _read(file))]
+    for report in found:
+        if report.state == "running" and _has_ended(report.process):
+            report.state = "killed"
     return found
+
+
+def _read(file: Path) -> Report | None:
+    """On Windows a file cannot be read while a running child replaces it."""
+    for _ in range(20):
+        with contextlib.suppress(OSError, ValueError):
+            return Report.from_json(file.read_text("utf-8"))
+        sleep(0.02)
+    return None
 
 
 def unwatched_in(folder: RunFolder) -> list[str]:
