@@ -17,7 +17,9 @@ MAX_SOURCE_BYTES = 16 * 2**20
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SUFFIXES: dict[str, Dialect] = {".cl": "opencl", ".clh": "opencl", ".cu": "cuda", ".cuh": "cuda"}
-_FILE_NAME = re.compile(r"[^\n;{}#]{1,4096}\.(?:cl|clh|ocl|cu|cuh|c|cc|cpp|h|hpp|ptx|cubin|txt)")
+_FILE_NAME = re.compile(
+    r"[^\n;{}#]{1,4096}\.(?:cl|clh|ocl|cu|cuh|c|cc|cpp|h|hpp|ptx|cubin|bin|txt)"
+)
 # From the surest sign to the weakest.
 _SIGNS: tuple[dict[Dialect, re.Pattern[str]], ...] = (
     {
@@ -81,6 +83,15 @@ def read_sources(given: object) -> list[tuple[str, str]]:
     return sources
 
 
+def require_no_file_name(text: str, what: str) -> None:
+    name = text.strip()
+    if _FILE_NAME.fullmatch(name) or ("\n" not in name and os.path.isfile(name)):
+        raise ArgumentError(
+            f"{what} {name!r} looks like a file name, but a str is taken as the text itself. "
+            f"Pass pathlib.Path({name!r})."
+        )
+
+
 def read_source(source: object) -> tuple[str, str]:
     """The text, with plain newlines, and the name to show for it in messages."""
     if isinstance(source, os.PathLike):
@@ -94,13 +105,8 @@ def read_source(source: object) -> tuple[str, str]:
             "Several go in a list. Compiled code goes to load()."
         )
     _require_small(len(source), "the source")
-    name = source.strip()
-    if _FILE_NAME.fullmatch(name) or ("\n" not in name and os.path.isfile(name)):
-        raise ArgumentError(
-            f"the source {name!r} looks like a file name, but a str is taken as the text itself. "
-            f"Pass pathlib.Path({name!r})."
-        )
-    if not name:
+    require_no_file_name(source, "the source")
+    if not source.strip():
         raise ArgumentError("the source is empty")
     data = source.encode(errors="replace")
     _require_small(len(data), "the source")

@@ -18,7 +18,9 @@ OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 def new_queue(device):
-    return cl.CommandQueue(cl.Context([cl.Device.from_int_ptr(device.handle)]))
+    queue = cl.CommandQueue(context := cl.Context([cl.Device.from_int_ptr(device.handle)]))
+    queue.kept = context  # On Intel's runtime a queue does not keep its context.
+    return queue
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,6 @@ def test_the_forms_of_a_source(s, tmp_path):
     file.write_text(ONE)
     for wrong, advice in (
         (str(file), f"Pass pathlib.Path({str(file)!r})"),
-        (ONE.encode(), "Decode bytes first"),
         ([file, file], "list it once"),
         ("void one(__global int *x) { *x = 1; }", "mark one __kernel"),
         (ONE + ONE.replace("one", "two"), "name the kernel to take"),
@@ -47,6 +46,10 @@ def test_the_forms_of_a_source(s, tmp_path):
 
 def test_sources_and_binaries_swapped(opencl_s, tmp_path):
     s = opencl_s
+    (file := tmp_path / "one.bin").write_bytes(s.program(ONE).binary())
+    with advised(f"Pass pathlib.Path({str(file)!r})"):
+        s.load(str(file))
+    assert result_of(s, s.load(pathlib.Path(str(file)))["one"]) == 1
     with advised("source goes to program()"):
         s.load(ONE)
     binary, file = s.program(ONE).binary(), tmp_path / "one.bin"
@@ -206,7 +209,7 @@ def test_a_value_whose_type_a_binary_does_not_tell(opencl_s):
         "typedef struct { int n; } Box; __kernel void n(Box box, __global int *x) { *x = box.n; }"
     )
     kernel = s.load(s.program(source).binary())["n"]
-    with advised("a NumPy scalar, such as np.int32(1)"):
+    with advised("a NumPy scalar of exactly that type, such as np.int32(1)"):
         result_of(s, kernel, 1)
     assert result_of(s, kernel, np.int32(1)) == 1
 

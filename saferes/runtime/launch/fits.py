@@ -198,12 +198,6 @@ def _may_be_any_struct(ctype: CType) -> bool:
     return is_bare_name and not small_floats_in(ctype)
 
 
-def _may_be_any_struct(ctype: CType) -> bool:
-    """Whether it is void, or a type of which a loaded binary gives only the name."""
-    is_bare_name = isinstance(ctype, Opaque) and not ctype.size and "*" not in ctype.name
-    return is_bare_name and not small_floats_in(ctype)
-
-
 def _is_complex(ctype: Struct, dtype: np.dtype[Any]) -> bool:
     named_so = any(word in ctype.name.lower() for word in _COMPLEX_NAMES)
     return dtype.kind == "c" and dtype.itemsize == ctype.size and named_so

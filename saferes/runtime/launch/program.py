@@ -22,7 +22,7 @@ from saferes.runtime.memory.code import CodeRecord
 from saferes.runtime.memory.region import new_view
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.resources.base import SessionResource, new_handle
-from saferes.source.dialect import common_language, read_sources
+from saferes.source.dialect import common_language, read_sources, require_no_file_name
 from saferes.source.options import split_options
 from saferes.source.program_types import ProgramTypes
 from saferes.source.signature import Request
@@ -226,6 +226,7 @@ def binary_of(binary: Any) -> bytes:
         except OSError as error:
             raise ArgumentError(f"the binary cannot be read: {error}") from None
     if isinstance(binary, str):
+        require_no_file_name(binary, "the binary")
         return binary.encode()
     if isinstance(binary, bytes | bytearray | memoryview):
         return bytes(binary)

@@ -263,7 +263,10 @@ class OpaqueArgument(Argument):
         elif not isinstance(value, _numpy_values):
             value = self._as_numpy(value)
         if value is None or value.ndim or value.dtype.hasobject:
-            raise Misfit("its type is unknown, so it takes a NumPy scalar, such as np.int32(1)")
+            raise Misfit(
+                "its type is unknown, so it takes a NumPy scalar of exactly that type, "
+                "such as np.int32(1) for an int or np.float64(1) for a double"
+            )
         if value.dtype is not self._last_dtype:
             self.rules.require_own_floats(value.dtype)
             self._last_dtype = value.dtype

@@ -100,7 +100,7 @@ class Region(Ordered):
         if dtype is not own and dtype != own and dtype.newbyteorder("=") != own:
             raise ArgumentError(
                 f"{_show(role)} has dtype {dtype}, and {self.describe()} has {own}; copies do not "
-                "convert, so use astype() on the host, or a kernel on the device"
+                "convert, so use astype() on the host (a tensor has to()), or a kernel"
             )
         if shape != self.shape and not _hold_the_same(shape, self.shape):
             raise ArgumentError(

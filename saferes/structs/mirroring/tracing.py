@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from saferes.errors import ArgumentError
 from saferes.structs import paths
 from saferes.structs.block import FieldError
@@ -134,9 +136,10 @@ def not_in_mirror(value: object) -> ArgumentError:
             f"this {type(value).__name__} is not in the mirror. "
             "Give the objects one by one, as in push(*objects)."
         )
+    fixed = " For an array of a fixed size, push its struct." * isinstance(value, np.ndarray)
     return ArgumentError(
         f"this {type(value).__name__} is not in the mirror: it is new, or it was dropped. "
-        "To add it, push an object that is in the mirror and that leads to it."
+        f"To add it, push an object that is in the mirror and that leads to it.{fixed}"
     )
 
 
