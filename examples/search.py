@@ -102,15 +102,15 @@ def search(s, words, paths, chunk=CHUNK, encoding=None):
 
     count = s.kernel(SOURCE, structs=[State], options=[f"-DSPAN={SPAN}", f"-DOVERLAP={overlap}"])
     start = s.upload(automaton(patterns))  # The whole graph: one allocation, one copy.
-    arena = s.arena()
+    arena, block = s.arena(), min(BLOCK, count.max_block)
     began = time.perf_counter()
     for path in paths:
         tail = b""  # A word may begin in the chunk before.
         for fresh in read_chunks(path, chunk, encoding):
-            data, blocks = tail + fresh, math.ceil(len(fresh) / (SPAN * BLOCK))
+            data, blocks = tail + fresh, math.ceil(len(fresh) / (SPAN * block))
             with arena.frame() as f:
                 text, counts = f.upload(data), f.zeros(len(words), np.uint32)
-                count(start, text, len(tail), len(data), counts, grid=blocks, block=BLOCK)
+                count(start, text, len(tail), len(data), counts, grid=blocks, block=block)
                 totals += counts.download()
             tail = data[max(len(data) - overlap, 0) :]
             searched += len(fresh)

@@ -4,14 +4,19 @@ import pytest
 
 from benchmarks import runs
 from benchmarks.hot_loops import kernels, report
+from benchmarks.hot_loops.kernels import THREADS
 from benchmarks.hot_loops.measure import Result
 from benchmarks.hot_loops.ours import launches
 from benchmarks.hot_loops.rows import ROWS
+from saferes import gpu
 from tests.source.conftest import Compiler
 from tests.support import programs
 
 
 def test_every_row_gives_the_right_result_with_every_installed_peer(device):
+    with gpu.session(device) as s:
+        if (most := s.kernel("__kernel void k() {}").max_block) < THREADS:
+            pytest.skip(f"the device reports blocks of at most {most} threads")
     # In its own process, since the peers leave their contexts and streams current.
     source = """
         import json

@@ -35,7 +35,7 @@ def test_the_reference_decays_a_sine_mode_at_its_known_rate():
     [("A B C", "A B"), ("A Oclgrind B", "A B"), ("Oclgrind A", "A A"), ("Oclgrind", "- -")],
 )
 def test_the_default_is_the_first_two_that_are_not_simulated(monkeypatch, present, chosen):
-    found = [types.SimpleNamespace(name=name) for name in present.split()]
+    found = [types.SimpleNamespace(name=name, has_compiler=True) for name in present.split()]
     monkeypatch.setattr(gpu, "devices", lambda: found)
     assert [d.name if d else "-" for d in split_stencil.default_devices()] == chosen.split()
 

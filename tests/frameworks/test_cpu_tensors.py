@@ -66,6 +66,7 @@ def test_another_device_is_refused(torch):
         read(torch.zeros(1), device=1)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy sets no flag")
 def test_the_read_only_flag_is_seen():
     array = np.zeros(2)
     assert not read(array).read_only

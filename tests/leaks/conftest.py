@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from saferes.lifetime.owner import owner
-from tests.support.programs import environment_for
+from tests.support.programs import environment_for, without_drivers_notes
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
 _AVAILABLE = {
@@ -71,6 +71,7 @@ class Folder:
             text=True,
             timeout=120,
         )
+        result.stderr = without_drivers_notes(result.stderr)
         assert result.returncode == status, result.stdout + result.stderr
         return result
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import random
 
 import numpy as np
@@ -160,7 +161,7 @@ class Driver:
                 raise
             if type(error) is gpu.ReleasedError:
                 lines = [line for line in str(error).splitlines() if line.startswith("  ")]
-                assert [__package__.replace(".", "/") in line for line in lines] == [True] * 2
+                assert [__package__.replace(".", os.sep) in line for line in lines] == [True] * 2
         else:
             assert not must, f"{text} should have raised one of {must}"
             return result

@@ -6,6 +6,7 @@ import pytest
 
 from saferes import gpu
 from tests.runtime.kernels import ADD, COPY
+from tests.support import devices
 
 
 def test_an_event_is_done_only_after_its_work(s, stall):
@@ -178,6 +179,8 @@ def test_a_view_of_pinned_memory_outlives_the_session(device):
 
 
 def test_a_timer_measures_the_device_and_outlives_the_session(device, stall):
+    if device.backend == "opencl" and not devices.raw(device).profiling_timer_resolution:
+        pytest.skip("the device reports a timer without resolution")
     with gpu.session(device) as s, stall(s.default_stream) as latch:
         latch.open()
         with s.timer() as short:

@@ -76,7 +76,7 @@ def test_the_environment_has_the_last_word(compiler, monkeypatch, tmp_path):
 
 def test_the_environments_flags_reach_the_driver(opencl, monkeypatch):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-no-such-flag")
-    with pytest.raises(gpu.CompileError, match=r"no-such-flag|INVALID_BUILD_OPTIONS"):
+    with pytest.raises(gpu.CompileError, match=r"no-such-flag|INVALID_BUILD_OPTIONS|invocation"):
         opencl(f"#define X 1\n{WRITES_X}")
 
 

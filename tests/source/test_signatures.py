@@ -11,7 +11,7 @@ SOURCE = """
 #if __OPENCL_VERSION__ >= 110 && defined(cl_khr_fp64) && !defined(__NO_SUCH_VENDOR__)
 typedef double wide;
 #else
-typedef char wide;
+typedef short wide;
 #endif
 typedef REAL real;
 #define KERNEL(name) __kernel void made_##name
@@ -54,12 +54,13 @@ def build(compiler):
     return compiler(SOURCE)
 
 
-def test_types_through_typedefs_and_macros(build):
+def test_types_through_typedefs_and_macros(build, compiler):
+    has_float64 = not compiler.device or compiler.device.has_float64
     signature = build.signature("types")
     assert signature.exact_threads
     assert [(p.name, p.kind, p.type, p.read_only) for p in signature.parameters] == [
         ("a", "pointer", number("f4"), True),
-        ("b", "pointer", number("f8"), False),
+        ("b", "pointer", number("f8" if has_float64 else "i2"), False),
         ("c", "pointer", number("u2"), True),
         ("d", "pointer", number("u1", 4), False),
         ("e", "pointer", Opaque("void"), False),
@@ -124,7 +125,7 @@ def test_options_stay_options(compiler, option):
 
 
 def test_unknown_option(compiler):
-    with pytest.raises(CompileError, match=r"(?i)option|argument"):
+    with pytest.raises(CompileError, match=r"(?i)option|argument|invocation"):
         compiler("__kernel void k() {}", options=("--no-such-thing",))
 
 

@@ -55,6 +55,7 @@ def executed(text):
     return found
 
 
+@pytest.mark.device_has("has_float64")
 def test_the_classes_have_the_layouts_of_program_struct(s, device, command, monkeypatch):
     monkeypatch.setenv("SAFERES_DEVICE", device.name)
     printed = executed(command(C_TYPES, "--backend", s.backend, *OPTIONS).out)

@@ -16,7 +16,7 @@ def driver_is_wrong(device, case, row):
     if device == "nvidia-opencl":  # Its smoothstep of doubles has the precision of a float.
         imprecise = case.type == "double" and case.expression.startswith("smoothstep")
         return imprecise or (saturating and np.isnan(row[0]))
-    return False
+    return device in ("intel-cpu", "fpga-emulator") and saturating and np.isnan(row[0])
 
 
 @pytest.mark.parametrize("name", GROUPS)

@@ -21,6 +21,11 @@ def environment_for(device=None):
     return environment
 
 
+def without_drivers_notes(stderr):
+    """Intel's FPGA emulator prints this on a processor that is newer than itself."""
+    return stderr.replace("SYCL CPU RT Warning: Unknown host CPU.\n", "")
+
+
 def run(source, *options, device=None, status=0, timeout=120):
     """Run `source`, check its exit status, and give the `CompletedProcess`."""
     result = subprocess.run(
@@ -30,6 +35,7 @@ def run(source, *options, device=None, status=0, timeout=120):
         text=True,
         timeout=timeout,
     )
+    result.stderr = without_drivers_notes(result.stderr)
     assert result.returncode == status, (
         f"status {result.returncode}\n{result.stdout}{result.stderr}"
     )

@@ -9,7 +9,7 @@ from tests.support import devices
 
 # How saferes or a driver refuses a test's own use of an optional feature.
 _REFUSALS = {
-    "has_float64": r"<(source|structs)[ \d]*>:\d+: .* requires cl_khr_fp64",
+    "has_float64": r"(<(source|structs)[ \d]*>|pyopencl-[\w-]+\.\w+):\d+: .* requires cl_khr_fp64",
     "has_images": r"has no images|(clCreateImage|Sampler) failed: INVALID_OPERATION",
 }
 
@@ -42,6 +42,18 @@ _DEFECTS = [
         "22.3.",
         "test_warnings_name_the_users_lines",
         "it keeps no log of a build that succeeds",
+    ),
+    Defect(
+        "rusticl",
+        "22.3.",
+        "test_a_last_array_of_another_length",
+        "it reads the wrong element through a struct's pointer that is cast to `int *`",
+    ),
+    Defect(
+        "rusticl",
+        "22.3.",
+        r"test_the_code_runs\[rusticl-opencl-on-cuda",
+        "its add_sat() of two constant uchars wraps around",
     ),
     Defect(
         "rusticl",

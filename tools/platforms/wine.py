@@ -25,7 +25,8 @@ _VERSION = "3.11"  # Later ones call functions that Wine 8 lacks.
 _COMPILER = "x86_64-w64-mingw32-gcc"
 # NumPy 2 calls functions that the C runtime of Wine 8 lacks. Pytest needs colorama on Windows.
 _TOOLS = """numpy<2 intel-opencl-rt pip setuptools
-    pytest pytest-timeout pytest-xdist colorama hypothesis"""
+    pytest pytest-timeout pytest-xdist colorama hypothesis
+    filelock fsspec jinja2 networkx sympy"""  # The last line is for PyTorch.
 _TORCH = "torch==2.13.0"
 _C_RUNTIME = ("ucrtbase.dll", "api-ms-win-*")  # Wine needs its own.
 _TESTS = [
