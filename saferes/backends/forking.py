@@ -38,9 +38,9 @@ def _shows_an_opencl_driver(mappings: bytes) -> bool:
     paths = {os.fsdecode(row[5]) for row in rows if len(row) == 6 and b"x" in row[1]}
     if not paths:
         return False
-    # Oclgrind survives a fork, and so does PoCL until it has started its threads.
+    # Oclgrind survives a fork, and so does PoCL until its devices are listed.
     paths = {path for path in paths if "oclgrind" not in path}
-    if not any("libpocl-devices" in path and "basic" not in path for path in paths):
+    if not any("libpocl-devices" in path for path in paths):
         paths = {path for path in paths if "libpocl" not in path}
     loaders = {path for path in paths if "libOpenCL" in path or "pyopencl/_cl." in path}
     return bool({*map(_entry_point, paths)} - {None, *map(_entry_point, [None, *loaders])})

@@ -25,7 +25,6 @@ from saferes.cl._core.memory import Image as Image
 from saferes.cl._core.memory import create_image as create_image
 from saferes.cl._core.memory import image_from_array as image_from_array
 from saferes.cl._core.queues import create_some_context as create_some_context
-from saferes.cl._core.queues import get_platforms as get_platforms
 from saferes.cl._core.svm import SVM as SVM
 from saferes.cl._core.svm import SVMAllocation as SVMAllocation
 from saferes.cl._core.svm import SVMMap as SVMMap
@@ -58,7 +57,13 @@ else:
     from saferes.cl._core.call_arguments import p2p_copying as _p2p_copying
     from saferes.cl._core.memory import MemoryObject  # noqa: F401
     from saferes.cl._core.mirror import forward as _forward
-    from saferes.cl._core.queues import CommandQueue, Context, Sampler, UserEvent  # noqa: F401
+    from saferes.cl._core.queues import (  # noqa: F401
+        CommandQueue,
+        Context,
+        Sampler,
+        UserEvent,
+        get_platforms,
+    )
     from saferes.cl._core.standin import publish as _publish
 
     def _add_what_this_build_has(namespace):

@@ -54,7 +54,9 @@ class Macro:
         """If it uses `__VA_OPT__`: what it is without variable arguments, and with them."""
         if not self.variadic or all(token.text != "__VA_OPT__" for token in self.body):
             return []
-        without, full, index = [], [], 0
+        without: list[Token] = []
+        full: list[Token] = []
+        index = 0
         while index < len(self.body):
             token = self.body[index]
             if token.text == "__VA_OPT__" and index + 1 < len(self.body):
