@@ -52,21 +52,19 @@ class Macro:
     @cached_property
     def variants(self) -> list[Macro]:
         """If it uses `__VA_OPT__`: what it is without variable arguments, and with them."""
-        if not self.variadic or all(token.text != "__VA_OPT__" for token in self.body):
-            return []
+        words = [token.text for token in self.body]
+        if not self.variadic or "__VA_OPT__" not in words[:-1] or "#" in words or "##" in words:
+            return []  # Beside `#` or `##` it has rules of its own, and is left for a compiler.
         without: list[Token] = []
         full: list[Token] = []
         index = 0
-        while index < len(self.body):
-            token = self.body[index]
-            if token.text == "__VA_OPT__" and index + 1 < len(self.body):
+        while index < len(words):
+            if words[index] == "__VA_OPT__" and index + 1 < len(words):
                 start, index = index + 2, closing(self.body, index + 1)
-                # Being empty, the arguments hold its place beside a `##`.
-                without.append(token.saying((self.parameters or ())[-1]))
                 full += self.body[start:index]
             else:
-                without.append(token)
-                full.append(token)
+                without.append(self.body[index])
+                full.append(self.body[index])
             index += 1
         return [replace(self, body=body) for body in (without, full)]
 
@@ -100,7 +98,6 @@ class Macros:
         self._report = report
         self._counter = itertools.count()
         self._open: set[str] = set()  # The macros whose results are being read.
-        self.in_condition = False  # There a macro may give `defined`, whose operand must stay.
 
     def define(self, tokens: Sequence[Token]) -> None:
         """`tokens` is what follows `#define`."""
@@ -112,13 +109,16 @@ class Macros:
         names = [name.removesuffix("...") or "__VA_ARGS__" for name in listed.split(",") if name]
         self.defined[tokens[0].text] = Macro(tokens[end + 1 :], tuple(names), "..." in listed)
 
-    def expand(self, tokens: Sequence[Token], unfinished: list[Token] | None = None) -> list[Token]:
+    def expand(
+        self, tokens: Sequence[Token], unfinished: list[Token] | None = None, in_if: bool = False
+    ) -> list[Token]:
         """What a macro gives takes the file and line of its use.
 
         A last call whose arguments do not end is added to `unfinished`.
+        `in_if`, a macro may give `defined`, whose operand then stays as it is.
         """
         waiting: list[_Expansion] = []  # In place of recursion, since calls nest to any depth.
-        running = self._scan(tokens, [] if unfinished is None else unfinished)
+        running = self._scan(tokens, [] if unfinished is None else unfinished, in_if)
         result: list[Token] | None = None
         while True:
             try:
@@ -130,9 +130,9 @@ class Macros:
                 running, result = waiting.pop(), done
             else:
                 waiting.append(running)
-                running, result = self._scan(argument, []), None
+                running, result = self._scan(argument, [], False), None
 
-    def _scan(self, tokens: Sequence[Token], unfinished: list[Token]) -> _Expansion:
+    def _scan(self, tokens: Sequence[Token], unfinished: list[Token], in_if: bool) -> _Expansion:
         defined, is_open = self.defined, self._open
         done: list[Token] = []
         rest = list(reversed(tokens))
@@ -144,7 +144,7 @@ class Macros:
             name = token.text
             if name not in defined or token.painted:
                 done.append(self._computed(token) if name in _COMPUTED else token)
-                if name == "defined" and self.in_condition and rest:
+                if in_if and name == "defined" and rest:
                     operand = -2 if rest[-1].text == "(" and len(rest) > 1 else -1
                     rest[operand] = _painted(rest[operand])
                 continue
@@ -169,8 +169,9 @@ class Macros:
                 opened.append((len(rest), name))
                 is_open.add(name)
                 _, file, line, spaced, _ = token
-                for text, _, _, own, painted in result[:0:-1]:
-                    rest.append(new_token((text, file, line, own, painted)))
+                for each in result[:0:-1]:
+                    is_there = each[2] == line and each[1] is file
+                    rest.append(each if is_there else new_token((each[0], file, line, *each[3:])))
                 rest.append(new_token((result[0].text, file, line, spaced, result[0].painted)))
         is_open.difference_update(name for _, name in opened)
         return done
@@ -223,15 +224,18 @@ class Macros:
         return None
 
     def _substitute(self, macro: Macro, arguments: list[list[Token]], use: Token) -> _Expansion:
-        if macro.variants:
-            macro = macro.variants[bool((yield arguments[-1]))]
-        self._budget.steps(use, macro.steps)
         ready: dict[int, list[Token]] = {}
+        if macro.variants:
+            variable = ready[len(arguments) - 1] = yield arguments[-1]
+            macro = macro.variants[bool(variable)]
+        self._budget.steps(use, macro.steps)
         tokens, size = macro.own_cost
         for (index, expanded), uses in macro.uses.items():
             piece = arguments[index]
             if expanded:
-                piece = ready[index] = (yield piece) if self._has_macros(piece) else piece
+                if index not in ready:
+                    ready[index] = (yield piece) if self._has_macros(piece) else piece
+                piece = ready[index]
             # Reading an argument was paid for in steps, so only what it grows by counts here.
             tokens += max(uses * len(piece) - len(arguments[index]), 0)
             size += uses * _size(piece)

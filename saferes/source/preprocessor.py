@@ -242,11 +242,7 @@ class Preprocessor:
             return True
         if word.text.endswith("def"):
             return self._is_defined(spell(rest[:1])) != word.text.endswith("ndef")
-        self.macros.in_condition = True
-        try:
-            expanded = self._answer(self.macros.expand(self._answer(rest, file)), file)
-        finally:
-            self.macros.in_condition = False
+        expanded = self._answer(self.macros.expand(self._answer(rest, file), in_if=True), file)
         self._budget.steps(word, _DIRECTIVE_TOKEN * max(len(expanded) - len(rest), 0))
         numbers: list[Token] = []
         for token in expanded:

@@ -111,6 +111,14 @@ CORNERS = {
         {"sizeof(A)": 32, "&a.d - &a.c": 20, "__alignof__(B)": 16, "sizeof(C)": 4}
         | {"sizeof(Low)": 8},
     ),
+    "aligned on a member without a name": (
+        "#define ALIGNED(n) __attribute__((aligned(n)))\n"
+        "typedef struct { char c; ALIGNED(16) union { struct { int a, b; }; long l; }; } A;"
+        "typedef struct { char c; ALIGNED(8) struct { int a ALIGNED(16); }; } B;"
+        "typedef struct { ALIGNED(2) struct { int a; }; char c; } ALIGNED(1) C;",
+        "",
+        {"sizeof(A)": 32, "sizeof(B)": 32, "sizeof(C)": 8},
+    ),
     "volatile beside a packed struct": (
         f"{PACKED} typedef struct {{ int n; }} Q;",
         "volatile __global P *p = (__global P *)(o + 8); volatile __global Q *q = (__global Q *)o;"
@@ -195,6 +203,12 @@ REFUSED = [
     ('__constant char F[] = "%" "hhd";', "printf(F, 511);", "printf() with %hh"),
     ("", 'printf(*o ? "%f" : "%.*f", 2, 1.0f);', "printf() with %.*"),
     ("", f'printf("{"%d" * 33}"{", 1" * 33});', "printf() of over 32 values"),
+    (
+        "#define A __attribute__((aligned(8)))\nstruct S { A struct { A struct { int a; }; }; };",
+        "",
+        "two nested unnamed members",
+    ),
+    ("#define F(a, ...) a##__VA_OPT__(__VA_ARGS__)", "int x1 = 0; F(x, 1)++;", "__VA_OPT__"),
     ("", "o[0] = (uint32_t)o[1];", '"uint32_t" is undefined'),
     ("", "o[0] = 1", 'expected a ";"'),
 ]
@@ -258,12 +272,14 @@ def test_generated_sources_may_be_long_and_deep():
 
 
 def test_printf(s, capfd):
-    statements = 'o[0] = printf("[%ld %x %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "a");'
+    statements = (
+        'o[0] = printf("[%ld %x %hd %5.1f %s %%ld]\\n", -1L << 40, 511, 65537, 2.5f, "% v2");'
+    )
     o = s.full(1, 9, np.int32)
     s.kernel(source("", statements))(o, o, threads=1)
     assert o.download()[0] == 0
     s.synchronize()
-    assert "[-1099511627776 1ff 1   2.5 a %ld]" in capfd.readouterr().out
+    assert "[-1099511627776 1ff 1   2.5 % v2 %ld]" in capfd.readouterr().out
 
 
 class Flags(enum.IntFlag):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -24,12 +26,14 @@ def test_an_overrun_names_the_kernel_and_the_buffer(s, in_frame, at, side):
     assert not neighbour.download().any()
 
 
-@pytest.mark.parametrize("statement", ["y[i] = x[i]", "y[i] -= x[i] * x[i]", "y[i] += x[i]"])
-def test_an_overrun_with_values_from_another_overrun_is_found(s, statement):
-    head = "__kernel void k(__global float *y, __global float *x)"
+@pytest.mark.parametrize("statement", ["y[i] = x[i]", "y[i] += x[i]", "y[i] += 0.001f"])
+@pytest.mark.parametrize(("real", "dtype"), [("float", "f4"), ("double", "f8")])
+def test_an_overrun_is_found_whichever_zones_the_buffers_have(s, real, dtype, statement):
+    head = f"__kernel void k(__global {real} *y, __global {real} *x)"
     kernel = s.kernel(f"{head} {{ int i = get_global_id(0); {statement}; }}")
-    with pytest.raises(gpu.DeviceError, match=r"past the end of buffer 'y'"):
-        kernel(s.zeros(5, "f4", name="y"), s.zeros(5, "f4"), threads=6)
+    for y, x in itertools.permutations([s.zeros(5, dtype) for _ in range(4)], 2):
+        with pytest.raises(gpu.DeviceError, match="past the end"):
+            kernel(y, x, threads=6)
 
 
 def test_an_overrun_in_a_graph_is_found(s):

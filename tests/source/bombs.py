@@ -62,6 +62,13 @@ BOMBS = {
     "quoting": (BYTES, lambda: "#define S(a) #a\n#define D(a) S(a)\n" + kernel(PASTED)),
     "chain": ("2,000 levels", lambda: CHAIN + kernel("o[0] = M20000;")),
     "nested calls": (STEPS, lambda: "#define I(a) a\n" + kernel(nested("I", 20_000, "1"))),
+    "passing on": (
+        STEPS,
+        lambda: (
+            "".join(f"#define P{n}(x) P{n + 1}(x)\n" for n in range(60))
+            + kernel(f"P0({'a ' * 100_000})")
+        ),
+    ),
     "empty arguments": (
         STEPS,
         lambda: f"#define P(a) {'a ' * 500}\n" + doubling("P()") + kernel("M39"),

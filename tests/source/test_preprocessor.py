@@ -47,7 +47,8 @@ def words(tokens):
             "#define E\n#define F(...) f(0 __VA_OPT__(,) __VA_ARGS__)\nF() F(E) F(1)",
             "f(0) f(0) f(0, 1)",
         ),
-        ("#define J(a, ...) a ## __VA_OPT__(b) c\nJ(x) J(x, 1)", "x c xb c"),
+        ("#define F(...) __VA_OPT__(__VA_ARGS__)\nF(__COUNTER__) F(__COUNTER__)", "0 1"),
+        ("#define X Q\n#define I(a) a\n#define D defined(X)\n#if !I(D)\nx\n#endif", "x"),
         ("#line 70\n__LINE__ __FILE__", '70 "main.cl"'),
     ],
 )

@@ -25,8 +25,8 @@ _NEAR = 64 << 10  # Zones that are nearer to each other than this are read in on
 _MAX_TOLD = 4
 _POISON = b"\xff"  # NaN as a float, and -1 as an integer.
 # Buffers take these in turn, so that a copy from one's zone into another's shows. As floats they
-# are large enough for their products to change a sum.
-_ZONE_BYTES = itertools.cycle([bytes([byte]) for byte in range(0xC0, 0xD0)])
+# are tiny, and near enough to each other that no sum leaves one unchanged.
+_ZONE_BYTES = itertools.cycle([b"\xa4", b"\xa5", b"\xa6", b"\xa7"])
 
 
 class Guarded(NamedTuple):

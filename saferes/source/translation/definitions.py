@@ -10,7 +10,8 @@ from saferes.source.translation.declarations import DeclarationRewriter
 from saferes.source.translation.draft import CppText
 from saferes.source.translation.names import ENUM, LONG, Meaning, Names, NameScope, Role, in_cpp
 
-_TAG = re.compile(r"\b(?:struct|union|decltype)\b")  # Such a type may be defined inside the struct.
+_TWIN = "saferes_twin_"
+_DEFINED_INSIDE = re.compile(rf"\b(?:struct|union|decltype)\b|{_TWIN}")  # Or it may be.
 
 
 class MemberText(NamedTuple):
@@ -20,18 +21,12 @@ class MemberText(NamedTuple):
     alignments: list[str]
 
 
-def _plain_type(member: MemberText) -> str:
-    """One that can be named before the struct, and whose alignment the struct has at least."""
-    return "" if member.packed or _TAG.search(member.type) else member.type
-
-
 class DefinitionRewriter(DeclarationRewriter):
     def __init__(self, draft: CppText, names: Names, sized: Set[str]) -> None:
         super().__init__(draft, names, sized)
         self._member_names: list[str] = []
         self._packs = any(token.text.startswith("#pragma pack") for token in draft.tokens)
         self._item_declares = True  # If not, what is hoisted would outlast its scope.
-        self._aligned_as_last = ""  # A type with the alignment of the struct that was read last.
 
     def _struct(self) -> Meaning:
         draft = self._draft
@@ -53,8 +48,6 @@ class DefinitionRewriter(DeclarationRewriter):
         packed = "packed" in attributes.values()
         self._align(keyword, self._take_alignments(attributes), members, packed)
         draft.after[keyword] += f" {draft.cut(after_brace)}"  # NVRTC would ignore them there.
-        types = [""] if packed else [_plain_type(member) for member in members]
-        self._aligned_as_last = f"saferes_aligned_as<{', '.join(types)}>" if all(types) else ""
         names = self._member_names[known:]  # With those of the structs that are defined inside.
         if packed or self._packs:
             self._unaligned.update(names)
@@ -69,8 +62,8 @@ class DefinitionRewriter(DeclarationRewriter):
         previous, start = draft.last, self._specifiers()
         assert start.meaning
         common = self._take_alignments(start.attributes)
-        if draft.peek() == ";":  # A struct or a union without a name. Attributes go before it.
-            yield MemberText(previous, self._aligned_as_last if common else "", False, common)
+        if draft.peek() == ";":
+            yield self._unnamed_member(previous, start.cpp, common)
         while draft.peek() != ";":
             declared = self._declarator(start)
             self._member_names.append(declared.name)
@@ -87,6 +80,15 @@ class DefinitionRewriter(DeclarationRewriter):
                 break
         draft.expect(";")
 
+    def _unnamed_member(self, previous: int, cpp: str, alignments: list[str]) -> MemberText:
+        """Its attributes go before it. A named twin tells which alignment it has of itself."""
+        twin = f"{_TWIN}{previous}" * bool(alignments)
+        if twin:
+            if _TWIN in cpp:  # Each level would double the text.
+                raise self._draft.error("aligned is not translated on two nested unnamed members")
+            self._draft.after[previous] += f" typedef {cpp} {twin};"
+        return MemberText(previous, twin, False, alignments)
+
     def _align(self, keyword: int, own: list[str], members: list[MemberText], packed: bool) -> None:
         """`aligned` only raises an alignment in OpenCL C, where NVRTC lets it lower one too.
 
@@ -98,7 +100,8 @@ class DefinitionRewriter(DeclarationRewriter):
             members[0].alignments.extend(own)
         elif own:
             if not (packed or self._packs):
-                own += [f"alignof({named})" for named in map(_plain_type, members) if named]
+                types = (member.type for member in members if member.type and not member.packed)
+                own += [f"alignof({named})" for named in types if not _DEFINED_INSIDE.search(named)]
             draft.after[keyword] += f" alignas(saferes_most({', '.join(own)}))"
         for end, named, is_packed, alignments in members:
             is_loose = packed or is_packed

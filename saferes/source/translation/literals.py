@@ -11,7 +11,7 @@ from saferes.source.translation.names import LONG
 _INTEGER = re.compile(r"(0x[\da-f]{1,99}|0b[01]{1,99}|0[0-7]{0,99}|[1-9]\d{0,99})([ul]{0,3})", re.I)
 _READ_OTHERWISE = re.compile(r"\?\?[=/'()!<>-]|\\[eE]")
 _OF_A_LONG = re.compile(r"%%|(%[-+ #.*\d]*)ll?(?=[diouxX])")
-_UNPRINTABLE = re.compile(r"%%|%[-+ #.*\d]*?(v(?=\d)|hh|\.\*)")
+_UNPRINTABLE = re.compile(r"%%|%[-+ #.*\d]*?(v(?=\d+[a-zA-Z])|hh(?=[diouxX])|\.\*(?=[a-zA-Z]))")
 _LONG_LETTERS = "l" * len(LONG.split())
 
 

@@ -42,7 +42,6 @@ template <class T> constexpr ulong saferes_own_alignment() {
   else if constexpr (requires { T() * T(); }) return sizeof(T);
   else return alignof(T);
 }
-template <class... A> struct alignas(A...) saferes_aligned_as {};
 // A digit for each argument of a call: 1 for a number or a vector, 2 for anything else.
 template <class A> constexpr bool saferes_is_number = requires(A a) { a * a; };
 template <class... A> constexpr ulong saferes_number_places() {
