@@ -39,9 +39,9 @@ def _shows_an_opencl_driver(mappings: bytes) -> bool:
     if not paths:
         return False
     # Oclgrind survives a fork, and so does PoCL until its devices are listed.
-    paths = {path for path in paths if "oclgrind" not in path}
-    if not any("libpocl-devices" in path for path in paths):
-        paths = {path for path in paths if "libpocl" not in path}
+    if any("libpocl-devices" in path for path in paths):
+        return True
+    paths = {path for path in paths if "libpocl" not in path and "oclgrind" not in path}
     loaders = {path for path in paths if "libOpenCL" in path or "pyopencl/_cl." in path}
     return bool({*map(_entry_point, paths)} - {None, *map(_entry_point, [None, *loaders])})
 

@@ -171,7 +171,7 @@ class Family:
 _KERNEL = """
 #define MIX(x) h = h * {multiplier}UL + (ulong)(x) + 1
 #define MEET(type, p) MIX(meet(queue, &count, 4 * ((__global const char *)(p) - origin) + type))
-int meet(__global long *queue, int *count, long key) {{
+int meet(__global long *queue, volatile int *count, long key) {{
     for (int i = 0; i < *count; i++) if (queue[i] == key) return i;
     if (*count == {most}) return -1;
     queue[*count] = key;
@@ -180,7 +180,7 @@ int meet(__global long *queue, int *count, long key) {{
 __kernel void walk(__global const T{root} *root, __global long *queue, __global ulong *out) {{
     __global const char *origin = (__global const char *)root;
     ulong h = 0;
-    int count = 1;
+    volatile int count = 1;  // Or the optimiser of PoCL 7.1 gives another sum.
     queue[0] = {root};
     for (int at = 0; at < count; at++) {{{cases}
     }}
