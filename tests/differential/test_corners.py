@@ -11,7 +11,7 @@ from saferes import gpu
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.source.options import parse_options
 from saferes.source.signature import Request
-from saferes.source.translation.translate import translate
+from saferes.source.translation.translate import nvrtc_flags, translate
 
 OVERLOAD = "__attribute__((overloadable))"
 PACKED = "typedef struct __attribute__((packed)) { char c; int2 v; int n; } P;"
@@ -228,9 +228,9 @@ def s(request, reference):
         yield scope
 
 
-def translate_text(text):
+def translation_of(text):
     request = Request(text, "opencl")
-    return translate(request, parse_options(request)).text
+    return translate(request, parse_options(request))
 
 
 def translated(text):
@@ -258,7 +258,22 @@ def test_what_would_differ_is_refused_by_name(top, statements, words):
 
 def test_a_packed_struct_changes_no_other_access():
     kernel = "__kernel void k(volatile __local float *t, int n) { t[n] += t[n + 32]; }"
-    assert "saferes_unaligned" not in translate_text(PACKED + kernel)
+    assert "saferes_unaligned" not in translation_of(PACKED + kernel).text
+
+
+@pytest.mark.parametrize(
+    ("top", "careful"),
+    [
+        ("#pragma pack(push, 2)", True),
+        ('_Pragma("pack(2)")', True),
+        ("#define TWO (2)\ntypedef long L __attribute__((__aligned__(TWO)));", True),
+        ("#pragma pack(1)\ntypedef struct { int a[2]; } __attribute__((aligned(32))) S;", False),
+    ],
+)
+def test_an_alignment_of_two_is_assembled_with_care(top, careful):
+    text = source(top, "")
+    assert ("-Xptxas=-O1" in nvrtc_flags([], translation_of(text))) == careful
+    assert translated(text).names() == ["k"]
 
 
 def test_generated_sources_may_be_long_and_deep():

@@ -5,6 +5,8 @@ from saferes.backends.cuda.compiler import CudaBuild
 from saferes.source.signature import Request
 from tests.differential.batch import Batch
 
+MISREAD_AT_O3 = [1135, 1302, 1311, 1329]  # They read 8-byte values that are aligned to 2.
+
 
 def assertions(batch, told):
     """Statements that compile only if each type and layout is as `told`."""
@@ -31,7 +33,7 @@ def test_a_wrong_type_would_be_noticed(reference):
         CudaBuild(Request(batch.source(assertions(batch, told)), "opencl"), 90)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), *MISREAD_AT_O3])
 def test_values_are_opencls(cuda_s, reference, seed):
     batch = Batch(seed)
     differing = batch.differing(batch.run(reference), batch.run(cuda_s))

@@ -46,6 +46,10 @@ _IGNORED = re.compile(
 )
 # Narrowing in braces, a jump past an initialisation, and unused names are all fine in C.
 _FLAGS = ("-default-device", "-std=c++20", "--diag-suppress=2361,2362,2363,2364,546,177,550")
+# Above -O1, ptxas may merge the four loads of an 8-byte value at this alignment, and lose a part.
+_PACKS_TO_TWO = re.compile(
+    r"#pragma pack ?\([\w ,]{0,99}\b2 ?\)|\b_*aligned_* (?:\( ){1,9}2[uUlL]* \)"
+)
 # In tokens. The time that NVRTC takes over debug records grows with the square of a body's length.
 _LONG_BODY = 2000
 
@@ -56,6 +60,7 @@ class Translation:
     abridged: str  # Enough to tell what its kernels take.
     contracts: bool  # Whether a multiply and an add may be fused.
     outline: Outline
+    packs_to_two: bool
 
     @property
     def enums(self) -> dict[str, Scalar]:
@@ -101,7 +106,9 @@ def translate(request: Request, options: CompilerOptions) -> Translation:
     if lengthy := [function for function in outline.functions if len(function.body) > _LONG_BODY]:
         abridged = f"{head}{rewriter.text(emptied=lengthy)}\n}}}}\n"
     pragmas = (token.text.split()[2:] for token in preprocessor.tokens if token.text[0] == "#")
-    return Translation(text, abridged, ["FP_CONTRACT", "OFF"] not in pragmas, outline)
+    contracts = ["FP_CONTRACT", "OFF"] not in pragmas
+    packs_to_two = _PACKS_TO_TWO.search(" ".join(token.text for token in preprocessor.tokens))
+    return Translation(text, abridged, contracts, outline, bool(packs_to_two))
 
 
 def _with_opencl_types(declarations: str) -> str:
@@ -118,7 +125,8 @@ def _constants(enumerators: str) -> str:
 
 def nvrtc_flags(given: Sequence[str], translation: Translation) -> list[str]:
     """What the options of an OpenCL compiler come to. It raises as `translate` does."""
-    return [*_FLAGS, *_flags(given), *([] if translation.contracts else ["-fmad=false"])]
+    careful = ["-Xptxas=-O1"] * translation.packs_to_two
+    return [*_FLAGS, *careful, *_flags(given), *["-fmad=false"] * (not translation.contracts)]
 
 
 def _flags(given: Sequence[str]) -> Iterator[str]:
