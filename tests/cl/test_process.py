@@ -43,7 +43,7 @@ def test_an_interrupted_call_does_not_keep_a_buffer_from_its_release(queue, inte
         for buffer in buffers:
             with pytest.raises(KeyboardInterrupt):
                 interrupt_after(1e-4)
-                for _ in range(100_000):
+                for _ in range(10_000_000):
                     USES[use](queue, buffer)
             queue.finish()
     assert witness.live["mem"] == 0 and all(buffer.released for buffer in buffers)

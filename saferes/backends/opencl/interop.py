@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_void_p, sizeof
@@ -47,8 +48,9 @@ class ArrayPeer:
         theirs, self.followed = self.queue, list(self.events)
         events = self.followed[:]
         for event in events:  # Another queue's wait does not submit it.
-            if (source := event.command_queue) is not None:
-                source.flush()
+            with contextlib.suppress(cl.LogicError):  # On Intel's runtime its queue may be gone.
+                if (source := event.command_queue) is not None:
+                    source.flush()
         if theirs is not None and theirs.int_ptr != queue.handle:
             events.append(cl.enqueue_marker(theirs))
             theirs.flush()
