@@ -7,6 +7,7 @@ import itertools
 import signal
 import sys
 import textwrap
+import time
 
 import pytest
 
@@ -43,8 +44,10 @@ def test_an_interrupted_call_does_not_keep_a_buffer_from_its_release(queue, inte
         for buffer in buffers:
             with pytest.raises(KeyboardInterrupt):
                 interrupt_after(1e-4)
-                for _ in range(10_000_000):
+                for round_ in range(1, 1_000_000):
                     USES[use](queue, buffer)
+                    if not round_ % 10_000:  # Python 3.11 sees a driver thread's signal only then.
+                        time.sleep(0)
             queue.finish()
     assert witness.live["mem"] == 0 and all(buffer.released for buffer in buffers)
 
