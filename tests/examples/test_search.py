@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from examples import search
-from tests.support.programs import ROOT, environment_for
+from tests.support.programs import ROOT, environment_for, without_drivers_notes
 
 
 def plain_counts(words, *contents):
@@ -79,7 +79,7 @@ def test_another_encoding_can_be_named(counts):
 def test_the_command_prints_counts_throughput_and_statistics(device, tmp_path):
     (tmp_path / "text").write_text("to be or not to be")
     result = command("be", "o", "--in", tmp_path / "text", device=device)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, without_drivers_notes(result.stderr)) == (0, "")
     assert result.stdout.split()[:4] == ["2", "'be'", "4", "'o'"]
     assert f"MB/s on {device}" in result.stdout
     assert "struct" in result.stdout.partition("After the session")[2]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_void_p, sizeof
@@ -48,9 +47,10 @@ class ArrayPeer:
         theirs, self.followed = self.queue, list(self.events)
         events = self.followed[:]
         for event in events:  # Another queue's wait does not submit it.
-            with contextlib.suppress(cl.LogicError):  # On Intel's runtime its queue may be gone.
-                if (source := event.command_queue) is not None:
-                    source.flush()
+            # Once it is submitted its queue may be gone, and to ask for that can crash.
+            is_queued = event.command_execution_status == cl.command_execution_status.QUEUED
+            if is_queued and (source := event.command_queue) is not None:
+                source.flush()
         if theirs is not None and theirs.int_ptr != queue.handle:
             events.append(cl.enqueue_marker(theirs))
             theirs.flush()
