@@ -6,6 +6,7 @@ import pytest
 from saferes import gpu
 from saferes.backends import discovery
 from saferes.backends.cuda import api, devices, nvrtc
+from tests.faults.lines import at_line, lines_of, show
 
 CUDA_13 = (13, 2), [75, 80, 86, 90, 100, 120]
 CUDA_12 = (12, 9), [50, 61, 75, 80, 86, 90, 100, 120]
@@ -122,3 +123,15 @@ def test_by_name_it_runs_binaries_and_copies(cuda_device, monkeypatch):
         assert x.download().tolist() == [5, 7, 3, 3, 7, 5]
         with pytest.raises(gpu.UnsupportedError, match=rf"(?s)s\.load\(\).*{CURE[0]}"):
             s.program(source)
+
+
+def test_an_interrupt_while_choosing_a_gpu_is_not_swallowed(machine):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    machine(13020, [86, 90])
+    places = dict.fromkeys(lines_of(lambda: discovery._choose(None, None)))
+    assert any("cuda" in show(place) for place in places)
+    for place in places:
+        with pytest.raises(KeyboardInterrupt), at_line(place, 1, interrupt):
+            discovery._choose(None, None)

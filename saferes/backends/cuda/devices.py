@@ -92,12 +92,13 @@ def compiler_problem(ordinal: int) -> str | None:
 
 
 def usable_devices(problems: list[str]) -> Iterator[Device]:
+    found = []  # A generator would run the handlers as it is dropped, where an interrupt is lost.
     try:
         for ordinal in _ordinals():
             if problem := compiler_problem(ordinal):
                 problems.append(f"{_name(ordinal)} (cuda): {problem}")
             else:
-                yield _describe(ordinal)
+                found.append(_describe(ordinal))
     except ImportError as error:
         problems += [f"CUDA: cuda-python cannot be imported ({error})", _ADVICE]
     except (DeviceError, NoDeviceError) as error:
@@ -105,6 +106,7 @@ def usable_devices(problems: list[str]) -> Iterator[Device]:
     except Exception as error:  # The class for a missing library differs between versions.
         reason = str(error).partition("\n")[0]
         problems += [f"CUDA: NVIDIA's driver cannot be loaded ({reason})", _ADVICE]
+    return iter(found)
 
 
 def only_by_name() -> list[Device]:
