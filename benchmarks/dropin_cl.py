@@ -35,7 +35,9 @@ def cases(cl, queue):
     host = np.ones(256, np.float32)
     x, y = (cl.Buffer(context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=host) for _ in "xy")
     a, n = np.float32(2), np.int32(256)
-    array = importlib.import_module(f"{cl.__name__}.array").to_device(queue, host)
+    arrays, tools = (importlib.import_module(f"{cl.__name__}.{n}") for n in ("array", "tools"))
+    array = arrays.to_device(queue, host)
+    pooled = arrays.to_device(queue, host, tools.MemoryPool(tools.ImmediateAllocator(queue)))
 
     def in_two_steps():
         preset.set_args(y, x)
@@ -55,6 +57,7 @@ def cases(cl, queue):
         ),
         "make and drop a buffer": (None, lambda: cl.Buffer(context, flags, 1024)),
         "array + array": (None, lambda: array + array),
+        "the same, from a pool": (None, lambda: pooled + pooled),
     }
 
 
