@@ -20,8 +20,6 @@ from saferes.lifetime.stats import show_bytes
 if TYPE_CHECKING:
     from saferes.cuda.tracker import ObjectTracker
 
-_MAKE_IT_OUTSIDE = "To keep it, make it before that scope's `with` block."
-
 
 class CudaRecord(Record):
     lost_to: str | None = None  # The call that took it away before the program freed it.
@@ -55,13 +53,13 @@ class CudaRecord(Record):
     def detail(self) -> str:
         return f"{show_bytes(self.size)}, {self.number:#x}" if self.size else f"{self.number:#x}"
 
+    def how_to_outlive(self, scope: Account) -> str:
+        """A scope's own advice needs methods that a plain handle lacks."""
+        return "To keep it, make it before that scope's `with` block."
+
     def released_error(self) -> Error:
         if self.lost_to is None:
-            error = super().released_error()
-            if self.ended is not None and isinstance(scope := self.ended[1], Account):
-                # A scope's own advice needs methods that a plain handle lacks.
-                return ReleasedError(str(error).replace(scope.advice, _MAKE_IT_OUTSIDE))
-            return error
+            return super().released_error()
         noticed = "before " if self.lost_to == UNSEEN else ""
         return ReleasedError(
             f"{self.describe()} went with its context\n"

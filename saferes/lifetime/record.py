@@ -147,7 +147,7 @@ class Record(Zeroed):
             how.append(cause)
         elif isinstance(cause, Account):
             how.append(f"when its {cause.kind} ended")
-            advice = cause.advice
+            advice = self.how_to_outlive(cause)
         elif cause is not None:
             how.append(f"with its {cause.describe()}")
         return ReleasedError(
@@ -155,6 +155,9 @@ class Record(Zeroed):
             f"  made at      {sites.show(self.made)}\n"
             f"  released at  {', '.join(how)}\n{advice}"
         )
+
+    def how_to_outlive(self, scope: Account) -> str:
+        return scope.advice
 
     def release_when_dropped(self, holder: object) -> None:
         """Queue this record's release for when `holder` is collected."""

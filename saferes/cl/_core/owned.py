@@ -15,7 +15,7 @@ import pyopencl
 from saferes.cl._core import fences, holds, ledgers
 from saferes.cl._core.cpython import Anchor
 from saferes.cl._core.standin import refused_class
-from saferes.errors import ArgumentError, Error, ReleasedError
+from saferes.errors import ArgumentError
 from saferes.lifetime import sites
 from saferes.lifetime.current import current_account
 from saferes.lifetime.owner import Owner
@@ -59,11 +59,8 @@ class MemoryRecord(Record):
     def detail(self) -> str:
         return self.label or (f"{self.nbytes:,} bytes" if self.nbytes else "")
 
-    def released_error(self) -> Error:
-        error = super().released_error()
-        if self.ended is not None and isinstance(scope := self.ended[1], Account):
-            return ReleasedError(str(error).replace(scope.advice, _HOW_TO_KEEP))
-        return error
+    def how_to_outlive(self, scope: Account) -> str:
+        return _HOW_TO_KEEP
 
     def pinned(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function`, and put off another thread's release until it returns."""
