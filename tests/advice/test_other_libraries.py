@@ -8,6 +8,7 @@ import torch
 
 from saferes import gpu
 from tests.advice.support import advised, held, struct_of
+from tests.support import devices
 
 SOURCE = """
 __kernel void copy(__global const float *x, int first, int step, __global float *y) {
@@ -18,7 +19,7 @@ OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 def new_queue(device):
-    queue = cl.CommandQueue(context := cl.Context([cl.Device.from_int_ptr(device.handle)]))
+    queue = cl.CommandQueue(context := cl.Context([devices.raw(device)]))
     queue.kept = context  # On Intel's runtime a queue does not keep its context.
     return queue
 

@@ -4,6 +4,7 @@ import pytest
 
 from saferes import gpu
 from tests.leaks.reports import marked, opencl
+from tests.support.programs import environment_for
 
 LIBRARY = """
     import pyopencl as cl
@@ -76,8 +77,6 @@ def test_a_program_that_is_installed_has_lines_too(folder):
     folder.write("site-packages/app/__init__.py", "")
     source = "import library\nkept = [library.plan(ctx) for _ in range(100)]"
     folder.write("site-packages/app/__main__.py", opencl(source))
-    from tests.support.programs import environment_for
-
     paths = f"{environment_for()['PYTHONPATH']}:{folder.path}/site-packages"
     output = folder.run("-m", "app", PYTHONPATH=paths).stderr
     assert "made at  site-packages/app/__main__.py:6 " in output
