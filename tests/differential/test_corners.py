@@ -26,6 +26,14 @@ CORNERS = {
         {"add_sat(c ? a : b, c ? b : a)": 300, "rotate(c ? a : b, c ? b : a)": 3200}
         | {"sizeof(c ? r : r) == sizeof(&c)": 1, "p[20]": 1, "(c ? t : u).a": 6},
     ),
+    "narrow extremes with a zero that only the assembler knows": (
+        "",
+        "ushort u = o[0] + 5, zero = convert_ushort_sat(0.5f); short n = o[1] - 5;"
+        "uchar c = o[2] + 5; ushort none = o[3];",
+        {"!min(u, zero)": 1, "!max(none, zero)": 1, "!max(n, convert_short_sat(0.5f))": 1}
+        | {"!min(convert_uchar_sat(0.5), c)": 1, "!clamp(u, none, zero)": 1}
+        | {"!max((ushort2)u, (ushort2)zero).y": 0},
+    ),
     "bool in a vector": (
         "",
         "bool b = true; int4 n = b, t; t = 1 < 2; float4 one = 1, zero = 0;",

@@ -110,12 +110,12 @@ size = {norm}; }} }} return size == 0 ? v : v / size; }}
         )
     )
 )
+# A WORD has 32 bits or more. NVRTC 13.0 may get a condition on a 16-bit minimum or maximum wrong.
 _INTEGER_FUNCTIONS = """
     U abs(T x) x > 0 ? (U)x : (U)0 - (U)x
     U abs_diff(T x, T y) x > y ? (U)x - (U)y : (U)y - (U)x
-    T min(T x, T y) y < x ? y : x
-    T max(T x, T y) x < y ? y : x
-    T clamp(T x, T low, T high) { x = x < low ? low : x; return high < x ? high : x; }
+    T min|max(T x, T y) ::@((WORD)x, (WORD)y)
+    T clamp(T x, T low, T high) ::min(::max((WORD)x, (WORD)low), (WORD)high)
     T hadd(T x, T y) (x >> 1) + (y >> 1) + (x & y & 1)
     T rhadd(T x, T y) (x >> 1) + (y >> 1) + ((x | y) & 1)
     T add_sat(T x, T y) y > 0 && x > HIGHEST - y ? HIGHEST : \
@@ -143,8 +143,8 @@ _ATOMICS = """
     T atomic_and|atom_and(volatile T *p, T v) ::atomicAnd((RAW *)p, (RAW)v)
     T atomic_or|atom_or(volatile T *p, T v) ::atomicOr((RAW *)p, (RAW)v)
     T atomic_xor|atom_xor(volatile T *p, T v) ::atomicXor((RAW *)p, (RAW)v)
-    T atomic_min|atom_min(volatile T *p, T v) ::atomicMin((ORDERED *)p, (ORDERED)v)
-    T atomic_max|atom_max(volatile T *p, T v) ::atomicMax((ORDERED *)p, (ORDERED)v)
+    T atomic_min|atom_min(volatile T *p, T v) ::atomicMin((WORD *)p, (WORD)v)
+    T atomic_max|atom_max(volatile T *p, T v) ::atomicMax((WORD *)p, (WORD)v)
 """
 _WORK_ITEMS = """
     T get_global_id(const saferes_sizes &s, uint d) saferes_offset(s, d) + saferes_global_id(d)
@@ -282,7 +282,7 @@ def _for_type(text: str, element: str) -> str:
         "SMALL": f"({element})0x1p-100",
         "HIGH_PRODUCT": f"::__{'' if signed else 'u'}mul64hi(x, y)" if bits == 64 else wide,
         "RAW": "unsigned long long" if bits == 64 else "unsigned",
-        "ORDERED": ("" if signed else "unsigned ") + ("long long" if bits == 64 else "int"),
+        "WORD": ("" if signed else "unsigned ") + ("long long" if bits == 64 else "int"),
     }
     text = re.sub(rf"\b({'|'.join(words)})(?=[234]?\b)", lambda match: words[match[1]], text)
     return text.replace("#", "f" if element == "float" else "")
