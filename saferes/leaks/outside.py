@@ -91,6 +91,7 @@ class Gauge:
     def __init__(self, *, for_charts: bool = False) -> None:
         self.timeline: Timeline[Reading] = Timeline()
         self._for_charts = for_charts
+        self._nvml_bytes: int | None = None
 
     @property
     def is_flat(self) -> bool:
@@ -110,8 +111,9 @@ class Gauge:
         elif free and last is None and not self._for_charts:
             own = None
         else:
-            own = usage.own_bytes()
+            own = self._ask_nvml()
         host, objects = host_bytes(), len([record for record in records if record.kind])
+        host = host and host - (self._nvml_bytes or 0)
         # Adding up the spare memory walks every cached block, and is only needed to explain a move.
         before = last and (last.host_bytes, last.own_device_bytes, last.free_bytes)
         if last is not None and before == (host, own, free) and not self._for_charts:
@@ -119,6 +121,13 @@ class Gauge:
         else:
             held = sum(map(_held_bytes, records))
         self.timeline.add(position, Reading(objects, held, host, own, free))
+
+    def _ask_nvml(self) -> int | None:
+        """Loading it takes host memory, and that step would make a leak seem to slow down."""
+        before, own = host_bytes(), usage.own_bytes()
+        if self._nvml_bytes is None:
+            self._nvml_bytes = (host_bytes() or 0) - (before or 0)
+        return own
 
     def since(self, start: float) -> Gauge:
         """The later samples, as if the run had begun at `start`."""

@@ -1,5 +1,6 @@
 """Growth below the ledger."""
 
+import functools
 import itertools
 import mmap
 import random
@@ -91,6 +92,18 @@ def test_nvml_is_not_asked_while_the_free_memory_stands_still(card, monkeypatch)
     monkeypatch.setattr(usage, "own_bytes", lambda: asked.append(card.ours))
     warnings_from(lambda index: setattr(card, "ours", MIB * (index > 700)), 1000)
     assert asked == [MIB]
+
+
+def test_loading_nvml_does_not_hide_a_leak_on_the_host(card, monkeypatch):
+    kept, nvml = [], functools.cache(lambda: resident(32 * MIB))
+    monkeypatch.setattr(usage, "own_bytes", lambda: nvml() and card.ours)
+
+    def step(index):
+        card.others = MIB * (index > 13)
+        kept.append(resident(MIB))
+
+    (message,) = warnings_from(step, 60)
+    assert message.startswith("this process's host memory grows by 1.0 MiB")
 
 
 def test_another_processs_growth_stays_quiet(card):
