@@ -177,10 +177,13 @@ def test_memory_limit_names_the_holders_and_recovers(device):
 
 
 @pytest.mark.cuda
-def test_a_full_gpu_raises_and_recovers():
+def test_the_drivers_lack_of_memory_raises_and_recovers():
     with gpu.session(backend="cuda") as s:
-        with pytest.raises(gpu.OutOfMemoryError):
-            s.empty(s.device.memory - 1024, np.uint8)
+        # For a size that might fit, the driver fills the GPU first, and other tests then fail.
+        s._state.backend.max_allocation = far_too_much = 16 * s.device.memory
+        with pytest.raises(gpu.OutOfMemoryError) as caught:
+            s.empty(far_too_much, np.uint8)
+        assert "in one piece" not in str(caught.value)
         assert s.full(4, 7, "i4").download().tolist() == [7] * 4
 
 
