@@ -68,7 +68,10 @@ def test_a_block_waits_for_a_kernel_on_another_queue(queue, program, pool, stall
 
 def test_a_block_waits_for_its_own_queue_if_there_is_another(queue, program, pool, stall):
     other, result = cl.CommandQueue(queue.context), upload(queue.context, VALUES * 0)
-    block = filled(pool, queue, VALUES)
+    # A new block would be placed through the stalled queue, and NVIDIA's driver crashes at that.
+    block, spare = filled(pool, queue, VALUES), filled(pool, queue, VALUES)
+    del spare
+    eventually(lambda: pool.held_blocks == 1)
     with stall(queue):
         program.copy(queue, (N,), None, result, block)
         del block
