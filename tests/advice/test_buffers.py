@@ -6,9 +6,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from numpy.typing import NDArray
 
 from saferes import gpu
-from tests.advice.support import advised, held
+from tests.advice.support import advised, held, struct_of
 
 SOURCE = "__kernel void first(__global const float *x, __global float *out) { *out = *x; }"
 GRID = np.float32([[1, 2], [3, 4]])
@@ -147,3 +148,19 @@ def test_what_needs_a_contiguous_view(s):
         with advised("copy() gives that"):
             use(s.upload(GRID).T)
         assert held(use(s.upload(GRID).T.copy())) == result
+
+
+def test_ragged_rows(s):
+    rows = np.array([np.float32([1]), np.float32([2, 3])], object)
+    with advised("use @gpu.struct for ragged or linked data"):
+        s.upload(rows)
+    table = struct_of(rows=list[NDArray[np.float32]])(rows=list(rows))
+    assert [row.tolist() for row in s.upload(table).download().rows] == [[1], [2, 3]]
+
+
+def test_lengths_for_what_knows_its_own(s):
+    span = struct_of(data=NDArray[np.float32])(data=GRID[0])
+    for value in GRID, span:
+        with advised("lengths= is for ctypes structs"):
+            s.upload(value, lengths={"data": 2})
+    assert held(s.upload(GRID))[0] == s.upload(span).download().data.tolist() == [1, 2]

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
 from saferes import gpu
+from saferes.backends.cuda.binaries import LoadedBuild, checked_image
 from saferes.backends.cuda.compiler import CudaBuild
 from saferes.runtime.launch.program import request_for
+from saferes.source.mangling import loaded_signature
 from saferes.source.program_types import ProgramTypes
 from saferes.structs import layout_of
 from tests.advice.support import advised, struct_of
@@ -142,3 +145,67 @@ def test_one_name_in_two_sources():
     renamed = build([source, other.replace(" n;", " m;").replace("n++", "m++").replace("P", "Q")])
     assert renamed.variable("n") != renamed.variable("m")
     assert ProgramTypes().dtype(renamed, "P").names == ("a",)
+
+
+@pytest.mark.parametrize("language", ["opencl", "cuda"])
+def test_an_array_without_a_length(language):
+    head = "__kernel void k(__global" if language == "opencl" else "__global__ void k("
+    source = f"struct Run {{ int n; int items[]; }};\n{head} struct Run *r) {{ r->items[2] = 1; }}"
+    with advised("End the struct with `items[1]`") as caught:
+        build(source)
+    assert builds(source.replace("items[]", "items[1]"))
+    # test_what_needs_nvcc follows this.
+    assert ('or give compiler="nvcc"' in str(caught.value)) == (language == "cuda")
+
+
+def test_the_options_of_nvcc(tmp_path):
+    source = "__global__ void k(REAL *x) {}"
+    (file := tmp_path / "options").write_text("-DREAL=short")
+    with advised("Give its contents in options="):
+        build(source, compiler="nvcc", options=[f"--options-file={file}"])
+    with advised("name one in the variable NVCC_CCBIN or with -ccbin"):
+        build(source, compiler="nvcc", options=["-ccbin=no-such-compiler"])
+    program = build(source, compiler="nvcc", options=[file.read_text(), "-ccbin=g++"])
+    assert program.signature("k").parameters[0].type.dtype == np.int16
+
+
+def test_a_header_that_changed(tmp_path):
+    source = '#define H "real.h"\n#include H\ntemplate <int N> __global__ void t(real *x) {}'
+    (tmp_path / "real.h").write_text("typedef float real;")
+    old = build(source, include_dirs=[tmp_path])
+    (tmp_path / "real.h").write_text("typedef double real;")
+    with advised("real.h changed since this program was built; build it again"):
+        old.signature("t<2>")
+    new = build(source, include_dirs=[tmp_path])
+    assert new.signature("t<2>").parameters[0].type.dtype == np.float64
+
+
+def test_a_header_of_opencl_c(tmp_path):
+    source = '#include "one.h"\n__kernel void k(__global int *x) { *x = ONE; }'
+    (tmp_path / "one.h").write_text("#define ONE 1")
+    with advised("add to include_dirs="):
+        build(source)
+    assert builds(source, include_dirs=[tmp_path])
+
+
+def test_source_given_as_a_binary():
+    with advised("takes PTX, a cubin or a fatbin; program() takes source"):
+        checked_image((F + KERNEL).encode())
+    program = build(F + KERNEL)
+    assert program.names() == ["k"] and checked_image(program.binary).startswith(program.binary)
+
+
+def test_a_small_float_of_another_kind(s):
+    program = build("#include <cuda_fp16.h>\n__global__ void k(__half h) {}")
+    binder = Binder(s, program.signature("k"), program)
+    number = s.upload(torch.tensor([1.5], dtype=torch.bfloat16)).download()[0]
+    with advised("pass each number as float(x)"):
+        binder.bytes_for("h", number)
+    assert binder.bytes_for("h", float(number)) == np.float16(1.5).tobytes()
+
+
+def test_overloads_in_a_binary():
+    loaded = LoadedBuild({each: loaded_signature(each, [8]) for each in ("_Z1kPi", "_Z1kPf")})
+    with advised("is overloaded; ask for one of ['_Z1kPi', '_Z1kPf']"):
+        loaded.signature("k")
+    assert loaded.signature("_Z1kPf").parameters[0].type.dtype == np.float32

@@ -1,9 +1,11 @@
 """Advice about images and samplers, in OpenCL C."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
-from saferes import gpu
+from saferes import cl, gpu
 from tests.advice.support import advised, held
 from tests.support import devices
 
@@ -138,3 +140,29 @@ def test_parts_and_roles_of_images(s, k, pixel):
         k["twice"](image.copy().surface(), NEAREST, image, threads=1)
     k["twice"](image.copy().texture(), image.surface(), threads=1)
     assert held(image)[0] == [2, 2]
+
+
+def test_a_device_without_images(s, k, monkeypatch):
+    plain, out = dataclasses.replace(s.device, has_images=False), s.zeros(1, "f4")
+    monkeypatch.setattr(s._state.backend, "device", plain)
+    with advised("use a buffer, or one of gpu.devices() with has_images"):
+        s.image(GRID)
+    k["first"](s.upload(GRID), out, threads=1)
+    with gpu.session(next(each for each in gpu.devices() if each.has_images)) as other:
+        assert other.image(GRID).download()[0, 0] == out.item() == 1
+
+
+def test_an_array_of_images(s, opencl_device):
+    source = """__kernel void count(__read_only image2d_array_t images, __global int *out) {
+        *out = get_image_array_size(images);
+    }"""
+    with advised("for others use saferes.cl"):
+        s.kernel(source)
+    with gpu.owner():
+        context, out = cl.Context([devices.raw(opencl_device)]), np.zeros(1, "i4")
+        queue, there = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.WRITE_ONLY, 4)
+        pixels = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+        images = cl.create_image(context, cl.mem_flags.READ_ONLY, pixels, (2, 2, 3), is_array=True)
+        cl.Program(context, source).build().count(queue, (1,), None, images, there)
+        cl.enqueue_copy(queue, out, there)
+    assert out == 3

@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+import torch
 
 from saferes import gpu
 from tests.advice.support import advised, held
@@ -250,3 +251,21 @@ def test_the_function_of_a_graph(s, k):
             s.graph(function)
     s.graph(whole)()
     assert held(x) == [1]
+
+
+def test_a_write_past_the_end(device):
+    with gpu.session(device, debug=True) as s:
+        k, x = s.program(SOURCE, structs=STRUCTS), s.zeros(3, "f4")
+        with advised("Check its indices against the buffer's length, and the launch's size"):
+            k["add"](s.zeros(3, "f4"), 1, threads=4)
+        assert after(k["add_some"], x, 0, 1, len(x), threads=4) == [1] * 3
+        assert after(k["add"], x, 1, threads=len(x)) == [2] * 3
+
+
+def test_the_bits_of_small_floats(s):
+    kernel = s.kernel("__kernel void negate(__global ushort *x) { *x ^= 0x8000; }")
+    x = s.upload(torch.tensor([1.5], dtype=torch.bfloat16))
+    with advised("for the bits, use view(np.uint16)"):
+        kernel(x, threads=1)
+    kernel(x.view(np.uint16), threads=1)
+    assert x.item() == -1.5

@@ -1,5 +1,6 @@
 """Advice of the leak finder and of the command line."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -151,3 +152,56 @@ def test_the_words_of_structs(tmp_path, capsys, opencl_device):
     outer = '#include "b.h"', "--backend", "cuda"
     assert "For this command, include_dirs= is -I" in structs(*outer)
     assert "class A" in structs(*outer, "-I", str(tmp_path / "more"))
+
+
+def test_the_form_of_a_tag(tmp_path, capsys):
+    (header := tmp_path / "a.h").write_text("""
+        struct Ball { float radius; };
+        struct Box { int side; };
+        struct Thing { int kind; void *shape; };""")
+    words = ["structs", str(header), "--backend", "cuda", "--tag"]
+    with pytest.raises(SystemExit):
+        cli.main([*words, "shape=kind"])
+    assert "such as shape=kind:Ball,Box" in capsys.readouterr().err
+    assert cli.main([*words, "shape=kind:Ball,Box"]) == 0
+    assert 'gpu.tag_of("shape")' in capsys.readouterr().out
+
+
+def test_a_garbage_cycle(s):
+    def loop(end):
+        for _ in gpu.watch(range(3000)):
+            cycle = [s.empty(1, "f4")]
+            cycle.append(cycle)
+            end(cycle)
+
+    gc.collect()
+    before = s.stats().live
+    gc.disable()
+    try:
+        with advised("break the cycle, or call gc.collect()"):
+            loop(len)
+        gc.collect()
+        assert s.stats().live == before
+        loop(list.pop)
+        assert s.stats().live == before
+    finally:
+        gc.enable()
+
+
+def test_a_test_that_must_not_run_again(tmp_path):
+    source = """
+import pytest
+from saferes import gpu
+root, kept = gpu.owner(), []
+%s
+def test_first(): kept.append(root.adopt(1, id, kind="number"))
+def test_later(): assert len(kept) == 1
+"""
+    for mark, said in (
+        ("", "mark the one that ran again with saferes_may_leak"),
+        ("@pytest.mark.saferes_may_leak", "2 passed"),
+    ):
+        (tmp_path / "test_it.py").write_text(source % mark)
+        command = [sys.executable, "-m", "pytest", "--saferes-leaks"]
+        options = {"cwd": tmp_path, "env": environment_for(), "timeout": 120}
+        assert said in subprocess.run(command, capture_output=True, text=True, **options).stdout

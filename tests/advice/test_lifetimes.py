@@ -5,6 +5,7 @@ import pytest
 
 from saferes import gpu
 from tests.advice.support import advised, held
+from tests.support import programs
 
 
 @gpu.struct
@@ -155,3 +156,47 @@ def test_no_room_in_slabs(device):
         with advised("an arena with capacity= for a whole round"):
             one_round(s.arena(8 << 20))
         assert one_round(s.arena(capacity=15 << 20)) == 15
+
+
+def test_what_is_open_at_exit():
+    source = """
+        from saferes import gpu
+        forgotten, released = gpu.owner(name="forgotten"), gpu.owner(name="released")
+        released.release()
+        with gpu.owner(name="entered") as entered:
+            pass
+    """
+    warnings = programs.run(source, "-W", "always").stderr
+    assert "'forgotten' was never closed; use `with` or release()" in warnings
+    assert warnings.count("was never closed") == 1
+
+
+def test_a_cell_that_is_run_again(opencl_device):
+    source = """
+        import warnings
+        from saferes import gpu
+        for cell in (
+            "s = gpu.session()",
+            "with gpu.session() as s: pass",
+            "if s: s.release()\\ns = gpu.session()",
+        ):
+            names = {"gpu": gpu, "s": None}
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                for run in range(3):
+                    exec(compile(cell, f"<cell {run}>", "exec"), names)
+            print([str(each.message) for each in caught if each.category is gpu.LeakWarning])
+    """
+    warned, *cured = programs.run(source, device=opencl_device).stdout.splitlines()
+    assert "`with gpu.session() as s:`, or call s.release() before running this again" in warned
+    assert cured == ["[]", "[]"]
+
+
+def test_a_call_from_a_finalizer(s):
+    x, later = s.zeros(1, "f4"), []
+    with s._state.lock:  # As in the middle of another call.
+        with advised("set a flag and let the main code do it"):
+            x.fill(1)
+        later.append(x)
+        assert held(x) == [0]
+    later.pop().fill(1)
+    assert held(x) == [1]

@@ -1,6 +1,7 @@
 """Advice that only a CUDA session gives."""
 
 import importlib
+import types
 
 import numpy as np
 import pytest
@@ -170,3 +171,42 @@ def test_a_captured_graph_in_another(s, k):
         s.graph(captured)
     s.graph(step)()
     assert out.item() == 3
+
+
+def test_the_binary_of_opencl_c(s):
+    source, out = "__kernel void three(__global float *y) { *y = 3; }", s.zeros(1, "f4")
+    with advised("compile it again"):
+        s.program(source).binary()
+    s.program(source)["three"](out, threads=1)
+    assert out.item() == 3
+
+
+def test_the_size_of_a_cluster(s, k):
+    out = s.zeros(1, "f4")
+    for grid, cluster, advice, cured in (
+        (5, 2, "round it up", {"grid": 6, "cluster": 2}),
+        (64, 64, "use fewer: 8 fit", {"grid": 64, "cluster": 8}),
+    ):
+        with advised(advice):
+            k["set"](grid, out, grid=grid, block=32, cluster=cluster)
+        k["set"](grid, out, block=32, **cured)
+        assert out.item() == grid
+
+
+def test_what_cannot_be_borrowed(cuda_device, torch):
+    driver = importlib.import_module("cuda.bindings.driver")
+    with advised("the per-thread default stream differs by thread; borrow another"):
+        gpu.session(borrow=driver.CUstream(2))
+    stream = torch.cuda.Stream()
+    with gpu.session(borrow=stream) as other:
+        assert held(other.upload(GRID)) == GRID.tolist()
+
+
+def test_an_array_with_a_mask(read, cupy):
+    data, mask = cupy.asarray(GRID[0]), cupy.asarray(np.float32([1, 0]))
+    masked = types.SimpleNamespace(
+        __cuda_array_interface__={**data.__cuda_array_interface__, "mask": mask}
+    )
+    with advised("pass the data and the mask apart"):
+        read(masked)
+    assert (read(data), read(mask)) == ([1, 2], [1, 0])

@@ -219,3 +219,38 @@ def test_a_global_on_opencl(opencl_s):
     with advised("pass 'table' as a buffer"):
         s.program("__constant int table[1] = {1};" + get % "").symbol("table")
     assert result_of(s, s.kernel(get % "__constant int *table,"), s.upload([2], "i4")) == 2
+
+
+def test_an_option_with_a_nul(s):
+    source = ONE.replace("= 1", "= N")
+    with advised("must be text such as '-DN=4'"):
+        s.kernel(source, options=["-DN=4\0"])
+    assert result_of(s, s.kernel(source, options=["-DN=4"])) == 4
+
+
+def test_the_fields_that_lengths_and_tags_name(s, k):
+    shapes = ["Ball", "Box"]
+    for lengths, tags, advice in (
+        ({"data": ()}, None, "Give a count or the name of an integer field"),
+        ({"items": "n"}, None, "Its pointers are: Node.data, Node.shape"),
+        (None, {"shape": ("data", shapes)}, "an integer or an enum of its own"),
+    ):
+        with advised(advice):
+            k.struct("Node", lengths, tags=tags)
+    cls = k.struct("Node", {"data": 2}, tags={"shape": ("n", shapes)})
+    node = s.upload({"data": [1, 2], "kind": 0, "shape": {"side": 3}}, cls).download()
+    assert (node.data.tolist(), node.n, node.shape.side) == ([1, 2], 1, 3)
+
+
+def test_a_type_that_cannot_be_worked_out(opencl_s):
+    s = opencl_s
+    source = """
+    typedef struct { __typeof__(abs(1)) n; } Box;
+    __kernel void get(%s, __global int *x) { *x = %s; }"""
+    box = np.array([(3,)], [("n", "u4")])
+    with advised("Declare it with plain C types, or take it as `__global void *`"):
+        result_of(s, s.kernel(source % ("Box box", "box.n")), box[0])
+    plain = source.replace("__typeof__(abs(1))", "uint") % ("Box box", "box.n")
+    untyped = source % ("__global void *box", "((__global Box *)box)->n")
+    assert result_of(s, s.kernel(plain), box[0]) == 3
+    assert result_of(s, s.kernel(untyped), s.upload(box)) == 3

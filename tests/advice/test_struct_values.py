@@ -2,6 +2,7 @@
 
 import array
 import collections
+import ctypes
 import dataclasses
 import enum
 
@@ -241,3 +242,46 @@ def test_what_a_mirror_cannot_change(s, k):
     ball, mirror = swollen(frozen=False)
     mirror.pull()
     assert ball.radius == 2
+
+
+def test_an_inline_array_in_a_mirror(s):
+    box = struct_of(corner=(FLOATS, gpu.inline(2)))(corner=np.float32([1, 2]))
+    mirror = s.mirror(box)
+    box.corner[0] = 5
+    with advised("For an array of a fixed size, push its struct"):
+        mirror.push(box.corner)
+    mirror.push(box)
+    assert mirror.download().corner.tolist() == [5, 2]
+
+
+def test_a_property_that_a_mirror_cannot_set(s, k):
+    mirror = s.mirror(type("Own", (), {"radius": property(lambda _: 1.0)})(), Ball)
+    k["swell"](mirror, threads=1)
+    with advised("cannot be set", "Use download()"):
+        mirror.pull()
+    assert mirror.download().radius == 2
+
+
+@pytest.mark.device_has("real_pointers")
+def test_a_mirror_that_points_to_itself(s):
+    ring = struct_of("Ring", next="Ring | gpu.DeviceStruct[Ring] | None")(next=None)
+    ring.next = mirror = s.mirror(ring)
+    with advised("point to the host object instead"):
+        mirror.push(ring)
+    ring.next = ring
+    mirror.push(ring)
+    back = mirror.download()
+    assert back.next is back
+
+
+def test_a_path_to_a_struct_that_holds_a_length(s):
+    class Head(ctypes.Structure):
+        _fields_ = [("n", ctypes.c_int)]
+
+    class Row(ctypes.Structure):
+        _fields_ = [("head", Head), ("data", ctypes.POINTER(ctypes.c_int))]
+
+    row = s.upload(Row(Head(2), (ctypes.c_int * 2)(5, 6)), lengths={"data": "head.n"})
+    with advised("holds a length, which must keep to its array. Use download()"):
+        row.buffer("head")
+    assert row.download().head.n == 2
