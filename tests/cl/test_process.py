@@ -121,6 +121,14 @@ def test_a_program_can_exit_with_work_that_never_ends(run):
     assert result.stderr == ""
 
 
+def test_a_program_can_exit_after_the_queue_of_its_last_copy_is_gone(run):
+    result = run("""
+        cl.enqueue_copy(queue, buffer, np.zeros(8), is_blocking=False).wait()
+        del queue
+    """)
+    assert result.stderr == ""
+
+
 def test_a_forked_child_neither_uses_nor_frees_the_parents_memory(run):
     result = run("""
         from tests.witness.opencl import OpenCLWitness

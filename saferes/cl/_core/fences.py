@@ -40,7 +40,7 @@ class KnownQueue:
         _known_queues[id(self)] = weakref.ref(self)
         earlier = _before_reuse.get(self.context)
         if earlier is not None and holds.is_running(earlier):
-            holds.flush(earlier.command_queue)
+            holds.submit(earlier)
             with contextlib.suppress(pyopencl.Error):
                 pyopencl.enqueue_barrier(self.queue, [earlier])
 

@@ -74,6 +74,13 @@ def flush(queue: pyopencl.CommandQueue) -> None:
         queue.flush()
 
 
+def submit(event: Any) -> None:
+    """Once it is submitted its queue may be gone, and to ask for that can crash."""
+    with contextlib.suppress(pyopencl.Error):
+        if _get_info(event, _STATUS) == pyopencl.command_execution_status.QUEUED:
+            flush(event.command_queue)
+
+
 def add(hold: Hold) -> None:
     holds[id(hold.kept)] = hold
     if not _polling.locked() and not exiting and _polling.acquire(blocking=False):
@@ -130,8 +137,7 @@ def drain(wanted: Callable[[Hold], bool]) -> bool:
         return False
     for key in waiting:
         for event in getattr(holds.get(key), "events", ()):
-            with contextlib.suppress(pyopencl.Error):
-                flush(event.command_queue)
+            submit(event)
     pause = _POLL_SECONDS / 128
     while True:
         reap()
