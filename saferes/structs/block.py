@@ -60,6 +60,10 @@ def terms_of(rule: Rule) -> tuple[tuple[int | str, ...], ...]:
     return rule.terms if isinstance(rule, Formula) else ((rule,),)
 
 
+def spelled(rule: Rule, factor: Callable[[int | str], str] = str) -> str:
+    return " + ".join(" * ".join(map(factor, term)) for term in terms_of(rule))
+
+
 def fields_in(rule: Rule) -> list[str]:
     return [factor for term in terms_of(rule) for factor in term if isinstance(factor, str)]
 

@@ -15,6 +15,7 @@ from saferes.errors import ArgumentError, LayoutError
 from saferes.structs import host_objects, kinds, limits
 from saferes.structs.kinds import Field, FieldKind, Measure, Number, StructSpec
 from saferes.structs.sizing import count_of
+from saferes.structs.values import inline_shape
 
 _MARKER = "saferes"
 
@@ -99,6 +100,12 @@ def check(owner: str, fields: dict[str, Field], *, complete: bool) -> None:
         where = f"{owner}.{field.name}"
         if field.measure and field.measure.of in fields:
             _check_measure(where, field, fields[field.measure.of])
+        is_link = isinstance(kinds.without_inline(field.kind), kinds.StructLink)
+        if is_link and any(field.counted_by):
+            raise LayoutError(
+                f"{where} points to one struct, so it has no count. For several, annotate it as "
+                "a list of them."
+            )
         for part in kinds.parts_of(field.kind):
             if isinstance(part, Number) and part.enum:
                 _require_fit(where, part)
@@ -182,8 +189,8 @@ class _Blank:
 
 def _blank(kind: FieldKind) -> object:
     match kind:
-        case kinds.InlineNumbers(item, shape, as_list):
-            zeros = np.zeros(shape + (item.lanes,) * (item.lanes > 1), item.dtype)
+        case kinds.InlineNumbers(item, _, as_list):
+            zeros = np.zeros(inline_shape(kind), item.dtype)
             return zeros.tolist() if as_list else zeros
         case kinds.InlineItems(item, count):
             return [_blank(item) for _ in range(count)]

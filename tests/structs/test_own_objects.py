@@ -120,6 +120,22 @@ def test_a_sparse_matrix_in_the_manner_of_scipy(s):
         s.upload(matrix, Csr)
 
 
+@gpu.union
+class Either:
+    x: gpu.f32
+    y: gpu.f32
+
+
+def test_a_struct_with_the_names_of_a_union_must_choose_one():
+    @gpu.struct
+    class Holder:
+        either: Either
+
+    with pytest.raises(gpu.ArgumentError, match="give one of x, y, which share bytes"):
+        HostBlock(Holder(either=Point(x=1, y=2)))
+    assert HostBlock(Holder(either=Point(x=None, y=2))).download().either.y == 2
+
+
 class Failing:
     x = 1
     y = property(lambda self: self.absent)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from saferes.native.tables import Column
-from saferes.structs.block import FieldError, Lent, Rule, count_by, terms_of
+from saferes.structs.block import FieldError, Lent, Rule, count_by, spelled
 from saferes.structs.packing.arrays import InlineListCodec, ListPointee
 from saferes.structs.packing.plan import Plan
 from saferes.structs.packing.pointers import PointerCodec
@@ -54,7 +54,7 @@ def _check(
     wanted, count = count_by(rule, partial(read, row)), pointer.length_of(plan, entry)
     if wanted not in (None, count):
         unit = "bytes" if pointer.counts_bytes else "elements"
-        says = "must have" if isinstance(rule, int) else f"{_shown(rule)} is"
+        says = "must have" if isinstance(rule, int) else f"{spelled(rule)} is"
         raise BadValueError(f"it has {count:,} {unit}, and {says} {wanted:,}.")
     if levels[1:] and isinstance(pointee, ListPointee) and isinstance(pointee.codec, PointerCodec):
         for index in range(count):
@@ -76,8 +76,6 @@ def _count_in(
     contents = plan.contents[entry]
     if row >= plan.counts[entry] or isinstance(contents, Lent):
         raise BadValueError(f"{name!r} must be a host array with the length of each row.")
+    if isinstance(contents, bytes):
+        return int.from_bytes(contents[row : row + 1], signed=field.is_signed)
     return int(contents[row] if isinstance(contents, Column) else contents.flat[row])
-
-
-def _shown(rule: Rule) -> str:
-    return " + ".join(" * ".join(map(str, term)) for term in terms_of(rule))

@@ -43,7 +43,7 @@ class Overlap:
             plan.scratch.set_bytes(at + field.offset, bytes(data[field.offset :][:size]))
 
     def given(self, value: Any) -> list[str]:
-        if kinds.spec_of(type(value)):
+        if (own := kinds.spec_of(type(value))) and own.overlapping:
             return list(vars(value).get(unions.ASSIGNED, ()))
         access = self.struct.access(value)
         names = [

@@ -90,7 +90,7 @@ class Schema:
             else:
                 fields[field.name] = codec
                 codec.measures = self._measures(spec, field)
-        counted = [name for name in fields if spec.fields[name].counted_by]
+        counted = [n for n, each in fields.items() if each.measures and spec.fields[n].counted_by]
         for field in spec.fields.values():
             measured = spec.measured_by(field.name) if field.measure else []
             for each in measured:
