@@ -29,10 +29,6 @@ class Origin(NamedTuple):
     def path(self) -> tuple[SourceLine, tuple[SourceLine, ...]]:
         return (self.file, self.line), self.callers
 
-    @property
-    def where(self) -> str:
-        return f"{sites.short_path(self.file)}:{self.line}"
-
 
 def stack_of(record: Record) -> list[SourceLine]:
     return [sites.locate(site) for site in record.stack or ()]

@@ -33,15 +33,11 @@ _nbytes = operator.attrgetter("nbytes")
 
 @dataclass(frozen=True)
 class Growth:
-    """One origin's growth between the positions `start` and `end`. Rates are per position."""
+    """How fast one origin grows, per position."""
 
     origin: Origin
-    start: float
-    end: float
     objects_rate: float
     bytes_rate: float
-    objects: int
-    bytes: int
 
 
 class GrowthTracker:
@@ -182,11 +178,10 @@ class GrowthTracker:
         return None if stretch is None else self._piling_up(origin, stretch)
 
     def _piling_up(self, origin: Origin, stretch: Curve) -> Growth:
-        start, (end, tally) = stretch[0][0], self._recent[-1]
-        piled = self._cohorts[origin].survivors(start, stretch[-1][0])
+        piled = self._cohorts[origin].survivors(stretch[0][0], stretch[-1][0])
         rate = slope(stretch[0], stretch[-1])
         bytes_rate = rate * sum(map(_nbytes, piled)) / len(piled)
-        return Growth(origin, start, end, rate, bytes_rate, *tally[origin])
+        return Growth(origin, rate, bytes_rate)
 
     def _larger_objects(self, origin: Origin, window: Window) -> Growth | None:
         """One resource that is replaced by an ever larger one. Sizes that vary never count."""
@@ -196,5 +191,4 @@ class GrowthTracker:
         rate = rising_floor(window, lambda tally: tally.get(origin, _NOTHING)[1])
         if not rate:
             return None
-        start, end = window[0][0], window[-1][0]
-        return Growth(origin, start, end, 0.0, rate, *window[-1][1][origin])
+        return Growth(origin, 0.0, rate)

@@ -144,7 +144,7 @@ def entry(title: str, finding: Sequence[Holding], pace: str = "") -> str:
     inside = f"   (in {library_place(first.made_in)})" if first.made_in else ""
     lines = [
         f"{title}: {amount(finding)}" + (f", {pace}" if pace else ""),
-        f"  made at  {first.origin.where}   {first.source}".rstrip() + inside,
+        f"  made at  {place(first.origin.path[0])}   {first.source}".rstrip() + inside,
     ]
     lines += [f"    {called_from(caller)}" for caller in first.origin.callers[:_CALLERS_SHOWN]]
     holders = {each.held_by.path: each.held_by for each in reversed(finding) if each.held_by}

@@ -1,6 +1,6 @@
 """The leaves of the core: what Python cannot say, or only slowly. They hold no logic.
 
-Each exists twice under one name: `.pyx` for the compiled build, and `.py` for the interpreted one.
+Most exist twice under one name: `.pyx` for the compiled build, and `.py` for the interpreted one.
 """
 
 from saferes.native import zeroed

@@ -38,8 +38,5 @@ class Build(Protocol):
     def declared_types(self, names: Sequence[str]) -> dict[str, CType]:
         """Those of `names` that are types, as the compiler lays them out, flaws and all."""
 
-    def declared_type(self, name: str) -> CType:
-        """Raises an `ArgumentError` with close matches if there is no such type."""
-
     def variable_type(self, name: str) -> CType | None:
         """Of a CUDA `__constant__` or `__device__` global. None where that is not known."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from saferes.source.dwarf import Attribute, DwarfRecord, Tag
-from saferes.source.mangling import plain_name
+from saferes.source.mangling import unqualified_name
 from saferes.source.scalars import FUNCTION, bit_field, built_in_type, enum_type, number
 from saferes.source.signature import Parameter
 from saferes.structs.ctype import CHAR, Array, CType, Flaw, Member, Opaque, Pointer, Scalar, Struct
@@ -137,7 +137,7 @@ class DebugTypes:
 
 def _type_name(record: DwarfRecord) -> str:
     if record.name.startswith(_AS_BASE):
-        return re.sub(r"^(?:\w+::)+", "", plain_name("_Z" + record.name.removeprefix(_AS_BASE)))
+        return unqualified_name("_Z" + record.name.removeprefix(_AS_BASE))
     return "" if _MADE_UP_NAME.fullmatch(record.name) else record.name
 
 

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from saferes.errors import ArgumentError, UnsupportedError
-from saferes.source.lookup import not_found
 from saferes.structs.ctype import CType, Enumeration, Scalar, Struct
 
 _KEYWORDS = ("struct", "union", "enum")
@@ -28,11 +27,6 @@ class TypeSource(ABC):
 
     def typedefs(self) -> dict[str, str]:
         return {}
-
-    def declared_type(self, name: str) -> CType:
-        if found := self.declared_types([checked_name(name)]):
-            return found[name]
-        raise not_found("type", name, self.type_names())
 
     def variable_type(self, name: str) -> CType | None:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from saferes.source.mangling import plain_name
+from saferes.source.mangling import unqualified_name
 
 
 class Tag(IntEnum):
@@ -23,7 +23,6 @@ class Tag(IntEnum):
     TYPEDEF = 0x16
     UNION = 0x17
     INHERITANCE = 0x1C
-    BASE = 0x24
     CONST = 0x26
     FUNCTION = 0x2E
     VOLATILE = 0x35
@@ -56,7 +55,7 @@ class DwarfRecord:
         """Without namespaces. NVRTC 12 records the names of types mangled."""
         name = str(self.attributes.get(Attribute.NAME, ""))
         if name.startswith("_Z") and self.tag != Tag.FUNCTION:
-            return re.sub(r"^(?:\w+::)+", "", plain_name(name))
+            return unqualified_name(name)
         return name
 
     @property

@@ -38,7 +38,7 @@ _UNARY: dict[str, Callable[[int], int]] = {
 }
 # The ranks below and above those of `_BINARY`: of `(` and `?`, of `:`, and of `_UNARY`.
 _OPEN, _CHOICE, _PREFIX = -2, -1, len(_LEVELS)
-_TRUTH_VALUED = frozenset({"||", "&&", "==", "!=", "<", ">", "<=", ">="})
+TRUTH_VALUED = frozenset({"||", "&&", "==", "!=", "<", ">", "<=", ">="})
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d{0,19})([uUlL]*)")
 _ESCAPES = {"n": 10, "t": 9, "r": 13, "0": 0, "\\": 92, "'": 39, '"': 34}
 
@@ -100,7 +100,7 @@ def _apply(rank: int, sign: str, values: list[_Value]) -> None:
         result = left if values.pop()[0] else right
     else:
         result = _BINARY[sign][1](_wrapped(left, unsigned)[0], _wrapped(right, unsigned)[0])
-    values.append(_wrapped(result, unsigned and sign not in _TRUTH_VALUED))
+    values.append(_wrapped(result, unsigned and sign not in TRUTH_VALUED))
 
 
 def _literal(word: str) -> _Value:

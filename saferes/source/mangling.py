@@ -25,6 +25,10 @@ def plain_name(symbol: str) -> str:
     return split_symbol(symbol)[0]
 
 
+def unqualified_name(symbol: str) -> str:
+    return re.sub(r"^(?:\w+::)+", "", plain_name(symbol))
+
+
 def without_source(symbol: str) -> str:
     """In relocatable code, nvcc starts a static symbol with a name for its source."""
     match = _SOURCE_PREFIX.match(symbol)

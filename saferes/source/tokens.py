@@ -79,8 +79,8 @@ def lines(text: str, file: str, cpp: bool = False) -> Iterator[LogicalLine]:
         yield LogicalLine(first, line, tokens)
 
 
-def tokenize(text: str, file: str = "") -> list[Token]:
-    return [token for line in lines(text, file) for token in line.tokens]
+def tokenize(text: str) -> list[Token]:
+    return [token for line in lines(text, "") for token in line.tokens]
 
 
 def is_one_token(text: str) -> bool:

@@ -159,6 +159,10 @@ def overlapping_groups(struct: Struct) -> list[list[Member]]:
     return [group for group in groups if len(group) > 1 or struct.is_union]
 
 
+def shared_names(struct: Struct) -> list[str]:
+    return [member.name for group in overlapping_groups(struct) for member in group]
+
+
 def without_arrays(ctype: CType) -> CType:
     while isinstance(ctype, Array):
         ctype = ctype.item

@@ -10,8 +10,8 @@ from saferes.structs.ctype import (
     CType,
     Pointer,
     Struct,
-    overlapping_groups,
     shape_of,
+    shared_names,
     without_arrays,
 )
 from saferes.structs.kinds import Measure
@@ -23,7 +23,7 @@ class FieldMarkers:
 
     def __init__(self, struct: Struct, rules: Rules, tags: TagRules) -> None:
         self._types = {member.name: member.type for member in struct.members}
-        self._shared = {member.name for group in overlapping_groups(struct) for member in group}
+        self._shared = set(shared_names(struct))
         self.tags = {name: tags[struct, name] for name in self._types if (struct, name) in tags}
         self.levels = {
             name: _in_elements(ctype, rules[struct, name])

@@ -54,7 +54,7 @@ class _StoredAs:
 class HintReader:
     """Reads the annotation of the field `where`. `dialect` fixes the padding of its vectors."""
 
-    def __init__(self, where: str, namespace: Namespace, dialect: Dialect | None = None) -> None:
+    def __init__(self, where: str, namespace: Namespace, dialect: Dialect | None) -> None:
         self.where = where
         self.dialect = dialect
         self.namespace = namespace

@@ -47,7 +47,7 @@ class Setting:
 
 @dataclass(eq=False, kw_only=True)
 class StructImage(ABC):
-    """Describes a block on a device. It holds no host data, and no user objects but Buffers."""
+    """Describes a block on a device. Only a mirror's keeps the host's objects."""
 
     struct: Struct
     count: int | None  # None for one struct, else the length of the list.

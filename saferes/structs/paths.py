@@ -1,4 +1,4 @@
-"""Spells the path of a field for an error message. Nothing here runs unless something is wrong."""
+"""Spells the path of a field for an error message."""
 
 from __future__ import annotations
 

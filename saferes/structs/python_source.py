@@ -9,7 +9,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from saferes.errors import LayoutError
-from saferes.structs.block import Rule, Rules, terms_of
+from saferes.structs.block import Rule, Rules, spelled
 from saferes.structs.c_source import LANE_NAMES
 from saferes.structs.ctype import (
     Array,
@@ -22,8 +22,8 @@ from saferes.structs.ctype import (
     Struct,
     contains_pointers,
     definition_order,
-    overlapping_groups,
     shape_of,
+    shared_names,
     without_arrays,
 )
 from saferes.structs.field_markers import FieldMarkers
@@ -41,8 +41,7 @@ _IMPORTS = (
     {"ml_dtypes": "", "np": "numpy", "NDArray": "numpy.typing"},
     {"gpu": "saferes"},
 )
-_MODULES = {name: module for group in _IMPORTS for name, module in group.items()}
-_IMPORTED = frozenset({*_MODULES, "annotations"})
+_IMPORTED = frozenset({*chain(*_IMPORTS), "annotations"})
 
 # The name of each class so far. Types that look the same are told apart by a number.
 ChosenNames = dict[tuple[object, int], str]
@@ -187,7 +186,7 @@ class _ClassWriter:
         if triple := next((e for e in ends if isinstance(e, Scalar) and e.lanes == 3), None):
             is_padded = triple.size > 3 * triple.dtype.itemsize
             options.append('language="opencl"' if is_padded else 'language="cuda"')
-        shared = [member.name for group in overlapping_groups(struct) for member in group]
+        shared = shared_names(struct)
         if shared and not struct.is_union:
             options.append(f"unions=[{', '.join(map(self._quoted, shared))}]")
         head = "@gpu.union(" if struct.is_union else "@gpu.struct("
@@ -297,7 +296,7 @@ class _ClassWriter:
                 self._module.field_path(self._struct, each) if isinstance(each, str) else str(each)
             )
 
-        text = " + ".join(" * ".join(map(factor, term)) for term in terms_of(rule))
+        text = spelled(rule, factor)
         return text if isinstance(rule, int) else f'"{text}"'
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from saferes.errors import ArgumentError
-from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, overlapping_groups
+from saferes.structs.ctype import Array, CType, Member, Pointer, Scalar, Struct, shared_names
 from saferes.structs.lengths import end_of, is_integer, named_pointers
 
 Tags = Mapping[str, tuple[str, Sequence[str]]]
@@ -100,8 +100,8 @@ def _able_to_tell(where: str, struct: Struct, pointer: Member) -> list[str]:
         held, levels = held.target if isinstance(held, Pointer) else held.item, levels + 1
     if levels > 2:
         raise ArgumentError(f"{where}: a tag goes with a pointer, or one array of pointers.")
-    shared = [member for group in overlapping_groups(struct) for member in group]
-    members = [member for member in struct.members if member not in shared]
+    shared = shared_names(struct)
+    members = [member for member in struct.members if member.name not in shared]
     if levels == 1:
         return [each.name for each in members if is_integer(each.type)]
     return [m.name for m in members if isinstance(m.type, Pointer) and is_integer(m.type.target)]

@@ -153,7 +153,7 @@ def test_names_that_are_no_types(every):
             with pytest.raises(ArgumentError, match=f"no type '{name}'"):
                 types.struct(name)
         with pytest.raises(ArgumentError, match="Did you mean 'Body'"):
-            types.build.declared_type("Bodi")
+            types.struct("Bodi")
         with pytest.raises(LayoutError, match="Hidden is declared but never defined"):
             types.struct("Hidden")
 
@@ -424,9 +424,9 @@ def test_a_pointer_to_such_a_type_is_untyped(flawed):
 def test_several_sources(cuda_build):
     first = "struct A; struct B { int b; }; __global__ void k(A *a) {}"
     build = cuda_build([first, "struct A { double a; }; struct B { float b; };"])
-    assert build.declared_type("A").size == 8
+    assert build.declared_types(["A"])["A"].size == 8
     with pytest.raises(ArgumentError, match="'B' is ambiguous"):
-        build.declared_type("B")
+        build.declared_types(["B"])
 
 
 def test_the_type_of_a_global(cuda_build, cuda_compiler):

@@ -86,7 +86,7 @@ def test_cuda_cpp_is_not_pyopencls(cuda, monkeypatch):
     source = "#include <pyopencl-complex.h>"
     with pytest.raises(gpu.CompileError, match=r'language="opencl".*<cuda/std/complex> and <cuC'):
         cuda(source)
-    assert cuda(source, language="opencl").declared_type("cfloat_t").size == 8
+    assert cuda(source, language="opencl").declared_types(["cfloat_t"])["cfloat_t"].size == 8
     assert cuda("#include <cuda/std/complex>\n#include <cuComplex.h>").names() == []
 
 

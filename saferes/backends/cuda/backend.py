@@ -262,9 +262,7 @@ class CudaBackend:
                 f"{device} takes only binaries, through s.load(): {compiler_problem(device.handle)}"
             )
         request = dataclasses.replace(request, options=self._options + request.options)
-        module = self._module(CudaBuild(request, arch_of(device.handle)))
-        module.translated = request.language == "opencl"
-        return module
+        return self._module(CudaBuild(request, arch_of(device.handle)))
 
     def load(self, binary: bytes) -> CudaModule:
         return self._module(binary)

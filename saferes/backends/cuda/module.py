@@ -29,7 +29,6 @@ class CudaModule:
     """A main cubin, and one more for each template that is instantiated later."""
 
     build: Build
-    translated = False  # From OpenCL C.
 
     def __init__(
         self,
@@ -139,7 +138,7 @@ class CudaModule:
         source = self._source
         if isinstance(source, bytes):
             return source
-        if self.translated:
+        if source.language == "opencl":
             raise UnsupportedError(
                 "OpenCL C that is compiled for CUDA has no binary that load() could launch; "
                 "compile it again, which the disk cache makes quick"

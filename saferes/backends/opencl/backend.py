@@ -41,7 +41,8 @@ class OpenCLBackend:
     dlpack_device: tuple[int, int] | None = None
     consumers: Peer | None = None
     consumers_are_all = False
-    _default: OpenCLQueue  # Once it is open.
+    _default: OpenCLQueue  # These once it is open.
+    _memories: Memories
 
     @own_errors()
     def __init__(self, device: Device, context: int, queue: int) -> None:
@@ -60,7 +61,6 @@ class OpenCLBackend:
         self._spent = Spent()
         self._queues: dict[OpenCLQueue, None] = {}  # Those that are open.
         self._foundation: list[Owned] = []  # What exported memory needs in order to be freed.
-        self._memories = Memories(self._api, False, self.alignment, 0)
         self._images = OpenCLImages(self._api, device.handle)
         self._clock: OpenCLQueue | None = None
         self._exporting = False  # Closed, but for the memory and the queue of arrays.

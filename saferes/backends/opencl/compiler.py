@@ -179,7 +179,7 @@ class OpenCLBuild(TypeSource):
         return self._warnings()
 
     def type_names(self) -> list[str]:
-        return self._outline.type_names() if self._types and self._outline else []
+        return self._outline.type_names() if self._outline else []
 
     def typedefs(self) -> dict[str, str]:
         return typedefs_in(self._outline.types.declared) if self._outline else {}

@@ -120,7 +120,7 @@ def _row(line: ReportLine, running: bool) -> str:
     way += map(wording.called_from, line.origin.callers)
     held_by = f"<code>{_text(holder.path)}</code>{_aside(holder.detail)}" if holder else ""
     cells = [
-        f'<td class="where">{_text(line.origin.where)}</td><td>{_text(kind)}</td>',
+        f'<td class="where">{_text(wording.place(line.origin.path[0]))}</td><td>{_text(kind)}</td>',
         f'<td class="finding">{_text(_finding(line, running))}</td>',
         number(counts.objects, wording.number),
         number(counts.bytes, show_bytes),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,6 +30,14 @@ class Batch:
     pile_then: int = 0
 
 
+def records_in(batches: Sequence[Batch]) -> list[Record]:
+    return [record for batch in batches for record in batch.records]
+
+
+def count_in(batches: Sequence[Batch]) -> int:
+    return sum(len(batch.records) for batch in batches)
+
+
 class Pile:
     """Of one origin by one route, so that a model's output cannot hide among its temporaries."""
 
@@ -43,7 +51,7 @@ class Pile:
         self.record_sizes: collections.deque[tuple[Moment, int]] = collections.deque(maxlen=64)
 
     def records(self) -> list[Record]:
-        return [record for batch in self.batches for record in batch.records]
+        return records_in(self.batches)
 
     def note_losses(self) -> None:
         left = 0
@@ -54,7 +62,7 @@ class Pile:
 
     def note_batch(self, batch: Batch, old_ones_gone: int) -> None:
         self.turnovers = self.turnovers + 1 if old_ones_gone >= 0.8 * len(batch.records) else 0
-        batch.pile_then = sum(len(each.records) for each in self.batches)
+        batch.pile_then = count_in(self.batches)
         largest = max(record.nbytes for record in batch.records)
         if self.record_sizes and largest < self.record_sizes[0][1]:
             self.record_sizes.clear()

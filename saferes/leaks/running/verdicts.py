@@ -10,7 +10,7 @@ from typing import NamedTuple
 from saferes.leaks import wording
 from saferes.leaks.census import Origin, stack_of
 from saferes.leaks.cohorts import Curve, is_slowing
-from saferes.leaks.running.piles import Batch, Moment, Pile, Piles
+from saferes.leaks.running.piles import Batch, Moment, Pile, Piles, count_in, records_in
 from saferes.lifetime import authors
 from saferes.lifetime.record import Record
 
@@ -61,11 +61,11 @@ def _common_origin(records: Sequence[Record]) -> Origin:
 
 def _spread_over_piles(shares: list[list[Batch]], piles: Piles) -> Accusation | None:
     """One line may leak a little for each of many callers or routes, or in each run of a cell."""
-    small = [batches for batches in shares if _count(batches) < _MANY]
+    small = [batches for batches in shares if count_in(batches) < _MANY]
     if len(small) < 2 or (len(small) < _FEW and not _take_turns(small)):
         return None
     merged: dict[Moment, Batch] = {}
-    for batch in itertools.chain(*(b for b in small if not _is_one_call(_records_in(b)[0]))):
+    for batch in itertools.chain(*(b for b in small if not _is_one_call(records_in(b)[0]))):
         merged.setdefault(batch.seen, Batch(batch.since, batch.seen)).records |= batch.records
     return _more_objects([merged[moment] for moment in sorted(merged)], piles)
 
@@ -74,14 +74,6 @@ def _take_turns(shares: list[list[Batch]]) -> bool:
     """As in one loop. A few that come one after another each set something up."""
     pairs = itertools.combinations(shares, 2)
     return any(max(a[0].since, b[0].since) < min(a[-1].since, b[-1].since) for a, b in pairs)
-
-
-def _records_in(batches: Sequence[Batch]) -> list[Record]:
-    return [record for batch in batches for record in batch.records]
-
-
-def _count(batches: Sequence[Batch]) -> int:
-    return sum(len(batch.records) for batch in batches)
 
 
 def _is_one_call(record: Record) -> bool:
@@ -116,17 +108,17 @@ def _climb(batches: Sequence[Batch], count: int) -> Iterator[tuple[Batch, int]]:
 def _still_climbing(pile: Pile, settled: Sequence[Batch]) -> float:
     """The stretch of the newest members. That they may be passing is no sign of levelling off."""
     newest = pile.batches[len(settled) :]
-    if not (settled and newest) or _count(pile.batches) <= 2 * pile.most_passing:
+    if not (settled and newest) or count_in(pile.batches) <= 2 * pile.most_passing:
         return 0
     # A sample that finds more than can be passing has found growth since the one before.
-    start = newest[0].since if _count(newest) > pile.most_passing else newest[0].seen
+    start = newest[0].since if count_in(newest) > pile.most_passing else newest[0].seen
     stretch, earlier = newest[-1].seen.made - start.made, start.made - settled[0].since.made
     # A full cache that replaces an entry now and then is far slower than it was while it filled.
-    return stretch if 2 * _count(newest) * earlier >= _count(settled) * stretch else 0
+    return stretch if 2 * count_in(newest) * earlier >= count_in(settled) * stretch else 0
 
 
 def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -> Accusation | None:
-    count = _count(batches)
+    count = count_in(batches)
     if count < _FEW:
         return None
     climb = list(_climb(batches, count))
@@ -139,7 +131,7 @@ def _more_objects(batches: Sequence[Batch], piles: Piles, climbing: float = 0) -
         return None
     if _levels_off([(batch.seen.made, total) for batch, total in climb]):
         return None
-    records = _records_in(batches)
+    records = records_in(batches)
     nbytes = sum(record.nbytes for record in records)
     if count < _MANY and not _few_still_matter(count, nbytes, len(batches), stretch):
         return None

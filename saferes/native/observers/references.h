@@ -4,7 +4,8 @@
 
 enum { BUCKETS = 1 << 15, MOST_KINDS = 32 };
 
-/* What one driver function does. Each of the last three is the number of an argument, or -1. */
+/* What one driver function does. Each of the last three is the number of an argument, or -1.
+   `size` may also be ASK_FOR_SIZE. */
 enum { UNWATCHED, CREATES, RETAINS, RELEASES, ENQUEUES, MAPS, CREATES_KERNELS, RELEASES_LIST };
 typedef struct {
     int action, kind, space, is_memory, object, size, rows;

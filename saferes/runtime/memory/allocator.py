@@ -41,7 +41,7 @@ class Block(Ordered):
 
 
 class Allocator(Zeroed):
-    """Every method needs the session's lock."""
+    """Every method but `block_size` and `is_crowded` needs the session's lock."""
 
     reserved: int  # All that the driver has given and not got back.
     leaving: int  # The part of that which goes back once the queued work has finished.

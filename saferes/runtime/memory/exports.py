@@ -126,15 +126,11 @@ def kept_past_session(state: SessionState) -> list[Memory | Module]:
     return kept
 
 
-def _root_of(region: Region) -> Region:
-    return cast(Region, region.root())
-
-
 def hold(
     region: Region, holder: object, on_host: bool = False, is_graph: bool = False
 ) -> Peer | None:
     """Keep the allocation of `region` for as long as `holder` lives. Gives who will use it."""
-    state, root = region.state, _root_of(region)
+    state, root = region.state, cast(Region, region.root())
     state.tidy()
     with state.lock:
         region.require_live()
@@ -194,7 +190,7 @@ def device_array(region: Region) -> Any:
 
 def _require_shareable(region: Region) -> None:
     region.require_live()
-    region.state.refuse_to_share_while_recording("an export")
+    region.state.refuse_to_share_while_recording()
     if isinstance(region.root(), Globals):
         raise NotExportable("a program's global cannot be exported; copy it into a buffer")
 

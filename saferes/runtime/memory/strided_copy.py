@@ -20,6 +20,7 @@ from saferes.runtime.memory.region import Region
 from saferes.runtime.memory.state import SessionState
 from saferes.runtime.ordering.operation import Operation
 from saferes.source.signature import Request
+from saferes.structs.ctype import round_up
 
 # A row is the first axis, in words. Four loads go before their stores, to hide their latency.
 _SOURCE = """
@@ -190,7 +191,7 @@ def _plan(
         block, most_down = (width, room // width), _MAX_BLOCKS_DOWN * (room // width)
     rows_each = _how_many(rows, most_down)
     down = _how_many(rows, rows_each)
-    threads = _how_many(across, block[0]) * block[0], _how_many(down, block[1]) * block[1]
+    threads = round_up(across, block[0]), round_up(down, block[1])
     axes += [(1, 0, 0)] * (-len(axes) % _AXES_AT_A_TIME)
     numbers = [word, is_shifted, rows, rows_each, *[n for axis in axes for n in axis]]
     return _CopyPlan(len(axes), struct.pack(f"<{len(numbers)}q", *numbers), threads, block)

@@ -189,11 +189,11 @@ class Scheduler(StreamSet):
         if self.capturing(self.default) is not None:
             raise _not_for_captures(what)
 
-    def refuse_to_share_while_recording(self, what: str) -> None:
+    def refuse_to_share_while_recording(self) -> None:
         """A capture takes others' work on our memory in, and a plain recording does not."""
         recording = self.recording()
         if recording is not None and recording.capture is None:
-            error = _not_for_recordings(what)
+            error = _not_for_recordings("an export")
             if self.backend.dlpack_device is not None:
                 error.add_note(
                     "To replay other libraries' work too, use s.graph(fn, capture=True)."

@@ -17,8 +17,8 @@ _SPELLINGS = {
     **dict.fromkeys(KERNEL_WORDS, "__global__"),
 }
 _QUALIFIERS = frozenset(
-    """const volatile restrict __restrict __restrict__ register static extern typedef inline
-    __inline __inline__ __forceinline__ read_only __read_only write_only __write_only read_write
+    """const volatile restrict register static extern typedef inline
+    __forceinline__ read_only __read_only write_only __write_only read_write
     __read_write""".split()  # noqa: SIM905
 ).union(SPACES, KERNEL_WORDS)
 _NUMBER_WORDS = frozenset(

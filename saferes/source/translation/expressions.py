@@ -11,6 +11,7 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from saferes.source.expressions import TRUTH_VALUED
 from saferes.source.translation.builtins import UNSUPPORTED
 from saferes.source.translation.draft import CppText
 from saferes.source.translation.literals import (
@@ -24,7 +25,6 @@ from saferes.source.translation.names import BUILT_IN, Names, Role
 SIZES = "saferes_global_size"  # A hidden first argument of the functions that need the launch's.
 
 _ASSIGNMENTS = frozenset("= += -= *= /= %= &= |= ^= <<= >>=".split())  # noqa: SIM905
-_GIVE_TRUTH = frozenset("|| && == != < > <= >=".split())  # noqa: SIM905
 _LEVELS = (",", "? " + " ".join(_ASSIGNMENTS), "||", "&&", "|", "^", "&", "== !=", "< > <= >=")
 _PRECEDENCE = {
     sign: level
@@ -99,7 +99,7 @@ class ExpressionRewriter(ABC):
             if not (count.isdecimal() and len(count) < 3 and int(count) < 32):
                 draft.wrap(right.start, "saferes_count(", ")")
         promoted = sign != "," and sign not in _ASSIGNMENTS
-        return Subexpression(start, promoted, truth=sign in _GIVE_TRUTH)
+        return Subexpression(start, promoted, truth=sign in TRUTH_VALUED)
 
     def _as_int(self, operand: Subexpression) -> Subexpression:
         if operand.truth:

@@ -87,7 +87,7 @@ class PointerCodec(Codec):
     ) -> Pointee | None:
         """What the pointer at `at` leads to. None if it is null."""
         is_inside = 0 <= offset < reading.end
-        if is_inside and not self._has_choice and not self._is_tagged and self._usual is not None:
+        if is_inside and not self._has_choice and self._usual is not None:
             return self._usual
         if offset == NULL_POINTER and self._optional and not (self._is_tagged or reading.has_lent):
             return None
