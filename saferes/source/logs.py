@@ -41,8 +41,9 @@ def compile_error(request: Request, log: str, compiled: str = "", advice: str = 
         )
     quoted = _QUOTED_VALUE.search("\n".join(request.options))
     if quoted and request.language == "opencl":  # Some drivers drop such quotes for pyopencl.
+        option = quoted[0].replace("\n", " ")
         advice += (
-            f"\nThe quotes in {quoted[0]} make its value a string. If it is none, give the option "
+            f"\nThe quotes in {option} make its value a string. If it is none, give the option "
             f"as {'-D' + quoted[1] + quoted[2]!r}, in a list."
         )
     names = ", ".join(name for name, _ in request.sources)

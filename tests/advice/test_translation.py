@@ -21,6 +21,12 @@ CASES = {
         "__local int T; T",
         "int T; __local T",
     ),
+    "a pointer in local memory": (
+        "needs a typedef, as in `typedef __global int *P; __local P p;`",
+        "%s p; p = x; *p = 3;",
+        "__global int *__local",
+        "typedef __global int *P; __local P",
+    ),
     "a vector literal": (
         "put this vector literal in parentheses",
         "*x = %s.y;",

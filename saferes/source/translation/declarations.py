@@ -26,6 +26,10 @@ _NUMBER_WORDS = frozenset(
 )
 _TYPEOF = frozenset({"typeof", "__typeof", "__typeof__"})
 _TAGGED = frozenset({"struct", "union", "enum"})
+_LOCAL_POINTER = (
+    "a pointer that is itself in __local memory needs a typedef, "
+    "as in `typedef __global int *P; __local P p;`"
+)
 _MISPLACED_LOCAL = (
     "declare variables in __local memory and pointers to it in separate statements, "
     "and write __local before the type, outside any typedef"
@@ -85,7 +89,7 @@ class DeclarationRewriter(AttributeRewriter):
             meaning = self._typedef(start, declared) if is_typedef else Meaning(Role.VALUE)
             self._names.current.names[declared.name] = meaning
             if declared.is_local_pointer:
-                raise draft.error(_MISPLACED_LOCAL)
+                raise draft.error(_LOCAL_POINTER)
             pointers.add(declared.is_pointer)
             if declared.parameters and draft.peek() == "{":
                 return declared.parameters
