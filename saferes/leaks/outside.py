@@ -124,9 +124,10 @@ class Gauge:
 
     def _ask_nvml(self) -> int | None:
         """Loading it takes host memory, and that step would make a leak seem to slow down."""
+        if self._nvml_bytes is not None:
+            return usage.own_bytes()
         before, own = host_bytes(), usage.own_bytes()
-        if self._nvml_bytes is None:
-            self._nvml_bytes = (host_bytes() or 0) - (before or 0)
+        self._nvml_bytes = (host_bytes() or 0) - (before or 0)
         return own
 
     def since(self, start: float) -> Gauge:
