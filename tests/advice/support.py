@@ -14,6 +14,12 @@ def advised(*phrases, error=gpu.Error):
         assert phrase in str(caught.value)
 
 
+def result_of(s, kernel, *others):
+    x = s.zeros(1, "i4")
+    kernel(*others, x, threads=1)
+    return x.item()
+
+
 def held(data):
     return data.download().tolist()
 

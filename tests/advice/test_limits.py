@@ -4,17 +4,11 @@ import numpy as np
 import pytest
 
 from saferes.source import budget, declarators, dialect, layouts
-from tests.advice.support import advised
+from tests.advice.support import advised, result_of
 
 
 def kernel(body, others=""):
-    return f"__kernel void k(__global int *x{others}) {{ {body} }}\n"
-
-
-def result_of(s, source, *others, **options):
-    x = s.zeros(1, "i4")
-    s.kernel(source, **options)(x, *others, threads=1)
-    return x.item()
+    return f"__kernel void k({others}__global int *x) {{ {body} }}\n"
 
 
 def test_a_header_that_includes_itself(opencl_s, tmp_path):
@@ -23,7 +17,7 @@ def test_a_header_that_includes_itself(opencl_s, tmp_path):
     with advised("If one includes itself, give it '#pragma once'"):
         opencl_s.kernel(source, include_dirs=[tmp_path])
     (tmp_path / "a.h").write_text(f"#pragma once\n{text}")
-    assert result_of(opencl_s, source, include_dirs=[tmp_path]) == 3
+    assert result_of(opencl_s, opencl_s.kernel(source, include_dirs=[tmp_path])) == 3
 
 
 @pytest.mark.parametrize(
@@ -40,7 +34,7 @@ def test_a_header_that_is_included_very_often(opencl_s, tmp_path, monkeypatch, l
     with advised(advice):
         opencl_s.kernel(source, include_dirs=[tmp_path])
     (tmp_path / "a.h").write_text(f"#pragma once\n{text}")
-    assert result_of(opencl_s, source, include_dirs=[tmp_path]) == 3
+    assert result_of(opencl_s, opencl_s.kernel(source, include_dirs=[tmp_path])) == 3
 
 
 def test_a_loop_that_macros_unroll(opencl_s, monkeypatch):
@@ -48,7 +42,8 @@ def test_a_loop_that_macros_unroll(opencl_s, monkeypatch):
     twice = "#define TWICE(a) a a\n"
     with advised("Use loops or functions in place of macros"):
         opencl_s.kernel(twice + kernel("TWICE(" * 10 + "*x += 1;" + ")" * 10))
-    assert result_of(opencl_s, kernel("for (int i = 0; i < 1024; i++) *x += 1;")) == 1024
+    loop = kernel("for (int i = 0; i < 1024; i++) *x += 1;")
+    assert result_of(opencl_s, opencl_s.kernel(loop)) == 1024
 
 
 def test_a_table_in_the_source(opencl_s, monkeypatch):
@@ -56,7 +51,9 @@ def test_a_table_in_the_source(opencl_s, monkeypatch):
     s, table, last = opencl_s, list(range(5000)), "*x = table[4999];"
     with advised("pass large tables as buffers"):
         s.kernel(f"__constant int table[] = {{{str(table)[1:-1]}}};" + kernel(last))
-    assert result_of(s, kernel(last, ", __global int *table"), s.upload(table, "i4")) == 4999
+    assert (
+        result_of(s, s.kernel(kernel(last, "__global int *table, ")), s.upload(table, "i4")) == 4999
+    )
 
 
 def test_a_deep_expression(opencl_s):
@@ -65,7 +62,7 @@ def test_a_deep_expression(opencl_s):
 
     with advised("Split the expression into several"):
         opencl_s.kernel(kernel(f"*x = {nested(2100)};"))
-    assert result_of(opencl_s, kernel(f"*x = {nested(100)};" * 21)) == 2100
+    assert result_of(opencl_s, opencl_s.kernel(kernel(f"*x = {nested(100)};" * 21))) == 2100
 
 
 @pytest.mark.parametrize(
@@ -80,7 +77,7 @@ def test_a_struct_with_very_many_fields(opencl_s, monkeypatch, module, limit, ad
     monkeypatch.setattr(module, limit, 100)
     s, row = opencl_s, opencl_s.upload(np.array([(range(200),)], [("n", "i4", 200)]))
     fields = ", ".join(f"n{i}" for i in range(200))
-    source = "typedef struct { int %s; } Row;" + kernel("*x = row->%s;", ", __global Row *row")
+    source = "typedef struct { int %s; } Row;" + kernel("*x = row->%s;", "__global Row *row, ")
     with advised(advice):
-        result_of(s, source % (fields, "n199"), row)
-    assert result_of(s, source % ("n[200]", "n[199]"), row) == 199
+        result_of(s, s.kernel(source % (fields, "n199")), row)
+    assert result_of(s, s.kernel(source % ("n[200]", "n[199]")), row) == 199

@@ -7,7 +7,7 @@ import pytest
 from numpy.typing import NDArray
 
 from saferes import gpu
-from tests.advice.support import advised, struct_of
+from tests.advice.support import advised, result_of, struct_of
 from tests.support import devices
 
 ONE = "__kernel void one(__global int *x) { *x = 1; }"
@@ -21,12 +21,6 @@ typedef __global Node *Link;
 typedef union { __global int *pointer; long number; } Either;
 __kernel void size(__global Either *all, __global int *x) { *x = sizeof *all; }
 """
-
-
-def result_of(s, kernel, *others):
-    x = s.zeros(1, "i4")
-    kernel(*others, x, threads=1)
-    return x.item()
 
 
 def test_the_forms_of_a_source(s, tmp_path):
